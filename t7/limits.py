@@ -1,0 +1,34 @@
+"""How much a file may ask for. Raise a setting to open a larger file that you trust."""
+
+from dataclasses import dataclass
+
+from t7.errors import LimitError
+
+
+@dataclass(slots=True)
+class Limits:
+    """The settings behind `t7.limits`, each set well above what real models need."""
+
+    nesting: int = 100_000
+    """How deep tables and objects may nest. An nngraph takes a few levels for each node."""
+
+    objects: int = 10_000_000
+    """How many tables, objects, tensors and storages a file may hold."""
+
+    unpacked_bytes: int = 8 * 2**30
+    """How large a compressed file may be once it is unpacked."""
+
+    tensor_bytes: int = 16 * 2**30
+    """How many bytes one tensor, zero-stride view or layer result may span."""
+
+    def check(self, setting: str, amount: int, what: str) -> None:
+        """Raise LimitError if `amount` is over the setting; `what` names the thing measured."""
+        allowed = getattr(self, setting)
+        if amount > allowed:
+            raise LimitError(
+                f"{what} is {amount:,}, over the limit of {allowed:,}; "
+                f"raise t7.limits.{setting} if you trust the file"
+            )
+
+
+limits = Limits()
