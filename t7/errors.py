@@ -11,3 +11,15 @@ class ShapeError(T7Error):
 
 class LimitError(T7Error):
     """A file or a layer asks for more than `t7.limits` allows."""
+
+
+class FormatError(T7Error):
+    """A file is not a sound Torch7 file, or a value cannot be stored in one."""
+
+
+class FileError(T7Error, OSError):
+    """The system could not open, read or write a file."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file or its folder does not exist."""

@@ -1,0 +1,208 @@
+"""Numbers and bytes from a file, in binary or in ASCII, never reading past its end."""
+
+import re
+import struct
+from abc import ABC, abstractmethod
+from typing import IO, Any, Literal
+
+import numpy as np
+
+from t7.errors import FormatError
+from t7.limits import limits
+
+ByteOrder = Literal["little", "big"]
+
+_TEXT_CHUNK = 1 << 18
+_LONGEST_NUMBER = 400
+# Microsoft's C library prints 1.#INF, -1.#IND, 1.#QNAN and -nan(ind).
+_WINDOWS_INF = re.compile(rb"1\.#INF0*")
+_WINDOWS_NAN = re.compile(rb"1\.#(?:IND|QNAN|SNAN)0*|nan\(\w{0,8}\)")
+
+
+class Cursor(ABC):
+    """A position in the bytes `start` to `end` of a file."""
+
+    long_bytes = 8
+    met_long = False
+
+    def __init__(self, file: IO[bytes], start: int, end: int) -> None:
+        file.seek(start)
+        self.file = file
+        self.offset = start
+        self.end = end
+
+    @abstractmethod
+    def int32(self) -> int: ...
+
+    @abstractmethod
+    def double(self) -> float: ...
+
+    @abstractmethod
+    def longs(self, count: int) -> list[int]: ...
+
+    @abstractmethod
+    def array(self, dtype: np.dtype, count: int) -> np.ndarray:
+        """A new array that owns its memory, in the host's byte order."""
+
+    def at_end(self) -> bool:
+        return self.offset >= self.end
+
+    def raw(self, count: int) -> bytes:
+        self.require(count)
+        data = self.file.read(count)
+        if len(data) < count:
+            raise FormatError("the file became shorter while it was being read")
+        self.offset += count
+        return data
+
+    def peek(self, count: int) -> bytes:
+        data = self.file.read(count)
+        self.file.seek(self.offset)
+        return data
+
+    def require(self, count: int) -> None:
+        """Refuse a size that the rest of the file cannot hold."""
+        if count < 0:
+            raise FormatError("the file is damaged: a size is negative")
+        missing = self.offset + count - self.end
+        if missing > 0:
+            raise FormatError(
+                f"the file is truncated: at least {missing:,} more "
+                f"{'byte' if missing == 1 else 'bytes'} should follow its {self.end:,}; "
+                "download or copy it again"
+            )
+
+    def _allocate(self, dtype: np.dtype, count: int, least_bytes: int) -> np.ndarray:
+        self.require(least_bytes)
+        limits.check("tensor_bytes", count * dtype.itemsize, "a storage's size in bytes")
+        return np.empty(count, dtype)
+
+    def _raw_array(self, dtype: np.dtype, count: int) -> np.ndarray:
+        array = self._allocate(dtype, count, count * dtype.itemsize)
+        unfilled = array.view(np.uint8).data
+        while unfilled:
+            filled = self.file.readinto(unfilled)  # type: ignore[attr-defined]
+            if not filled:
+                raise FormatError("the file became shorter while it was being read")
+            unfilled = unfilled[filled:]
+        self.offset += array.nbytes
+        return array
+
+
+class BinaryCursor(Cursor):
+    def __init__(
+        self, file: IO[bytes], start: int, end: int, byte_order: ByteOrder, long_bytes: int
+    ) -> None:
+        super().__init__(file, start, end)
+        self.long_bytes = long_bytes
+        self._order: Literal["<", ">"] = "<" if byte_order == "little" else ">"
+        self._int32 = struct.Struct(f"{self._order}i").unpack
+        self._double = struct.Struct(f"{self._order}d").unpack
+
+    def int32(self) -> int:
+        return self._int32(self.raw(4))[0]
+
+    def double(self) -> float:
+        return self._double(self.raw(8))[0]
+
+    def longs(self, count: int) -> list[int]:
+        self.met_long = True
+        code = "q" if self.long_bytes == 8 else "i"
+        return list(struct.unpack(f"{self._order}{count}{code}", self.raw(count * self.long_bytes)))
+
+    def array(self, dtype: np.dtype, count: int) -> np.ndarray:
+        stored = np.dtype(f"i{self.long_bytes}") if dtype == np.int64 else dtype
+        array = self._raw_array(stored, count)
+        if not stored.newbyteorder(self._order).isnative:
+            array.byteswap(inplace=True)
+        return array.astype(dtype, copy=False)
+
+
+class AsciiCursor(Cursor):
+    """Each run of numbers is a line. Strings and one-byte elements are raw, then a line end."""
+
+    def int32(self) -> int:
+        return self._scalar(int)
+
+    def double(self) -> float:
+        return self._scalar(float)
+
+    def longs(self, count: int) -> list[int]:
+        return self._numbers(np.empty(count, np.int64)).tolist()
+
+    def array(self, dtype: np.dtype, count: int) -> np.ndarray:
+        if dtype.itemsize > 1:
+            return self._numbers(self._allocate(dtype, count, 2 * count - 1 if count else 0))
+        array = self._raw_array(dtype, count)
+        self._end_run(count)
+        return array
+
+    def raw(self, count: int) -> bytes:
+        data = super().raw(count)
+        self._end_run(count)
+        return data
+
+    def at_end(self) -> bool:
+        while (ahead := self.peek(256)) and (blank := len(ahead) - len(ahead.lstrip())):
+            super().raw(blank)
+        return super().at_end()
+
+    def _end_run(self, count: int) -> None:
+        if count and super().raw(1) != b"\n":
+            raise FormatError("the file is damaged: a string is not as long as it says")
+
+    def _line(self, most_bytes: int) -> bytes:
+        self.require(1)
+        line = self.file.readline(most_bytes)
+        if not line:
+            raise FormatError("the file became shorter while it was being read")
+        self.offset += len(line)
+        return line
+
+    def _scalar(self, kind: type) -> Any:
+        while (line := self._line(_LONGEST_NUMBER)).isspace():
+            pass
+        try:
+            return kind(_standard_spelling(line))
+        except ValueError:
+            self._require_whole(line, 1)
+            raise FormatError(f"the file is damaged: {line[:40]!r} is not a number") from None
+
+    def _numbers(self, array: np.ndarray) -> np.ndarray:
+        """Fill the array a chunk at a time, so that a long line is never held whole."""
+        filled, cut_number = 0, b""
+        while filled < len(array):
+            missing = len(array) - filled
+            self.require(2 * missing - 1 - len(cut_number) if missing > 1 else 0)
+            text, cut_number = cut_number + self._line(_TEXT_CHUNK), b""
+            if not text.endswith(b"\n") and self.offset < self.end:
+                text, _, cut_number = text.rpartition(b" ")
+            try:
+                numbers = _parse_numbers(text, array.dtype)
+            except ValueError:
+                self._require_whole(text, missing - text.count(b" "))
+                raise FormatError("the file is damaged: this is not a run of numbers") from None
+            if len(numbers) > missing or len(cut_number) > _LONGEST_NUMBER:
+                raise FormatError(f"the file is damaged: expected {len(array):,} numbers here")
+            with np.errstate(over="ignore"):
+                array[filled : filled + len(numbers)] = numbers
+            filled += len(numbers)
+        return array
+
+    def _require_whole(self, text: bytes, missing: int) -> None:
+        """Blame a bad number on truncation if the file stops in the middle of it."""
+        if not text.endswith(b"\n") and self.offset >= self.end:
+            self.require(max(2 * missing - 1, 1))
+
+
+def _parse_numbers(text: bytes, dtype: np.dtype) -> np.ndarray:
+    line = _standard_spelling(text).decode("ascii").strip()
+    if not line:
+        return np.empty(0, dtype)
+    return np.loadtxt([line], np.float64 if dtype.kind == "f" else dtype, comments=None, ndmin=1)
+
+
+def _standard_spelling(text: bytes) -> bytes:
+    if b"#" in text or b"(" in text:
+        return _WINDOWS_NAN.sub(b"nan", _WINDOWS_INF.sub(b"inf", text))
+    return text

@@ -1,0 +1,116 @@
+"""Read Torch7 files into lists, dicts, arrays and the types of `t7.loaders.values`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from t7.errors import FormatError, LimitError
+from t7.loaders.cursors import AsciiCursor, BinaryCursor, ByteOrder, Cursor
+from t7.loaders.files import Opened, PathOrFile, opened
+from t7.loaders.parser import Parser
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The values read from a file, and how the file was written."""
+
+    values: list[Any]
+    ascii: bool
+    byte_order: ByteOrder | None
+    """None for ASCII."""
+    long_bytes: int | None
+    """None for ASCII, and for a file with no long in it."""
+    compression: str | None
+    crlf: bool
+    unread_bytes: int
+    """What follows the values: further objects, as a rule."""
+
+
+def read(source: PathOrFile) -> Any:
+    """The first value in a path or an open binary file, as torch.load gives."""
+    return read_contents(source).values[0]
+
+
+def read_all(source: PathOrFile) -> list[Any]:
+    """Every value in a file that holds several in a row."""
+    return read_contents(source, everything=True).values
+
+
+def read_contents(source: PathOrFile, *, everything: bool = False) -> Contents:
+    """The first value, or all of them, with a description of the file."""
+    with _naming(source), opened(source) as file:
+        values, cursor = _parse(file, everything)
+        return Contents(
+            values,
+            ascii=isinstance(cursor, AsciiCursor),
+            byte_order=_byte_order(file),
+            long_bytes=cursor.long_bytes if cursor.met_long and _byte_order(file) else None,
+            compression=file.compression,
+            crlf=file.encoding == "ascii-crlf",
+            unread_bytes=0 if cursor.at_end() else cursor.end - cursor.offset,
+        )
+
+
+@contextmanager
+def _naming(source: PathOrFile) -> Iterator[None]:
+    prefix = f"{source}: " if isinstance(source, str | os.PathLike) else ""
+    try:
+        yield
+    except (FormatError, LimitError) as error:
+        raise type(error)(f"{prefix}{error}") from None
+    except MemoryError:
+        raise LimitError(f"{prefix}there is not enough memory to load the file") from None
+
+
+def _byte_order(file: Opened) -> ByteOrder | None:
+    return file.encoding if file.encoding == "little" or file.encoding == "big" else None
+
+
+def _cursor(file: Opened, long_bytes: int) -> Cursor:
+    if byte_order := _byte_order(file):
+        return BinaryCursor(file.file, file.start, file.end, byte_order, long_bytes)
+    return AsciiCursor(file.file, file.start, file.end)
+
+
+def _may_be_a_loose_field(value: Any) -> bool:
+    """Until mid-2011 a network was saved as its fields in a row, starting with an empty tensor."""
+    return isinstance(value, np.ndarray) and value.size == 0
+
+
+def _parse(file: Opened, everything: bool) -> tuple[list[Any], Cursor]:
+    """Try each way in which the file may have been written; blame the one that got furthest.
+
+    Nothing records the width of a long, nor whether values in a row were written through one
+    handle, sharing their reference numbers, or appended by several, each starting again from 1.
+    """
+    furthest, message = -1, ""
+    for long_bytes in (8, 4):
+        for appended in (False, True):
+            parser = Parser(_cursor(file, long_bytes))
+            values: list[Any] = []
+            try:
+                values.append(parser.read())
+                # Narrow longs can misread the start of a truncated file, so they must show more.
+                is_proven = parser.objects > furthest and not _may_be_a_loose_field(values[0])
+                while (everything or not is_proven) and not parser.cursor.at_end():
+                    if appended:
+                        parser.references.clear()
+                    values.append(parser.read())
+                return (values if everything else values[:1]), parser.cursor
+            except FormatError as error:
+                if parser.objects > furthest:
+                    furthest, message = parser.objects, str(error)
+            if not values:
+                break
+        if not parser.cursor.met_long:
+            break
+    if file.encoding == "ascii-crlf":
+        message += (
+            ". Its line ends were turned into CRLF, which can damage strings and byte tensors "
+            "for good: get it again as a binary file (in Git, with `*.t7 binary` in .gitattributes)"
+        )
+    raise FormatError(message)
