@@ -114,7 +114,8 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
 
 
 def _eight_bit(image: Image.Image) -> Picture:
-    if image.mode == "CMYK" and image.info.get("icc_profile"):
+    profile_space = (image.info.get("icc_profile") or b"")[16:20]
+    if image.mode == "CMYK" and profile_space == b"CMYK":
         image = _through_ink_profile(image)
     has_alpha = image.has_transparency_data
     mode = ("L" if image.mode in _GREY_MODES else "RGB") + ("A" if has_alpha else "")

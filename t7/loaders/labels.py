@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from t7.errors import T7Error
-from t7.loaders.rows import Row, plain_rows, read_text, split_rows
+from t7.loaders.rows import Row, plain_rows, read_text, split_rows, tidy_label
 
 _NAME_HEADINGS = frozenset({"name", "names", "classname", "labelname", "displayname"})
 _CLASS_HEADINGS = frozenset({"label", "labels", "class", "classes", "category"})
@@ -48,7 +48,7 @@ def read_labels(path: str | Path, count: int | None = None) -> list[str]:
             f"{path}: has {len(labels)} labels, from {labels[0][:60]!r} to {labels[-1][:60]!r}, "
             f"but the model has {count} classes"
         )
-    return labels
+    return [tidy_label(label) or label for label in labels]
 
 
 def read_colours(path: str | Path) -> np.ndarray:

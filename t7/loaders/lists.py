@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from t7.errors import T7Error
 from t7.loaders.folders import INPUT_SUFFIXES
-from t7.loaders.rows import Row, plain_rows, read_text, split_rows
+from t7.loaders.rows import Row, plain_rows, read_text, split_rows, tidy_label
 
 _INPUT_HEADINGS = frozenset({"input", "source", "image", "img", "path", "file", "filename", "lr"})
 _TARGET_HEADINGS = (
@@ -15,6 +15,7 @@ _TARGET_HEADINGS = (
     frozenset({"classid", "labelid", "classindex", "labelindex"}),
 )
 """In order of preference."""
+_NOTE_HEADINGS = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
 
 _ENDINGS = tuple(sorted(INPUT_SUFFIXES))
 _SPACED = re.compile(rf"(?i)(.*?(?:{'|'.join(map(re.escape, _ENDINGS))})) +(.+)")
@@ -32,8 +33,7 @@ def read_data_list(path: str | Path) -> list[Example]:
     The images are not opened, nor looked for. Either every target is a path or none is.
     """
     header, rows = _header_and_data(_rows(read_text(path), path))
-    margin = min(row.cells.index(next(filter(None, row.cells))) for row in rows)
-    rows = [row.within(max(len(header.cells), margin + 2), path) for row in rows]
+    rows = _aligned(rows, header, path)
     filled = sorted({column for row in rows for column, cell in enumerate(row.cells) if cell})
     files = [i for i in filled if 2 * sum(_is_path(row.cell(i)) for row in rows) >= len(rows)]
     if not files:
@@ -45,7 +45,9 @@ def read_data_list(path: str | Path) -> list[Example]:
         image = folder / _file(row, source, path)
         if not row.cell(target):
             raise row.error(path, "this row has no label or target")
-        answer = folder / _file(row, target, path) if target in files else row.cell(target)
+        answer = (
+            folder / _file(row, target, path) if target in files else tidy_label(row.cell(target))
+        )
         examples.append(Example(image, answer))
     return examples
 
@@ -96,18 +98,30 @@ def _is_comment(row: Row) -> bool:
     return row.text.startswith("# ") or (row.text.startswith("#") and not _is_example(row))
 
 
+def _aligned(rows: list[Row], header: Row, path: str | Path) -> list[Row]:
+    """Refuse cells that no heading explains. Beside a pair of paths they cannot be the target."""
+    if all(sum(map(_is_path, row.cells)) == 2 for row in rows):
+        return rows
+    margin = min(row.cells.index(next(filter(None, row.cells))) for row in rows)
+    return [row.within(max(len(header.cells), margin + 2), path) for row in rows]
+
+
 def _columns(header: Row, filled: list[int], files: list[int], path: str | Path) -> tuple[int, int]:
     """The input's column and the target's: by their headings, or else by elimination."""
     named = next(filter(None, map(header.headed, _TARGET_HEADINGS)), [])
     sources = [i for i in files if i not in named] or files
     source = next((i for i in header.headed(_INPUT_HEADINGS) if i in sources), sources[0])
-    for candidates in (named, files, filled):
+    others = [i for i in filled if i not in header.headed(_NOTE_HEADINGS)]
+    for candidates in (named, files, others):
         targets = [i for i in candidates if i != source]
         if len(targets) == 1:
             return source, targets[0]
         if targets:
             break
-    raise header.error(path, "cannot tell which column to learn; head just one 'label' or 'target'")
+    raise T7Error(
+        f"{path}: cannot tell which column to learn; "
+        "give the list a header with exactly one 'label' or 'target'"
+    )
 
 
 def _file(row: Row, column: int, path: str | Path) -> Path:

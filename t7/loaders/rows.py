@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -56,6 +57,11 @@ def read_text(path: str | Path) -> str:
     if "\0" in text:
         raise T7Error(f"{path}: holds zero bytes, as UTF-16 and binary files do; {advice}")
     return text
+
+
+def tidy_label(label: str) -> str:
+    """One spelling for labels that look alike, so that they do not become two classes."""
+    return " ".join(unicodedata.normalize("NFC", label).split())
 
 
 def split_rows(text: str, path: str | Path, fits: Callable[[Row], bool]) -> list[Row]:

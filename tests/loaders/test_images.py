@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 from t7.errors import T7Error
 from t7.loaders.images import read_image, read_mask, write_image
@@ -85,8 +85,11 @@ def test_one_bit(saved):
     assert_array_equal(read_image(saved(GREY > 127, "a.png")).pixels, [GREY > 127])
 
 
-def test_cmyk(saved):
-    path = saved(Image.fromarray(RGB).convert("CMYK"), "a.tif")
+@pytest.mark.parametrize("keeps_rgb_profile", [False, True])
+def test_cmyk(saved, keeps_rgb_profile):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    image = Image.fromarray(RGB).convert("CMYK")
+    path = saved(image, "a.tif", icc_profile=profile if keeps_rgb_profile else None)
     assert_array_equal(read_image(path).pixels, planes(RGB))
 
 

@@ -17,6 +17,7 @@ NAMES = [TENCH, "café", "dog"]
         f'label\n"{TENCH}"\ncafé\ndog',
         f'"{TENCH}",,\n,,\ncafé,,\ndog,,',
         f"n01440764 {TENCH}\nn01443537 café\nn01484850 dog",
+        "tench,\u00a0Tinca tinca\ncafe\u0301\ndog",
         f"0: {TENCH}\n1: café\n2: dog",
         f"Our classes\n1. {TENCH}\n3. dog\n2. café",
         f"0 {TENCH}\n1 café\n2 dog",

@@ -33,6 +33,7 @@ def test_labelled_images(tmp_path, resave, text):
     "text",
     [
         "in/a.png,out/a.png",
+        "in/a.png,out/a.png,checked",
         "in\\a.png out\\a.png",
         "target;input\nout/a.png;in/a.png",
         "id,blurred,sharp\n1,in/a.png,out/a.png",
@@ -41,6 +42,12 @@ def test_labelled_images(tmp_path, resave, text):
 def test_pairs(tmp_path, text):
     examples = read_data_list(written(tmp_path / "list.csv", text))
     assert examples == [(tmp_path / "in/a.png", tmp_path / "out/a.png")]
+
+
+def test_labels_that_look_alike_are_one_class(tmp_path):
+    text = "file,drink,notes\na.png,café noir,hot\nb.png,cafe\u0301\u00a0noir,"
+    examples = read_data_list(written(tmp_path / "list.csv", text))
+    assert {example.target for example in examples} == {"café noir"}
 
 
 def test_absolute_paths_stay(tmp_path):
@@ -62,6 +69,7 @@ def test_absolute_paths_stay(tmp_path):
         ("a.png,b.png\nc.png,cat", "line 2: column 2"),
         ("a.png,cat,3", "line 1: more than 2 columns"),
         ("file,kind,size\na.png,cat,3", "cannot tell which column"),
+        ("file,note\na.png,blurred", "cannot tell which column"),
         ("file,label,class\na.png,cat,pet", "cannot tell which column"),
         ('a.png,cat\nb.png,"dog\nc.png,cat', "line 2: a quote"),
         ("C:\\data\\a.png,cat", "Windows drive"),

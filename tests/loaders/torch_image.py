@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import torchfile
+from t7.loaders.reader import read
 
-_RECORD = torchfile.load(Path(__file__).with_name("image.t7"), utf8_decode_strings=True)
+_RECORD = read(Path(__file__).with_name("image.t7"))
 INPUT = _RECORD["input"]
 
 
