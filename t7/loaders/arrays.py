@@ -1,13 +1,13 @@
 """NumPy's .npy and .npz files, without their pickles."""
 
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 
 from t7.errors import T7Error
-from t7.files import reading
 from t7.limits import limits
+from t7.loaders.files import reading
 
 
 def read_arrays(path: str | Path) -> list[np.ndarray]:
@@ -29,7 +29,7 @@ def read_arrays(path: str | Path) -> list[np.ndarray]:
     return [array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays]
 
 
-def _load(file: BinaryIO, path: str | Path) -> list[np.ndarray]:
+def _load(file: IO[bytes], path: str | Path) -> list[np.ndarray]:
     content = np.load(file, allow_pickle=False)
     if isinstance(content, np.ndarray):
         return [content]

@@ -69,6 +69,13 @@ def opened(source: PathOrFile) -> Iterator[Opened]:
 
 
 @contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Any file, as it is. A failure to open or read it is a FileError that names it."""
+    with _reporting_os_errors(path), Path(path).open("rb") as file:
+        yield file
+
+
+@contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A file to write, which takes the place of `path` only once it is complete.
 

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from t7.errors import ShapeError, T7Error
-from t7.files import reading, replacing
 from t7.loaders import colour
+from t7.loaders.files import reading, replacing
 
 _GREY_MODES = {"1", "L", "LA", "La"}
 _FORMATS_WITH_ALPHA = {"PNG", "WEBP", "TIFF", "AVIF", "JPEG2000", "TGA", "QOI"}
@@ -79,10 +79,13 @@ def write_image(path: str | Path, pixels: np.ndarray, alpha: np.ndarray | None =
         image = Image.merge("L" if len(bands) == 1 else "RGB", bands)
         if alpha is not None:
             _add_alpha(image, _band(alpha.reshape(planes.shape[1:])), image_format)
-        with replacing(path) as file:
-            image.save(file, image_format, **_SAVE_OPTIONS.get(image_format, {}))
+        encoded = io.BytesIO()
+        image.save(encoded, image_format, **_SAVE_OPTIONS.get(image_format, {}))
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
     except (OSError, ValueError) as error:
         raise T7Error(f"cannot write {path}: {error}") from error
+    with replacing(path) as file:
+        file.write(encoded.getbuffer())
 
 
 def writable_format(path: str | Path) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from t7.errors import T7Error
-from t7.files import reading
+from t7.loaders.files import reading
 
 # A comma is the likeliest of these to be part of a cell, so it loses a tie.
 _SEPARATORS = "\t;|,"
