@@ -1,6 +1,5 @@
 """Numbers and bytes from a file, in binary or in ASCII, never reading past its end."""
 
-import re
 import struct
 from abc import ABC, abstractmethod
 from typing import IO, Any, Literal
@@ -9,14 +8,17 @@ import numpy as np
 
 from t7.errors import FormatError
 from t7.limits import limits
+from t7.loaders.decimals import parse_run, standard_spelling
 
 ByteOrder = Literal["little", "big"]
 
-_TEXT_CHUNK = 1 << 18
+OUT_OF_STEP = (
+    "the file is damaged, or a class before this point was saved in a layout of its own, "
+    "as nn's were in 2011"
+)
+
+_TEXT_CHUNK = 1 << 17
 _LONGEST_NUMBER = 400
-# Microsoft's C library prints 1.#INF, -1.#IND, 1.#QNAN and -nan(ind).
-_WINDOWS_INF = re.compile(rb"1\.#INF0*")
-_WINDOWS_NAN = re.compile(rb"1\.#(?:IND|QNAN|SNAN)0*|nan\(\w{0,8}\)")
 
 
 class Cursor(ABC):
@@ -26,10 +28,9 @@ class Cursor(ABC):
     met_long = False
 
     def __init__(self, file: IO[bytes], start: int, end: int) -> None:
-        file.seek(start)
         self.file = file
-        self.offset = start
         self.end = end
+        self.seek(start)
 
     @abstractmethod
     def int32(self) -> int: ...
@@ -43,6 +44,10 @@ class Cursor(ABC):
     @abstractmethod
     def array(self, dtype: np.dtype, count: int) -> np.ndarray:
         """A new array that owns its memory, in the host's byte order."""
+
+    def seek(self, offset: int) -> None:
+        self.file.seek(offset)
+        self.offset = offset
 
     def at_end(self) -> bool:
         return self.offset >= self.end
@@ -149,7 +154,7 @@ class AsciiCursor(Cursor):
 
     def _end_run(self, count: int) -> None:
         if count and super().raw(1) != b"\n":
-            raise FormatError("the file is damaged: a string is not as long as it says")
+            raise FormatError(f"a string is not as long as it says: {OUT_OF_STEP}")
 
     def _line(self, most_bytes: int) -> bytes:
         self.require(1)
@@ -163,10 +168,12 @@ class AsciiCursor(Cursor):
         while (line := self._line(_LONGEST_NUMBER)).isspace():
             pass
         try:
-            return kind(_standard_spelling(line))
+            return kind(standard_spelling(line))
         except ValueError:
             self._require_whole(line, 1)
-            raise FormatError(f"the file is damaged: {line[:40]!r} is not a number") from None
+            found = line[:40].decode(errors="replace").strip()
+            expected = "an integer" if kind is int else "a number"
+            raise FormatError(f"{found!r} is not {expected}: {OUT_OF_STEP}") from None
 
     def _numbers(self, array: np.ndarray) -> np.ndarray:
         """Fill the array a chunk at a time, so that a long line is never held whole."""
@@ -178,7 +185,7 @@ class AsciiCursor(Cursor):
             if not text.endswith(b"\n") and self.offset < self.end:
                 text, _, cut_number = text.rpartition(b" ")
             try:
-                numbers = _parse_numbers(text, array.dtype)
+                numbers = parse_run(text, array.dtype)
             except ValueError:
                 self._require_whole(text, missing - text.count(b" "))
                 raise FormatError("the file is damaged: this is not a run of numbers") from None
@@ -193,16 +200,3 @@ class AsciiCursor(Cursor):
         """Blame a bad number on truncation if the file stops in the middle of it."""
         if not text.endswith(b"\n") and self.offset >= self.end:
             self.require(max(2 * missing - 1, 1))
-
-
-def _parse_numbers(text: bytes, dtype: np.dtype) -> np.ndarray:
-    line = _standard_spelling(text).decode("ascii").strip()
-    if not line:
-        return np.empty(0, dtype)
-    return np.loadtxt([line], np.float64 if dtype.kind == "f" else dtype, comments=None, ndmin=1)
-
-
-def _standard_spelling(text: bytes) -> bytes:
-    if b"#" in text or b"(" in text:
-        return _WINDOWS_NAN.sub(b"nan", _WINDOWS_INF.sub(b"inf", text))
-    return text

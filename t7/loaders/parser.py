@@ -16,7 +16,7 @@ import numpy as np
 from t7.errors import FormatError, LimitError
 from t7.limits import limits
 from t7.loaders import layout
-from t7.loaders.cursors import Cursor
+from t7.loaders.cursors import OUT_OF_STEP, Cursor
 from t7.loaders.layout import Body
 from t7.loaders.values import Key, LuaFunction, Storage, TorchObject
 
@@ -119,10 +119,7 @@ class Parser:
         if tag == layout.NIL:
             return None
         if not layout.NIL < tag <= layout.FUNCTION:
-            raise FormatError(
-                f"{tag} is not the tag of a value: the file is damaged, "
-                "or a class before this point was saved in a layout of its own"
-            )
+            raise FormatError(f"{tag} is not the tag of a value: {OUT_OF_STEP}")
         index = self.cursor.int32()
         if tag == layout.PLAIN_FUNCTION and not self._function_has_index(index):
             self._count_object()
@@ -205,8 +202,8 @@ class Parser:
     def _instance(self, instance: TorchObject) -> Steps:
         body = layout.body_of(instance.typename, instance.version)
         if body is Body.GENERATOR:
-            instance.payload = self.cursor.raw(layout.GENERATOR_BYTES[self.cursor.long_bytes])
             self.cursor.met_long = True
+            instance.payload = self.cursor.raw(layout.GENERATOR_BYTES[self.cursor.long_bytes])
         elif body is Body.LONG:
             instance.payload = self._long()
         elif body is not Body.NOTHING:
@@ -250,7 +247,7 @@ def _as_fields(table: Any, typename: str) -> dict[Any, Any]:
     if not isinstance(table, _Table) or isinstance(table.value, list):
         raise FormatError(
             f"{typename[:60]!r} is not followed by a table of fields: it was saved in a layout "
-            "of its own, as in 2011, which only the code that wrote it can read"
+            "of its own, which only the code that wrote it can read"
         )
     if table.value is None:
         table.value = {}

@@ -13,6 +13,11 @@ from t7.loaders.cursors import AsciiCursor, BinaryCursor, ByteOrder, Cursor
 from t7.loaders.files import Opened, PathOrFile, opened
 from t7.loaders.parser import Parser
 
+_CRLF_ADVICE = (
+    "Its line ends were turned into CRLF, which can damage strings and byte tensors for good: "
+    "get it again as a binary file (in Git, with `*.t7 binary` in .gitattributes)"
+)
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -81,6 +86,13 @@ def _may_be_a_loose_field(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.size == 0
 
 
+def _read_rest(parser: Parser, appended: bool) -> Iterator[Any]:
+    while not parser.cursor.at_end():
+        if appended:
+            parser.references.clear()
+        yield parser.read()
+
+
 def _parse(file: Opened, everything: bool) -> tuple[list[Any], Cursor]:
     """Try each way in which the file may have been written; blame the one that got furthest.
 
@@ -94,13 +106,15 @@ def _parse(file: Opened, everything: bool) -> tuple[list[Any], Cursor]:
             values: list[Any] = []
             try:
                 values.append(parser.read())
+                first_end = parser.cursor.offset
                 # Narrow longs can misread the start of a truncated file, so they must show more.
                 is_proven = parser.objects > furthest and not _may_be_a_loose_field(values[0])
-                while (everything or not is_proven) and not parser.cursor.at_end():
-                    if appended:
-                        parser.references.clear()
-                    values.append(parser.read())
-                return (values if everything else values[:1]), parser.cursor
+                if everything or not is_proven:
+                    values += _read_rest(parser, appended)
+                if not everything:
+                    parser.cursor.seek(first_end)
+                    del values[1:]
+                return values, parser.cursor
             except FormatError as error:
                 if parser.objects > furthest:
                     furthest, message = parser.objects, str(error)
@@ -108,9 +122,4 @@ def _parse(file: Opened, everything: bool) -> tuple[list[Any], Cursor]:
                 break
         if not parser.cursor.met_long:
             break
-    if file.encoding == "ascii-crlf":
-        message += (
-            ". Its line ends were turned into CRLF, which can damage strings and byte tensors "
-            "for good: get it again as a binary file (in Git, with `*.t7 binary` in .gitattributes)"
-        )
-    raise FormatError(message)
+    raise FormatError(f"{message}. {_CRLF_ADVICE}" if file.encoding == "ascii-crlf" else message)

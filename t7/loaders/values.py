@@ -80,6 +80,9 @@ class Key:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Key) and other.value is self.value
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Key, (self.value,)  # On a cycle it is hashed before any state could be set.
+
     def __repr__(self) -> str:
         return f"Key({self.value if isinstance(self.value, bool) else type(self.value).__name__})"
 

@@ -71,7 +71,7 @@ def dumps(value, **options):
     return file.getvalue()
 
 
-def assert_same(first, second):
+def assert_same(first, second, sharing=True):
     """Equal types, values and sharing of objects. Keys that are objects pair up in order."""
     twins, pending = {}, [(first, second)]
     while pending:
@@ -81,7 +81,7 @@ def assert_same(first, second):
             assert repr(a) == repr(b)
         elif isinstance(a, Key):
             pending.append((a.value, b.value))
-        elif id(a) in twins or id(b) in twins:
+        elif sharing and (id(a) in twins or id(b) in twins):
             assert twins.get(id(a)) is b
         else:
             twins[id(a)], twins[id(b)] = b, a

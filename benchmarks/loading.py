@@ -1,0 +1,77 @@
+"""How fast files load and save, and in how much memory: `python -m benchmarks.loading`.
+
+Targets: a 500 MB binary file loads in at most twice the time of reading it and 1.2 times its size
+in memory; ASCII reads at 30 MB/s; ten times the objects take ten times as long.
+"""
+
+import tempfile
+import timeit
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from t7.loaders import reader, writer
+from t7.loaders.values import TorchObject
+
+
+def network(layers: int, make_weight: Callable[[], np.ndarray]) -> TorchObject:
+    modules = [
+        TorchObject("nn.Linear", {"weight": make_weight(), "output": np.zeros(0), "train": True})
+        for _ in range(layers)
+    ]
+    return TorchObject("nn.Sequential", {"modules": modules})
+
+
+def chain(depth: int) -> list[Any]:
+    value: list[Any] = [1]
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+def best_seconds(job: Callable[[], Any]) -> float:
+    return min(timeit.repeat(job, setup="gc.enable()", number=1, repeat=3))
+
+
+def peak_bytes(job: Callable[[], Any]) -> int:
+    tracemalloc.start()
+    job()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
+
+
+def measure(name: str, value: Any, path: Path, ascii: bool = False) -> None:
+    save = timeit.timeit(partial(writer.write, path, value, ascii=ascii), number=1)
+    size, load = path.stat().st_size, partial(reader.read, path)
+    seconds = best_seconds(load)
+    print(
+        f"{name:26}{size / 1e6:8.1f}{save:8.2f}{best_seconds(path.read_bytes):8.3f}{seconds:8.3f}"
+        f"{size / 1e6 / seconds:8.0f}{peak_bytes(load) / size:12.2f}"
+    )
+
+
+def main() -> None:
+    normal = np.random.default_rng(0).standard_normal
+    print(f"{'':26}{'MB':>8}{'save s':>8}{'read s':>8}{'load s':>8}{'MB/s':>8}{'memory/size':>12}")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.t7"
+        measure("binary, float", network(100, partial(normal, 1_250_000, np.float32)), path)
+        for name, make_weight in {
+            "ASCII, float": partial(normal, 200_000, np.float32),
+            "ASCII, double": partial(normal, 200_000),
+            "ASCII, zeros": partial(np.zeros, 200_000),
+        }.items():
+            measure(name, network(20, make_weight), path, ascii=True)
+        for count in (2_000, 20_000):
+            measure(f"{count:,} tiny layers", network(count, partial(normal, 4)), path)
+        for depth in (9_000, 90_000):
+            measure(f"{depth:,} levels deep", chain(depth), path)
+
+
+if __name__ == "__main__":
+    main()
