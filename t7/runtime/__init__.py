@@ -1,0 +1,1 @@
+"""The Module protocol, and the ops, tape, graph, plan and kernels beneath it."""

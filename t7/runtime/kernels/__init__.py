@@ -1,0 +1,29 @@
+"""Functions of arrays and numbers, in two forms with the same names: `plain` and `tuned`.
+
+The plain form is numpy. It serves float64 and volumes, and is the tuned form's test oracle.
+Only the tuned form imports numba, and only once it is needed.
+"""
+
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+from t7.runtime.kernels import plain
+
+_SMALLEST_TUNED_GLUE = 1 << 14  # elements; numpy finishes less before a kernel has started
+
+
+@cache
+def _tuned() -> ModuleType:
+    return plain
+
+
+def for_work(x: np.ndarray) -> ModuleType:
+    """The form that convolves, pools or normalises x."""
+    return _tuned() if x.dtype == np.float32 and x.ndim <= 4 else plain
+
+
+def for_glue(x: np.ndarray) -> ModuleType:
+    """The form that does cheap work on x, and keeps a batch of images channels-last."""
+    return for_work(x) if x.ndim == 4 and x.size >= _SMALLEST_TUNED_GLUE else plain

@@ -1,0 +1,58 @@
+"""Saying where in a model something is: `model[3][1] (nn.SpatialConvolution)`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from t7.errors import T7Error
+from t7.text import printable
+
+if TYPE_CHECKING:
+    from t7.runtime.module import Module
+
+
+class LayerError(T7Error):
+    """A layer failed. The message says which, and `__cause__` holds the first error."""
+
+
+def walk(model: Module, path: str = "model") -> Iterator[tuple[str, Module]]:
+    """Each module with its path, parents first. One that is used twice comes twice."""
+    pending: list[tuple[str, Module, int]] = [(path, model, 0)]
+    ancestors: list[Module] = []
+    while pending:
+        path, module, depth = pending.pop()
+        del ancestors[depth:]
+        if module in ancestors:
+            raise T7Error(f"{describe(path, module)} contains itself")
+        ancestors.append(module)
+        yield path, module
+        pending += [(path + step, child, depth + 1) for step, child in module.children()[::-1]]
+
+
+def path_of(modules: Sequence[Module]) -> str:
+    """The path of the last of these modules, each of which was called by the one before."""
+    steps = (
+        next((step for step, child in parent.children() if child is called), "")
+        for parent, called in pairwise(modules)
+    )
+    return "model" + "".join(steps)
+
+
+def describe(path: str, module: Module) -> str:
+    return f"{path} ({printable(module.typename)})"
+
+
+def locate(modules: Sequence[Module], error: Exception) -> LayerError:
+    if isinstance(error, RecursionError):
+        return LayerError("the model is nested too deeply, or contains itself")
+    if isinstance(error, AttributeError) and error.obj is modules[-1]:
+        reason = f"the field {error.name} is missing"
+    elif isinstance(error, AttributeError) and isinstance(error.obj, list):
+        reason = "expected a tensor, got a table"
+    elif isinstance(error, MemoryError):
+        reason = f"out of memory: {error}"
+    else:
+        reason = str(error) if isinstance(error, T7Error) else f"{type(error).__name__}: {error}"
+    return LayerError(f"{describe(path_of(modules), modules[-1])}: {reason}")

@@ -1,0 +1,298 @@
+"""Torch7's Module protocol, implemented once for every layer."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import itertools
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.runtime import passes, storage
+from t7.runtime.locations import walk
+from t7.runtime.ops.base import Array
+from t7.runtime.recording import FLOAT32, FLOAT64, current
+from t7.runtime.tensor import Tensor
+from t7.runtime.wiring import Wire
+from t7.text import printable
+
+_TENSOR_TYPES = {FLOAT32: "torch.FloatTensor", FLOAT64: "torch.DoubleTensor"}
+_revisions = itertools.count(1)
+
+
+class Module:
+    """A layer or a network. Its attributes are its Torch7 fields; a subclass writes `compute`."""
+
+    # Slots keep the runtime's own state out of vars(), which is exactly the Lua table.
+    __slots__ = ("__dict__", "__weakref__", "_call", "_frozen", "_hidden", "_revision")
+    _call: passes.Call | None
+    _frozen: bool
+    _hidden: dict[Any, Any]  # stored fields that cannot be attributes
+    _revision: int
+
+    typename = "nn.Module"
+    parameter_names: ClassVar[tuple[str, ...]] = ("weight", "bias")  # those that are present
+    child_names: ClassVar[tuple[str, ...]] = ()  # fields that hold a child, or a list of them
+    latest_revision: ClassVar[int] = 0  # changes whenever any module does
+    train = False  # an absent field is nil
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        module._call, module._frozen, module._hidden, module._revision = None, False, {}, 0
+        return module
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+        if name not in Module.__slots__:
+            self.mark_changed()
+
+    def mark_changed(self) -> None:
+        """Tell compiled copies that this module's weights or options are new."""
+        self._revision = Module.latest_revision = next(_revisions)
+
+    # What a layer defines
+
+    def compute(self, input: Any) -> Any:
+        """The output for a Tensor or a list, built from ops and from children's `call`."""
+        raise T7Error("this class has no forward pass")
+
+    def summary(self) -> str:
+        """The options worth showing in a printed model."""
+        declared = (vars(cls).get("__annotations__", {}) for cls in type(self).__mro__[-3::-1])
+        options = (
+            (name, vars(self).get(name)) for name in dict.fromkeys(itertools.chain(*declared))
+        )
+        return ", ".join(
+            f"{name}={value:g}" if isinstance(value, builtins.float) else f"{name}={value}"
+            for name, value in options
+            if isinstance(value, int | builtins.float | str)
+            and value != getattr(type(self), name, None)
+        )
+
+    def children(self) -> list[tuple[str, Module]]:
+        """The modules that this one runs, each after its step in a path: "[0]" or ".net"."""
+        found = []
+        for name in self.child_names:
+            field, step = vars(self).get(name), "" if name == "modules" else f".{name}"
+            if isinstance(field, list):
+                found += [(f"{step}[{position}]", item) for position, item in enumerate(field)]
+            else:
+                found.append((step, field))
+        return [(step, child) for step, child in found if isinstance(child, Module)]
+
+    def call(self, input: Any) -> Any:
+        """Run this module from inside another's `compute`."""
+        return current().run(self, input)
+
+    def parameter(self, name: str) -> Tensor:
+        """One of this module's weights, for use inside another's `compute`."""
+        array = getattr(self, name)
+        return Tensor((current().leaf(array, self, name), array))
+
+    # Fields
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[Any, Any]) -> Self:
+        module = cls.__new__(cls)
+        module.set_fields(fields)
+        return module
+
+    def set_fields(self, fields: Mapping[Any, Any]) -> None:
+        """Take a stored table's fields. None of them can replace a method."""
+        for name, value in fields.items():
+            taken = getattr(type(self), name, None) if isinstance(name, str) else None
+            is_code = callable(taken) or hasattr(taken, "__get__")
+            usable = isinstance(name, str) and not is_code and not hasattr(Module, name)
+            (vars(self) if usable or name == "train" else self._hidden)[name] = value
+
+    def fields(self) -> dict[Any, Any]:
+        """The table that Torch7 would hold for this module."""
+        return {name: v for name, v in (self._hidden | vars(self)).items() if v is not None}
+
+    def __getattr__(self, name: str) -> Any:
+        for weight in self.parameter_names:  # gradients take no memory until they are used
+            if name == storage.gradient_name(weight):
+                present = isinstance(vars(self).get(weight), np.ndarray)
+                return storage.gradient_of(vars(self), weight) if present else None
+        raise AttributeError(f"{self.typename} has no field {name!r}", name=name, obj=self)
+
+    def __getstate__(self) -> Any:
+        fields = {k: storage.map_arrays(storage.for_pickle, v) for k, v in vars(self).items()}
+        return fields, self._hidden, self._frozen
+
+    def __setstate__(self, state: Any) -> None:
+        fields, self._hidden, self._frozen = state
+        vars(self).update(fields)
+
+    # Passes
+
+    def forward(self, input: Any) -> Any:
+        """The output for an array or a nested list of arrays."""
+        return passes.forward(self, input)
+
+    updateOutput = forward
+
+    def __call__(self, input: Any = None) -> Any:
+        """Run `forward` or, given graph nodes or nothing, make a node for a gModule."""
+        sources = Wire.sources_in(input)
+        return self.forward(input) if sources is None else Wire(self, sources)
+
+    def backward(self, input: Any, gradOutput: Any, scale: builtins.float = 1) -> Any:
+        """Give the input's gradient, and add the parameters' gradients times `scale`."""
+        passes.backward(self, input, gradOutput, scale)
+        return self.gradInput
+
+    def updateGradInput(self, input: Any, gradOutput: Any) -> Any:
+        passes.backward(self, input, gradOutput, None)
+        return self.gradInput
+
+    def accGradParameters(self, input: Any, gradOutput: Any, scale: builtins.float = 1) -> None:
+        passes.backward(self, input, gradOutput, scale)
+
+    @property
+    def output(self) -> Any:
+        return self._call and passes.output_of(self._call)
+
+    @property
+    def gradInput(self) -> Any:
+        return self._call and passes.grad_input_of(self._call)
+
+    def clearState(self) -> Self:
+        """Free what the last pass left."""
+        return self.apply(passes.forget)
+
+    # Parameters
+
+    def parameter_slots(self) -> Iterator[tuple[Module, str]]:
+        """Each parameter's module and field, in Torch7's order."""
+        for _, module in walk(self):
+            for name in module.parameter_names:
+                if isinstance(vars(module).get(name), np.ndarray):
+                    yield module, name
+
+    def parameters(self) -> tuple[list[Array], list[Array]]:
+        """The weights, and their gradients."""
+        slots = [(vars(module), name) for module, name in self.parameter_slots()]
+        return [fields[name] for fields, name in slots], [storage.gradient_of(*s) for s in slots]
+
+    def getParameters(self) -> tuple[Array, Array]:
+        """All weights as one flat array and all gradients as another. The layers view them."""
+        self.apply(Module.mark_changed)
+        return storage.flatten([(vars(module), name) for module, name in self.parameter_slots()])
+
+    def zeroGradParameters(self) -> None:
+        for grad in self.parameters()[1]:
+            grad.fill(0)
+
+    def updateParameters(self, learningRate: builtins.float) -> None:
+        """One step down the gradient. Shared weights with a shared gradient take it once."""
+        done = set()
+        for module, name in self.parameter_slots():
+            weight, grad = vars(module)[name], storage.gradient_of(vars(module), name)
+            pair = storage.address(weight), storage.address(grad), weight.size
+            if not module.frozen and pair not in done:
+                weight -= learningRate * grad
+                done.add(pair)
+            module.mark_changed()
+
+    @property
+    def frozen(self) -> bool:
+        return self._frozen
+
+    def freeze(self, frozen: bool = True) -> Self:
+        """Keep these weights out of training; `freeze(False)` lets them in again."""
+        return self.apply(lambda module: setattr(module, "_frozen", frozen))
+
+    def share(self, other: Module, *names: str) -> Self:
+        """Use these fields of `other`, a module of the same structure, in place of our own."""
+        ours, theirs = self.listModules(), other.listModules()
+        if len(ours) != len(theirs):
+            raise T7Error(f"cannot share between {len(ours)} modules and {len(theirs)}")
+        for (module, source), name in itertools.product(zip(ours, theirs, strict=True), names):
+            if getattr(source, name, None) is not None:
+                setattr(module, name, getattr(source, name))
+        return self
+
+    def clone(self, *shared: str) -> Self:
+        """A deep copy, but for the fields named."""
+        return copy.deepcopy(self).share(self, *shared)
+
+    # Modes and types
+
+    def training(self) -> Self:
+        return self.apply(lambda module: setattr(module, "train", True))
+
+    def evaluate(self) -> Self:
+        return self.apply(lambda module: setattr(module, "train", False))
+
+    def float(self) -> Self:
+        return self._convert(FLOAT32)
+
+    def double(self) -> Self:
+        return self._convert(FLOAT64)
+
+    def _convert(self, dtype: np.dtype) -> Self:
+        converter = storage.Converter(dtype)
+        for module in self.clearState().listModules():
+            module.convert_fields(converter)
+            module._type = _TENSOR_TYPES[dtype]
+        return self
+
+    def convert_fields(self, converter: storage.Converter) -> None:
+        vars(self).update({k: storage.map_arrays(converter, v) for k, v in vars(self).items()})
+
+    def floating_type(self) -> np.dtype | None:
+        """The type that `forward` computes in, or None if that follows the input."""
+        for module, name in self.parameter_slots():
+            return FLOAT64 if vars(module)[name].dtype == FLOAT64 else FLOAT32
+        stored = vars(self).get("_type")
+        return (FLOAT64 if "Double" in stored else FLOAT32) if isinstance(stored, str) else None
+
+    # The tree
+
+    def listModules(self) -> list[Module]:
+        return [module for _, module in walk(self)]
+
+    def findModules(self, typename: str) -> list[Module]:
+        """The modules of a class, such as "nn.SpatialConvolution"."""
+        return [module for module in self.listModules() if module.typename == typename]
+
+    def apply(self, function: Callable[[Module], object]) -> Self:
+        for module in self.listModules():
+            function(module)
+        return self
+
+    def replace(self, function: Callable[[Module], Module]) -> Module:
+        """Put `function(module)` in the place of each module, parents first. Gives the new root."""
+
+        def replaced(field: Any) -> Any:
+            if isinstance(field, list):
+                return [replaced(item) for item in field]
+            return field.replace(function) if isinstance(field, Module) else field
+
+        new = function(self)
+        for name in self.child_names if new is self else ():
+            if name in vars(self):
+                setattr(self, name, replaced(vars(self)[name]))
+        return new
+
+    def heading(self) -> str:
+        try:
+            summary = self.summary()
+        except (T7Error, AttributeError, TypeError):  # a damaged model can still be looked at
+            summary = "bad fields"
+        return printable(f"{self.typename}({summary})" if summary else self.typename)
+
+    def __repr__(self) -> str:
+        lines, parents = [], [""]
+        for path, module in walk(self, ""):
+            while not path.startswith(parents[-1]) or path[len(parents[-1]) :][:1] not in "[.":
+                parents.pop()
+            line = f"{path.removeprefix(parents[-1])} {module.heading()}".lstrip()
+            lines.append(textwrap.indent(line, "  " * (len(parents) - 1)))
+            parents.append(path)
+        return "\n".join(lines)

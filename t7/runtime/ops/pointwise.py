@@ -1,0 +1,200 @@
+"""Ops that treat each element alone."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from t7.runtime import kernels
+from t7.runtime.ops.base import Array, Gradients, Keep, Op, Saved, op, sum_to_shape
+from t7.runtime.sizes import Shape, broadcast, require
+
+
+class Function(NamedTuple):
+    value: Callable[[Array], Array]
+    slope: Callable[[Array, Array], Array | float]  # from the input and the output
+
+
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+FUNCTIONS = {
+    "abs": Function(np.abs, lambda x, y: 1 - 2 * (x < 0).astype(x.dtype)),  # 1 at 0, as in Torch7
+    "cos": Function(np.cos, lambda x, y: -np.sin(x)),
+    "exp": Function(np.exp, lambda x, y: y),
+    "floor": Function(np.floor, lambda x, y: 0.0),
+    "log": Function(np.log, lambda x, y: 1 / x),
+    "sigmoid": Function(_sigmoid, lambda x, y: y * (1 - y)),
+    "sign": Function(np.sign, lambda x, y: 0.0),
+    "sin": Function(np.sin, lambda x, y: np.cos(x)),
+    "softplus": Function(lambda x: np.logaddexp(x, 0), lambda x, y: _sigmoid(x)),
+    "sqrt": Function(np.sqrt, lambda x, y: np.where(y == 0, 0, 0.5 / y)),  # 0 at 0, as in Torch7
+    "square": Function(np.square, lambda x, y: 2 * x),
+    "tanh": Function(np.tanh, lambda x, y: 1 - y * y),
+}
+
+
+class Elementwise(Op):
+    def shape(self, *shapes: Shape) -> Shape:
+        return broadcast(*shapes)
+
+
+@op
+class Unary(Elementwise):
+    function: str  # a key of FUNCTIONS
+    keeps = Keep.INPUTS | Keep.OUTPUT
+
+    def evaluate(self, x: Array) -> Array:
+        return FUNCTIONS[self.function].value(x)
+
+    def gradient(self, grad: Array, saved: Saved) -> Gradients:
+        return [grad * FUNCTIONS[self.function].slope(saved.inputs[0], saved.output)]
+
+
+@op
+class Power(Elementwise):
+    exponent: float
+
+    def evaluate(self, x: Array) -> Array:
+        return x**self.exponent
+
+    def gradient(self, grad: Array, saved: Saved) -> Gradients:
+        return [grad * self.exponent * saved.inputs[0] ** (self.exponent - 1)]
+
+
+@op
+class Add(Elementwise):
+    keeps = Keep.NOTHING
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return kernels.for_glue(a).add(a, b)
+
+    def gradient(self, grad: Array, saved: Saved) -> Gradients:
+        pairs = zip(saved.shapes, saved.wanted, strict=True)
+        return [sum_to_shape(grad, shape) if wanted else None for shape, wanted in pairs]
+
+
+Partial = Callable[[Array, Array, Array], Array]  # from the output's gradient and both inputs
+
+
+class Operator(NamedTuple):
+    value: Callable[[Array, Array], Array]
+    left: Partial
+    right: Partial
+
+
+# The first input wins a tie, as in Torch7's CMaxTable and CMinTable.
+OPERATORS = {
+    "subtract": Operator(np.subtract, lambda g, a, b: g, lambda g, a, b: -g),
+    "multiply": Operator(np.multiply, lambda g, a, b: g * b, lambda g, a, b: g * a),
+    "divide": Operator(np.divide, lambda g, a, b: g / b, lambda g, a, b: -g * a / b / b),
+    "maximum": Operator(np.maximum, lambda g, a, b: g * (a >= b), lambda g, a, b: g * (a < b)),
+    "minimum": Operator(np.minimum, lambda g, a, b: g * (a <= b), lambda g, a, b: g * (a > b)),
+    "fmod": Operator(np.fmod, lambda g, a, b: g, lambda g, a, b: -g * np.trunc(a / b)),
+}
+
+
+@op
+class Binary(Elementwise):
+    operator: str  # a key of OPERATORS
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return OPERATORS[self.operator].value(a, b)
+
+    def gradient(self, grad: Array, saved: Saved) -> Gradients:
+        partials = OPERATORS[self.operator][1:]
+        return [
+            sum_to_shape(partial(grad, *saved.inputs), shape) if wanted else None
+            for partial, shape, wanted in zip(partials, saved.shapes, saved.wanted, strict=True)
+        ]
+
+
+@op
+class Compare(Elementwise):
+    """1 where the relation holds and 0 elsewhere, in the inputs' type."""
+
+    relation: str  # "less", "less_equal" or "equal"
+    differentiable = False
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return getattr(np, self.relation)(a, b).astype(a.dtype)
+
+
+@op
+class Where(Elementwise):
+    def evaluate(self, condition: Array, a: Array, b: Array) -> Array:
+        return np.where(condition, a, b)
+
+    def gradient(self, grad: Array, saved: Saved) -> Gradients:
+        condition, (_, a_shape, b_shape) = saved.inputs[0], saved.shapes
+        return [
+            None,
+            sum_to_shape(np.where(condition, grad, 0), a_shape) if saved.wanted[1] else None,
+            sum_to_shape(np.where(condition, 0, grad), b_shape) if saved.wanted[2] else None,
+        ]
+
+
+@op
+class Clamp(Elementwise):
+    """Limits values to low..high. No gradient passes at the limits themselves."""
+
+    low: float
+    high: float
+    keeps = Keep.OUTPUT
+
+    def shape(self, *shapes: Shape) -> Shape:
+        require(self.low <= self.high, f"the range {self.low}..{self.high} is empty")
+        return shapes[0]
+
+    def evaluate(self, x: Array) -> Array:
+        return kernels.for_glue(x).clamp(x, self.low, self.high)
+
+    def gradient(self, grad: Array, saved: Saved) -> Gradients:
+        return [kernels.for_glue(grad).clamp_gradient(saved.output, grad, self.low, self.high)]
+
+
+@op
+class Threshold(Elementwise):
+    """Replaces what is at or below a threshold by a value."""
+
+    threshold: float
+    value: float
+
+    def evaluate(self, x: Array) -> Array:
+        return kernels.for_glue(x).threshold(x, self.threshold, self.value)
+
+    def gradient(self, grad: Array, saved: Saved) -> Gradients:
+        x = saved.inputs[0]
+        return [kernels.for_glue(grad).clamp_gradient(x, grad, self.threshold, np.inf)]
+
+
+@op
+class Leaky(Elementwise):
+    """Scales what is not positive by a slope that broadcasts over the input."""
+
+    def evaluate(self, x: Array, slope: Array) -> Array:
+        return kernels.for_glue(x).leaky(x, slope)
+
+    def gradient(self, grad: Array, saved: Saved) -> Gradients:
+        x, slope = saved.inputs
+        return [
+            np.where(x > 0, grad, grad * slope) if saved.wanted[0] else None,
+            sum_to_shape(grad * np.minimum(x, 0), slope.shape) if saved.wanted[1] else None,
+        ]
+
+
+@op
+class Cast(Elementwise):
+    dtype: np.dtype
+    keeps = Keep.NOTHING
+    moves_values = True
+
+    def result_type(self, input_type: np.dtype) -> np.dtype:
+        return self.dtype
+
+    def evaluate(self, x: Array) -> Array:
+        return x.astype(self.dtype)
+
+    def gradient(self, grad: Array, saved: Saved) -> Gradients:
+        return [grad]  # the tape gives each gradient its value's type

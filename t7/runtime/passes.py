@@ -1,0 +1,177 @@
+"""Forward and backward passes of a module, as a user starts them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.runtime.nested import leaves, map_nested
+from t7.runtime.ops.base import Array
+from t7.runtime.recording import Observer, Value, current
+from t7.runtime.tape import (
+    Eager,
+    Tape,
+    as_array,
+    as_tensor,
+    detached,
+    pair_gradients,
+    to_arrays,
+    working_type,
+)
+from t7.runtime.tensor import NotTraceable, Tensor
+
+if TYPE_CHECKING:
+    from t7.runtime.module import Module
+
+
+def infer(model: Module, input: Any, observer: Observer | None = None) -> Any:
+    """A forward pass that keeps nothing: no child's output, and no way back."""
+    dtype = model.floating_type()
+    arrays = map_nested(lambda item: as_array(item, dtype), input)
+    with Eager(working_type(arrays, dtype), observer).active():
+        return to_arrays(model.call(map_nested(as_tensor, arrays)))
+
+
+@dataclass(eq=False)
+class Call:
+    """A module's part of a forward pass: what its output, gradInput and backward refer to."""
+
+    tape: ModuleTape
+    entries: slice
+    input: Any  # Tensors, which later in-place layers may rebind
+    input_values: Any
+    output: Any
+    output_values: Any
+    # Only for the module that the user called:
+    given: Any = None  # its input, before any in-place layer
+    inner: Sequence[Module] = ()
+    # What the user has been handed, so that asking again gives the same arrays:
+    output_arrays: Any = None
+    grad_input: tuple[int, Any] = (0, None)  # after so many backward passes
+
+
+class ModuleTape(Tape):
+    """A tape that leaves each module a Call, as Torch7 leaves it an output and a gradInput."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        super().__init__(dtype)
+        self.called: list[Module] = []
+        self.backward_passes = 0
+
+    def compute(self, module: Module, input: Any) -> Any:
+        start = len(self.entries)
+        input = map_nested(Tensor.alias, input)
+        input_values = _values(input)
+        self.input_gradients.update(dict.fromkeys(leaves(input_values)))
+        output = module.compute(input)
+        output_values = _values(output)
+        entries = slice(start, len(self.entries))
+        module._call = Call(self, entries, input, input_values, output, output_values)
+        self.called.append(module)
+        return output
+
+
+def _values(tensors: Any) -> Any:
+    return map_nested(lambda tensor: tensor.value, tensors)
+
+
+def forward(model: Module, input: Any) -> Any:
+    forget(model)
+    dtype = model.floating_type()
+    arrays = map_nested(lambda item: detached(as_array(item, dtype)), input)
+    tape = ModuleTape(working_type(arrays, dtype))
+    needs_gradient = not _starts_frozen(model)
+    with tape.active():
+        output = model.call(map_nested(lambda array: as_tensor(array, needs_gradient), arrays))
+    tape.called, called = [], tape.called[:-1]  # modules refer to the tape, so it must not to them
+    call, result = model._call, to_arrays(output)
+    if call is not None and call.tape is tape:  # another thread may have run the model since
+        call.given, call.inner, call.output_arrays = arrays, called, result
+    return result
+
+
+def forget(model: Module) -> None:
+    """Let go of the last pass before the next one needs its memory."""
+    call, model._call = model._call, None
+    for module in call.inner if call else ():
+        inner = module._call
+        if call and inner and inner.tape is call.tape:
+            module._call = None
+
+
+def _starts_frozen(model: Module) -> bool:
+    """Whether a frozen trunk leads to something trainable. No gradient then enters the trunk."""
+    frozen = (module.frozen for module, _ in model.parameter_slots())
+    return next(frozen, False) and not all(frozen)
+
+
+def backward(module: Module, input: Any, grad_output: Any, scale: float | None) -> None:
+    call = module._call
+    if call is None:
+        raise T7Error("backward needs a forward pass of this module before it")
+    if not _same_input(call, input):
+        raise T7Error(
+            "backward was given another input than the last forward pass: run forward first"
+        )
+    seeds = pair_gradients(call.output_values, grad_output)
+    with np.errstate(all="ignore"):
+        call.tape.backward(call.entries, [(value, detached(g)) for value, g in seeds], scale)
+    call.tape.backward_passes += 1
+
+
+def _same_input(call: Call, input: Any) -> bool:
+    expected = list(leaves(to_arrays(call.input) if call.given is None else call.given))
+    given = list(leaves(input))
+    return len(expected) == len(given) and all(
+        _equal(array, as_array(item, array.dtype if array.dtype.kind == "f" else None))
+        for array, item in zip(expected, given, strict=True)
+    )
+
+
+def _equal(first: Array, second: Array) -> bool:
+    return np.array_equal(first, second) or np.array_equal(first, second, equal_nan=True)
+
+
+def leave_note(module: Module, tensor: Tensor) -> None:
+    """Keep a tensor for another module to read later in the pass."""
+    current().notes[id(module)] = tensor.copy()
+
+
+def read_note(module: Module) -> Tensor | None:
+    """What a module left in this pass or, if the user runs the two apart, in its own last one."""
+    recording = current()
+    if id(module) in recording.notes:
+        return recording.notes[id(module)]
+    earlier = module._call.tape.notes.get(id(module)) if module._call else None
+    if earlier is None:
+        return None
+    if not isinstance(recording, Eager):
+        raise NotTraceable("it reads what a module outside this model saw last")
+    return as_tensor(earlier.numpy())
+
+
+def output_of(call: Call) -> Any:
+    if call.output_arrays is None:
+        call.output_arrays = to_arrays(call.output)
+    return call.output_arrays
+
+
+def grad_input_of(call: Call) -> Any:
+    """None before a backward pass, and below a frozen trunk."""
+    floating = [value for value in leaves(call.input_values) if value.dtype.kind == "f"]
+    cut = floating and not any(value.needs_gradient for value in floating)
+    if cut or not call.tape.backward_passes:
+        return None
+
+    def gradient(value: Value) -> Array:
+        grad = call.tape.input_gradients[value]
+        dtype = value.dtype if value.dtype.kind == "f" else call.tape.dtype
+        return np.zeros(tuple(map(int, value.shape)), dtype) if grad is None else detached(grad)
+
+    if call.grad_input[0] != call.tape.backward_passes:
+        call.grad_input = call.tape.backward_passes, map_nested(gradient, call.input_values)
+    return call.grad_input[1]

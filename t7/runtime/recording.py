@@ -1,0 +1,123 @@
+"""A pass through a model. Layers run the same code whether it computes or only traces."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.limits import limits
+from t7.runtime.locations import LayerError, locate
+from t7.runtime.ops.base import Array, Op
+from t7.runtime.ops.pointwise import Cast
+from t7.runtime.sizes import Shape, examples
+
+if TYPE_CHECKING:
+    from t7.runtime.module import Module
+
+FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+
+# Sees each module as it finishes: the modules from the model down to it, and its output Tensors.
+Observer = Callable[[Sequence["Module"], Any], None]
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """The identity of one result. It never changes."""
+
+    shape: Shape
+    dtype: np.dtype
+    needs_gradient: bool = False
+
+
+# A value with its numbers, which a trace has only for constants.
+Bound = tuple[Value, Array | None]
+
+_current: ContextVar[Recording] = ContextVar("recording")
+
+
+def current() -> Recording:
+    try:
+        return _current.get()
+    except LookupError:
+        raise T7Error("ops can be used only inside a module's compute method") from None
+
+
+class Recording:
+    """What the tape and the trace share: types, limits, and the way into each module."""
+
+    def __init__(self, dtype: np.dtype, observer: Observer | None = None) -> None:
+        self.dtype = dtype  # what integers become when arithmetic meets them
+        self.observer = observer
+        self.stack: list[Module] = []
+        self.notes: dict[int, Any] = {}  # what a module leaves for another, by its id
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            with np.errstate(all="ignore"):  # Torch7 gives inf and NaN silently
+                yield
+        finally:
+            _current.reset(token)
+
+    def apply(self, op: Op, inputs: Sequence[Bound | None]) -> Bound:
+        dtype = self._working_type(op, inputs)
+        converted = [
+            bound and self._cast(bound, INT64 if position in op.index_inputs else dtype)
+            for position, bound in enumerate(inputs)
+        ]
+        shape = op.shape(*(bound and bound[0].shape for bound in converted))
+        result = Value(shape, op.result_type(dtype))
+        size = math.prod(examples(shape)) * result.dtype.itemsize
+        limits.check("tensor_bytes", size, "the result's size in bytes")
+        return result, self.record(op, converted, result)
+
+    def _working_type(self, op: Op, inputs: Sequence[Bound | None]) -> np.dtype:
+        """The first floating input decides, so a model that mixes types still runs."""
+        first = None
+        for position, bound in enumerate(inputs):
+            if bound and position not in op.index_inputs:
+                dtype = bound[0].dtype
+                if dtype.kind == "f" and (dtype.itemsize >= 4 or op.moves_values):
+                    return dtype
+                first = dtype if first is None else first
+        return first if op.moves_values and first is not None else self.dtype
+
+    def _cast(self, bound: Bound, dtype: np.dtype) -> Bound:
+        return bound if bound[0].dtype == dtype else self.apply(Cast(dtype), [bound])
+
+    def run(self, module: Module, input: Any) -> Any:
+        self.stack.append(module)
+        try:
+            output = self.compute(module, input)
+            if self.observer:
+                self.observer(self.stack, output)
+            return output
+        except LayerError:
+            raise
+        except Exception as error:  # a file's fields can hold anything
+            raise locate(self.stack, error) from error
+        finally:
+            self.stack.pop()
+
+    def compute(self, module: Module, input: Any) -> Any:
+        return module.compute(input)
+
+    def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> Array | None:
+        """Take note of a checked op, and give its numbers if this recording computes."""
+        raise NotImplementedError
+
+    def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
+        """The value of a constant or, if it has an owner, of that module's parameter."""
+        raise NotImplementedError
+
+    def assign(self, target: Array, bound: Bound) -> None:
+        """Overwrite a module's stored state, such as its running statistics."""
+        raise NotImplementedError

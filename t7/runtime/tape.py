@@ -1,0 +1,172 @@
+"""Eager mode: ops are evaluated as they come, and those that gradients pass are remembered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from t7.errors import ShapeError, T7Error
+from t7.runtime import kernels, storage
+from t7.runtime.nested import leaves, map_nested
+from t7.runtime.ops.base import Array, Keep, Op, Patch, Saved
+from t7.runtime.recording import FLOAT32, FLOAT64, Bound, Observer, Recording, Value
+from t7.runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from t7.runtime.module import Module
+
+
+class Eager(Recording):
+    """Computes and remembers nothing, so it needs the least memory."""
+
+    def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> Array:
+        return np.asarray(op.evaluate(*(bound and bound[1] for bound in inputs)))
+
+    def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
+        return Value(array.shape, array.dtype)
+
+    def assign(self, target: Array, bound: Bound) -> None:
+        target[...] = bound[1]
+
+
+class _Entry(NamedTuple):
+    op: Op
+    inputs: Sequence[Value | None]
+    result: Value
+    kept_inputs: Sequence[Array | None]
+    kept_output: Array | None
+
+
+class Tape(Eager):
+    def __init__(self, dtype: np.dtype, observer: Observer | None = None) -> None:
+        super().__init__(dtype, observer)
+        self.entries: list[_Entry] = []
+        # Fields rather than modules, which would make a cycle and keep a dead pass in memory.
+        self.parameters: dict[Value, tuple[dict[str, Any], str]] = {}
+        self.input_gradients: dict[Value, Array | None] = {}  # for each value entering a module
+
+    def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> Array:
+        output = super().record(op, inputs, result)
+        if op.differentiable and result.dtype.kind == "f":
+            result.needs_gradient = any(bound[0].needs_gradient for bound in inputs if bound)
+        if result.needs_gradient:
+            values = [bound and bound[0] for bound in inputs]
+            arrays = [bound and bound[1] for bound in inputs] if Keep.INPUTS in op.keeps else ()
+            kept_output = output if Keep.OUTPUT in op.keeps else None
+            self.entries.append(_Entry(op, values, result, arrays, kept_output))
+        return output
+
+    def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
+        value = super().leaf(array, owner, name)
+        if owner is not None and name and not owner.frozen:
+            value.needs_gradient = True
+            self.parameters[value] = (vars(owner), name)
+        return value
+
+    def backward(
+        self, entries: slice, seeds: Iterable[tuple[Value, Array]], scale: float | None
+    ) -> None:
+        """Send gradients back through some entries.
+
+        Parameters accumulate theirs, times `scale`, unless that is None.
+        """
+        pending = _PendingGradients()
+        for value, seed in seeds:
+            self._deliver(value, seed, pending, scale)
+        for entry in reversed(self.entries[entries]):
+            grad = pending.take(entry.result)
+            if entry.result in self.input_gradients:
+                self.input_gradients[entry.result] = grad
+            wanted = [self._wants(value, scale) for value in entry.inputs]
+            if grad is None or not any(wanted):
+                continue
+            shapes = [value and value.shape for value in entry.inputs]
+            saved = Saved(entry.kept_inputs, entry.kept_output, shapes, wanted)
+            grads = entry.op.gradient(grad, saved)
+            for source, is_wanted, passed in zip(entry.inputs, wanted, grads, strict=False):
+                if source and is_wanted and passed is not None:
+                    self._deliver(source, passed, pending, scale)
+
+    def _wants(self, value: Value | None, scale: float | None) -> bool:
+        if value is None or not value.needs_gradient:
+            return False
+        return scale is not None or value not in self.parameters
+
+    def _deliver(
+        self, value: Value, grad: Array | Patch, pending: _PendingGradients, scale: float | None
+    ) -> None:
+        if value not in self.parameters:
+            pending.add(value, grad)
+        elif scale is not None:
+            index, values = grad if isinstance(grad, Patch) else ((...,), grad)
+            total = storage.gradient_of(*self.parameters[value])
+            Patch(index, values if scale == 1 else values * scale).add_to(total)
+
+
+class _PendingGradients:
+    def __init__(self) -> None:
+        self.totals: dict[Value, Array] = {}
+        self._private: set[Value] = set()  # totals that nothing else refers to
+
+    def take(self, value: Value) -> Array | None:
+        return self.totals.pop(value, None)
+
+    def add(self, value: Value, grad: Array | Patch) -> None:
+        total = self.totals.get(value)
+        if isinstance(grad, Patch):
+            if total is None:
+                total = np.zeros(value.shape, value.dtype)
+            elif value not in self._private:
+                total = np.array(total)
+            grad.add_to(total)
+            self._private.add(value)
+        else:
+            grad = np.asarray(grad, value.dtype)
+            total = grad if total is None else np.asarray(kernels.for_glue(grad).add(total, grad))
+        self.totals[value] = total
+
+
+def as_array(item: Any, dtype: np.dtype | None) -> Array:
+    """One of a user's inputs, with floating values in the model's type if it has one."""
+    array = np.asarray(item)
+    if array.dtype.kind not in "fiub":
+        found = (
+            f"an array of {array.dtype}" if isinstance(item, np.ndarray) else type(item).__name__
+        )
+        raise ShapeError(f"expected an array of numbers, or a list of them, got {found}")
+    if array.dtype.kind != "f":
+        return array.astype(np.uint8 if array.dtype == bool else array.dtype.name, copy=False)
+    return array.astype(dtype or (FLOAT64 if array.itemsize >= 8 else FLOAT32), copy=False)
+
+
+def working_type(arrays: Any, dtype: np.dtype | None) -> np.dtype:
+    return dtype or next((a.dtype for a in leaves(arrays) if a.dtype.kind == "f"), FLOAT32)
+
+
+def as_tensor(array: Array, needs_gradient: bool = False) -> Tensor:
+    value = Value(array.shape, array.dtype, needs_gradient and array.dtype.kind == "f")
+    return Tensor((value, array))
+
+
+def detached(array: Array) -> Array:
+    """A C-ordered copy, so that the user and the pass cannot change each other's arrays."""
+    return kernels.for_glue(array).copy(array)
+
+
+def to_arrays(tensors: Any) -> Any:
+    with Eager(FLOAT32).active():  # a view may have to catch up with an in-place layer
+        return map_nested(lambda tensor: detached(tensor.numpy()), tensors)
+
+
+def pair_gradients(values: Any, grads: Any) -> list[tuple[Value, Array]]:
+    """Match a user's gradOutput with a module's outputs."""
+    if isinstance(values, list):
+        if not isinstance(grads, list | tuple | dict) or len(grads) != len(values):
+            raise T7Error(f"gradOutput must be a list of {len(values)}, as the output is")
+        return [pair for item in zip(values, grads, strict=True) for pair in pair_gradients(*item)]
+    grad = as_array(grads, None)
+    if grad.squeeze().shape != tuple(size for size in values.shape if size != 1):
+        raise ShapeError(f"expected a gradOutput of shape {values.shape}, got shape {grad.shape}")
+    return [(values, grad.reshape(values.shape))] if values.needs_gradient else []
