@@ -1,5 +1,10 @@
 """Run, fine-tune and regression-test Lua Torch7 models."""
 
+from t7 import nn
 from t7.errors import T7Error
+from t7.layers.registry import layer
+from t7.limits import limits
+from t7.runtime import functions as ops
+from t7.runtime.random import manual_seed
 
-__all__ = ["T7Error"]
+__all__ = ["T7Error", "layer", "limits", "manual_seed", "nn", "ops"]

@@ -1,0 +1,3 @@
+from t7.cli import main
+
+main()

@@ -1,0 +1,138 @@
+"""Modules that hold other modules."""
+
+import copy
+from typing import Any, Self, overload
+
+from t7.errors import T7Error
+from t7.layers.conventions import axis_of, items_of
+from t7.layers.registry import layer
+from t7.runtime import functions as ops
+from t7.runtime.module import Module
+from t7.runtime.sizes import maximum, require
+from t7.runtime.tensor import Tensor
+
+
+@layer("nn.Container", init=False)
+class Container(Module):
+    """Python's indexing counts from 0. `get`, `insert` and `remove` count from 1, as in Lua."""
+
+    child_names = ("modules",)
+
+    def __init__(self) -> None:
+        self.modules: list[Module] = []
+
+    def add(self, module: Module) -> Self:
+        return self.insert(module)
+
+    def insert(self, module: Module, index: int | None = None) -> Self:
+        """Put a module at a 1-based position, or at the end."""
+        position = self._position(index, len(self) + 1)
+        self.modules.insert(position, _checked(module))
+        self.mark_changed()
+        return self
+
+    def remove(self, index: int | None = None) -> Self:
+        """Take out the module at a 1-based position, or the last one."""
+        del self[self._position(index, len(self))]
+        return self
+
+    def get(self, index: int) -> Module:
+        return self.modules[self._position(index, len(self))]
+
+    def size(self) -> int:
+        return len(self)
+
+    @staticmethod
+    def _position(index: int | None, last: int) -> int:
+        index = last if index is None else index
+        if not 1 <= index <= last:
+            raise T7Error(f"position {index} is outside 1..{last}: Torch7's methods count from 1")
+        return index - 1
+
+    def __len__(self) -> int:
+        return len(self.modules)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @overload
+    def __getitem__(self, index: int) -> Module: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Module:
+        """A child or, for a slice, a container of the same kind that shares those children."""
+        if not isinstance(index, slice):
+            return self.modules[index]
+        part = copy.copy(self)
+        part.modules = self.modules[index]
+        return part
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        self.modules[index] = _checked(module)
+        self.mark_changed()
+
+    def __delitem__(self, index: int | slice) -> None:
+        del self.modules[index]
+        self.mark_changed()
+
+
+def _checked(module: Module) -> Module:
+    if not isinstance(module, Module):
+        raise T7Error(f"a container holds modules, not {type(module).__name__}")
+    return module
+
+
+@layer("nn.Sequential")
+class Sequential(Container):
+    def compute(self, input: Any) -> Any:
+        for module in self.modules:
+            input = module.call(input)
+        return input
+
+
+@layer("nn.ConcatTable")
+class ConcatTable(Container):
+    def compute(self, input: Any) -> list[Any]:
+        return [module.call(input) for module in self.modules]
+
+
+@layer("nn.ParallelTable")
+class ParallelTable(Container):
+    def compute(self, input: Any) -> list[Any]:
+        items = items_of(input)  # Torch7 ignores those beyond the last module
+        require(len(items) >= len(self), f"expected {len(self)} inputs, got {len(items)}")
+        return [module.call(item) for module, item in zip(self.modules, items, strict=False)]
+
+
+@layer("nn.Concat", init=False)
+class Concat(Container):
+    dimension: int
+
+    def __init__(self, dimension: int) -> None:
+        super().__init__()
+        self.dimension = dimension
+
+    def compute(self, input: Any) -> Tensor:
+        parts = items_of([module.call(input) for module in self.modules])
+        return self.join(parts, axis_of(parts[0], self.dimension))
+
+    def join(self, parts: list[Tensor], axis: int) -> Tensor:
+        return ops.concatenate(parts, axis)
+
+
+@layer("nn.DepthConcat", init=False)
+class DepthConcat(Concat):
+    """Centres each smaller output in zeros."""
+
+    def join(self, parts: list[Tensor], axis: int) -> Tensor:
+        require(len({part.ndim for part in parts}) == 1, "the outputs differ in their dimensions")
+        largest = parts[0].shape
+        for part in parts[1:]:
+            largest = tuple(map(maximum, largest, part.shape))
+
+        def centred(part: Tensor) -> Tensor:
+            gaps = [goal - size for goal, size in zip(largest, part.shape, strict=True)]
+            gaps[axis] = 0
+            return ops.pad(part, [(gap // 2, gap - gap // 2) for gap in gaps])
+
+        return ops.concatenate(list(map(centred, parts)), axis)

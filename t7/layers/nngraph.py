@@ -1,0 +1,86 @@
+"""nngraph's gModule, held as a flat list of steps so that nothing has to recurse over it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from t7.errors import T7Error
+from t7.layers.containers import Container
+from t7.layers.conventions import items_of
+from t7.layers.registry import layer
+from t7.runtime.sizes import require
+from t7.runtime.wiring import Wire
+
+
+class Step(NamedTuple):
+    """A node of the graph. With neither a module nor a selectindex it passes its input on."""
+
+    sources: tuple[int, ...]  # positions of earlier steps; none for the graph's own input
+    module: int | None = None  # a position in `modules`
+    selectindex: int | None = None
+    annotations: dict[Any, Any] | None = None
+
+
+@layer("nn.gModule", init=False)
+class gModule(Container):
+    steps: list[Step]  # in run order: the first takes the input, and the last gives the output
+    nInputs: int = 1
+
+    def __init__(self, inputs: Sequence[Wire], outputs: Sequence[Wire]) -> None:
+        super().__init__()
+        self.nInputs, self.steps = len(inputs), [Step(())]
+        entries = dict.fromkeys(inputs, 0)
+        if len(inputs) > 1:
+            self.steps += [Step((0,), selectindex=index + 1) for index in range(len(inputs))]
+            entries = {wire: index + 1 for index, wire in enumerate(inputs)}
+        positions: dict[Wire, int] = {}
+        for wire in _in_run_order(outputs):
+            if bool(wire.sources) == (wire in entries):
+                raise T7Error(
+                    "the inputs of a gModule must be exactly its nodes that have no source"
+                )
+            sources = tuple(positions[source] for source in wire.sources) or (entries[wire],)
+            positions[wire] = len(self.steps)
+            slot = None if wire.module is None else len(self.modules)
+            self.steps.append(Step(sources, slot, wire.selectindex))
+            self.modules += [] if wire.module is None else [wire.module]
+        self.steps.append(Step(tuple(positions[wire] for wire in outputs)))
+
+    def compute(self, input: Any) -> Any:
+        if self.nInputs > 1:
+            items_of(input, self.nInputs)
+        last_reader = {source: i for i, step in enumerate(self.steps) for source in step.sources}
+        results: dict[int, Any] = {}
+        for position, step in enumerate(self.steps):
+            received = [results[source] for source in step.sources] or [input]
+            value = received[0] if len(received) == 1 else received
+            if step.selectindex is not None:
+                count = len(items_of(value))
+                require(
+                    0 < step.selectindex <= count, f"cannot take item {step.selectindex} of {count}"
+                )
+                value = value[step.selectindex - 1]
+            results[position] = value if step.module is None else self[step.module].call(value)
+            for source in step.sources:
+                if last_reader[source] == position:
+                    results.pop(source, None)
+        return results[len(self.steps) - 1]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._refuse_edit() if isinstance(index, slice) else self.modules[index]
+
+    def _refuse_edit(self, *args: Any, **kwargs: Any) -> Any:
+        raise T7Error("a gModule's wiring is fixed: its modules can only be replaced")
+
+    insert = __delitem__ = _refuse_edit
+
+
+def _in_run_order(outputs: Sequence[Wire]) -> list[Wire]:
+    done: dict[Wire, None] = {}
+    pending = list(outputs)[::-1]
+    while pending:
+        missing = [source for source in pending[-1].sources if source not in done]
+        if missing:
+            pending += missing[::-1]
+        else:
+            done[pending.pop()] = None
+    return list(done)

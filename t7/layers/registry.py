@@ -1,0 +1,66 @@
+"""Which Python class stands for which Lua class."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
+
+Class = TypeVar("Class", bound=type)
+Fields = Mapping[Any, Any]
+
+
+class Meaning(NamedTuple):
+    cls: Any
+    when: Callable[[Fields], bool] | None
+
+
+CLASSES: dict[str, list[Meaning]] = {}
+
+
+@dataclass_transform(eq_default=False)
+def layer(
+    typename: str, *aliases: str, when: Callable[[Fields], bool] | None = None, init: bool = True
+) -> Callable[[Class], Class]:
+    """Register a class for a Lua class name, and for other names with the same behaviour.
+
+    Annotated attributes are the class's Torch7 fields, and their defaults stand in for absent
+    ones. They also make the constructor, unless the class has its own or `init` is False.
+    Where a name has several meanings, `when` tells this one from the stored fields.
+    """
+
+    def register(cls: Any) -> Any:
+        cls.typename = typename
+        if init and "__init__" not in vars(cls) and inspect.get_annotations(cls):
+            dataclasses.dataclass(cls, eq=False, repr=False, match_args=False)
+        if "__init__" in vars(cls):
+            cls.__init__ = _with_nil_as_default(cls.__init__)
+        for name in (typename, *aliases):
+            CLASSES.setdefault(name, []).append(Meaning(cls, when))
+        return cls
+
+    return register
+
+
+def _with_nil_as_default(constructor: Callable[..., None]) -> Callable[..., None]:
+    """In Lua, passing nil is how to skip an argument."""
+
+    @functools.wraps(constructor)
+    def construct(*args: Any, **kwargs: Any) -> None:
+        signature = inspect.signature(constructor)
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            default = signature.parameters[name].default
+            if value is None and default is not inspect.Parameter.empty:
+                bound.arguments[name] = default
+        constructor(*bound.args, **bound.kwargs)
+
+    return construct
+
+
+def find_class(typename: str, fields: Fields) -> Any:
+    """The class for a stored object, or None. A fitting `when` wins, and then the latest."""
+    meanings = CLASSES.get(typename, [])[::-1]
+    fitting = [meaning for meaning in meanings if meaning.when and meaning.when(fields)]
+    general = [meaning for meaning in meanings if not meaning.when]
+    return next((meaning.cls for meaning in fitting + general), None)
