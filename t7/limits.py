@@ -15,7 +15,7 @@ class Limits:
     objects: int = 10_000_000
     """How many tables, objects, tensors and storages a file may hold."""
 
-    unpacked_bytes: int = 8 * 2**30
+    unpacked_bytes: int = 4 * 2**30
     """How large a compressed file may be once it is unpacked."""
 
     tensor_bytes: int = 16 * 2**30

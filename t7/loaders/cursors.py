@@ -126,6 +126,10 @@ class BinaryCursor(Cursor):
 class AsciiCursor(Cursor):
     """Each run of numbers is a line. Strings and one-byte elements are raw, then a line end."""
 
+    def __init__(self, file: IO[bytes], start: int, end: int, was_crlf: bool) -> None:
+        super().__init__(file, start, end)
+        self._was_crlf = was_crlf
+
     def int32(self) -> int:
         return self._scalar(int)
 
@@ -153,7 +157,9 @@ class AsciiCursor(Cursor):
         return super().at_end()
 
     def _end_run(self, count: int) -> None:
-        if count and super().raw(1) != b"\n":
+        # An editor may drop the last line end. After CRLF, it went into a run that lost a byte.
+        is_optional = self.offset == self.end and not self._was_crlf
+        if count and not is_optional and super().raw(1) != b"\n":
             raise FormatError(f"a string is not as long as it says: {OUT_OF_STEP}")
 
     def _line(self, most_bytes: int) -> bytes:

@@ -32,6 +32,10 @@ _OTHER_FILES = {
     rb"\x93NUMPY": "this is a NumPy array, not a Torch7 file; open it with numpy.load",
     rb"\x89HDF": "this is an HDF5 file, not a Torch7 file; open it with h5py",
     rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF.{4}WEBP": "this is an image, not a Torch7 file",
+    rb"[1-8]([ \t]+\r?\n|\r)-?\d": (
+        "this looks like an ASCII Torch7 file whose line ends were changed, to bare CR or "
+        "by trailing spaces; get the original again"
+    ),
     rb"\xff\xfe|\xfe\xff": "this is UTF-16 text; if an editor saved it so, get the original again",
     rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)": (
         "this is a Git LFS pointer, not the file that it stands for; "

@@ -78,7 +78,7 @@ def _byte_order(file: Opened) -> ByteOrder | None:
 def _cursor(file: Opened, long_bytes: int) -> Cursor:
     if byte_order := _byte_order(file):
         return BinaryCursor(file.file, file.start, file.end, byte_order, long_bytes)
-    return AsciiCursor(file.file, file.start, file.end)
+    return AsciiCursor(file.file, file.start, file.end, file.encoding == "ascii-crlf")
 
 
 def _may_be_a_loose_field(value: Any) -> bool:

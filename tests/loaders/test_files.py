@@ -87,6 +87,8 @@ def zipped(name):
         (b"../../vgg_7/art/noise1_model.t7", "symbolic link"),
         (b"scale2.0x_model.t7\n", "symbolic link"),
         ("3\n1\n0\n".encode("utf-16"), "UTF-16"),
+        (b"3\r1\r0\r", "line ends were changed"),
+        (b"3 \n1 \n0 \n", "line ends were changed"),
         (b"404: Not Found", "not a Torch7 file.*404: Not Found"),
         (b"\x1b[2J\x07", r"not a Torch7 file.*\\x1b"),
     ],

@@ -192,6 +192,10 @@ def test_ascii_after_an_editor(text):
     assert storage.tolist() == [1, 2.5, 3]
 
 
+def test_ascii_that_ends_in_a_string_needs_no_last_line_end():
+    assert loads(ASCII.string("last").rstrip()) == "last"
+
+
 @pytest.mark.parametrize("chunk", range(1, 14))
 def test_ascii_numbers_cut_by_a_chunk(monkeypatch, chunk):
     monkeypatch.setattr(cursors, "_TEXT_CHUNK", chunk)
