@@ -65,3 +65,36 @@ class Tanh(Module):
 class Sigmoid(Module):
     def compute(self, input: Tensor) -> Tensor:
         return ops.sigmoid(input)
+
+
+@layer("nn.HardTanh")
+class HardTanh(Module):
+    min_val: float = -1
+    max_val: float = 1
+    inplace: bool = False
+
+    def __init__(self, min_value: float = -1, max_value: float = 1, inplace: bool = False) -> None:
+        require(min_value < max_value, f"the range {min_value}..{max_value} is empty")
+        self.min_val, self.max_val, self.inplace = min_value, max_value, inplace
+
+    def compute(self, input: Tensor) -> Tensor:
+        return in_place_if(self.inplace, input, ops.clamp(input, self.min_val, self.max_val))
+
+
+@layer("nn.Clamp")
+class Clamp(HardTanh):
+    def __init__(self, min_value: float = -1, max_value: float = 1) -> None:
+        super().__init__(min_value, max_value)
+
+
+@layer("nn.SoftPlus")
+class SoftPlus(Module):
+    beta: float = 1
+    threshold: float = 20  # above it, the function is taken to be the identity
+
+    def __init__(self, beta: float = 1) -> None:
+        self.beta, self.threshold = beta, 20
+
+    def compute(self, input: Tensor) -> Tensor:
+        scaled = input * self.beta
+        return ops.where(scaled > self.threshold, input, ops.softplus(scaled) / self.beta)

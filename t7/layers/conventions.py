@@ -1,9 +1,13 @@
 """Torch7's conventions, which layers translate for the ops: 1-based dimensions and tables."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from t7.errors import ShapeError
-from t7.runtime.sizes import require
+from t7.runtime.ops.base import replaced
+from t7.runtime.sizes import Size, example, examples, require
 from t7.runtime.tensor import Tensor
 
 
@@ -26,3 +30,28 @@ def items_of(input: Any, count: int | None = None) -> list[Any]:
 
 def in_place_if(inplace: bool, x: Tensor, result: Tensor) -> Tensor:
     return x.overwrite(result) if inplace else result
+
+
+def position_of(index: int, length: Size) -> Size:
+    """The 0-based position for a stored index. Negative ones count from the end."""
+    require(0 < abs(index) <= example(length), f"index {index} is outside 1..{length}")
+    return length + index if index < 0 else index - 1
+
+
+def shaped_like(x: Tensor, model: Tensor) -> Tensor:
+    """Torch7 pairs elements in storage order: it never broadcasts, and only counts must agree."""
+    if examples(x.shape) == examples(model.shape):
+        return x
+    fits = example(x.size) == example(model.size)
+    require(fits, f"shapes {model.shape} and {x.shape} differ in their number of elements")
+    return x.reshape(*model.shape)
+
+
+def sizes_of(arguments: Sequence[Any]) -> np.ndarray:
+    """Sizes given one by one or, where Lua takes a LongStorage, as one sequence."""
+    return np.array(arguments, np.int64).ravel()
+
+
+def without_axis(x: Tensor, axis: int) -> Tensor:
+    """Drop an axis of size 1, unless it is the only one: Torch7 has no tensors of 0 dimensions."""
+    return x.view(*replaced(x.shape, axis)) if x.ndim > 1 else x

@@ -1,0 +1,41 @@
+"""Softmaxes, over the channels of a sample or a batch."""
+
+from t7.layers.registry import layer
+from t7.runtime import functions as ops
+from t7.runtime.functions import Tensor
+from t7.runtime.module import Module
+from t7.runtime.sizes import require
+
+
+def _channel_axis(x: Tensor) -> int:
+    """Vectors and images are samples, so an even rank means a batch."""
+    require(1 <= x.ndim <= 4, f"expected 1 to 4 dimensions, got shape {x.shape}")
+    return 1 - x.ndim % 2
+
+
+@layer("nn.SoftMax")
+class SoftMax(Module):
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.softmax(input, _channel_axis(input))
+
+
+@layer("nn.LogSoftMax")
+class LogSoftMax(Module):
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.softmax(input, _channel_axis(input), log=True)
+
+
+@layer("nn.SpatialSoftMax")
+class SpatialSoftMax(SoftMax):
+    pass
+
+
+@layer("nn.SpatialLogSoftMax")
+class SpatialLogSoftMax(LogSoftMax):
+    pass
+
+
+@layer("nn.SoftMin")
+class SoftMin(Module):
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.softmax(-input, _channel_axis(input))
