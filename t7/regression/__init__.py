@@ -1,0 +1,1 @@
+"""Recording what a model computes, and checking later that it still does."""
