@@ -3,6 +3,7 @@
 from typing import Any
 
 from t7.layers import registry as _registry
+from t7.layers.connections import tables
 from t7.runtime.module import Module
 
 
@@ -18,4 +19,4 @@ def __getattr__(name: str) -> Any:
 
 
 globals().update(_classes())
-__all__ = ["Module", *_classes()]
+__all__ = ["Module", "tables", *_classes()]

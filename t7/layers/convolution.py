@@ -1,31 +1,13 @@
 """Convolutions over images."""
 
 import math
-from typing import Any, Self
-
-import numpy as np
+from typing import Any
 
 from t7.layers.conventions import items_of
 from t7.layers.registry import layer
+from t7.layers.weighted import Weighted
 from t7.runtime import functions as ops
-from t7.runtime import random
 from t7.runtime.functions import Tensor, Window
-from t7.runtime.module import Module
-
-
-class Weighted(Module):
-    """A layer with a weight and an optional bias, drawn evenly from ±1/sqrt(fan_in)."""
-
-    weight: np.ndarray
-    bias: np.ndarray | None = None
-
-    def initialise(self, shape: tuple[int, ...], outputs: int, fan_in: int) -> None:
-        bound = 1 / math.sqrt(fan_in)
-        self.weight, self.bias = random.uniform(bound, *shape), random.uniform(bound, outputs)
-
-    def noBias(self) -> Self:
-        self.bias = self.gradBias = None
-        return self
 
 
 @layer("nn.SpatialConvolution", init=False)

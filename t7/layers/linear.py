@@ -1,6 +1,6 @@
 """Fully connected layers."""
 
-from t7.layers.convolution import Weighted
+from t7.layers.weighted import Weighted
 from t7.layers.registry import layer
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor

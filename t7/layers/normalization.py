@@ -75,3 +75,26 @@ class SpatialCrossMapLRN(Module):
     def compute(self, input: Tensor) -> Tensor:
         options = self.size, self.alpha, self.beta, self.k
         return ops.batched(lambda batch: ops.local_response(batch, *options), input, 3)
+
+
+@layer("nn.Normalize")
+class Normalize(Module):
+    """Gives each row a p-norm of 1."""
+
+    p: float
+    eps: float = 1e-10
+
+    def compute(self, input: Tensor) -> Tensor:
+        require(self.p > 0, f"there is no {self.p}-norm")
+        return ops.batched(lambda rows: rows / self._norms(rows), input, 1)
+
+    def _norms(self, rows: Tensor) -> Tensor:
+        if self.p == np.inf:
+            return ops.largest(abs(rows), 1) + self.eps
+        powers = rows**self.p if self.p % 2 == 0 else abs(rows) ** self.p
+        if self.p < 2:  # eps gives the slope at 0 the value 0, as in Torch7
+            powers = ops.with_gradient(powers, rows, self._softened_slope)
+        return (powers.sum(1, keepdims=True) + self.eps) ** (1 / self.p)
+
+    def _softened_slope(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad * self.p * x * (abs(x) + self.eps) ** (self.p - 2)

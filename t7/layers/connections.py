@@ -1,0 +1,96 @@
+"""Convolutions that join only the planes listed in a connection table."""
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.layers.registry import layer
+from t7.layers.weighted import Weighted
+from t7.runtime import functions as ops
+from t7.runtime import random
+from t7.runtime.functions import Tensor, Window
+from t7.runtime.sizes import require
+
+
+class tables:
+    """Connection tables: a row of 1-based (input plane, output plane) for each kernel."""
+
+    @staticmethod
+    def full(nin: int, nout: int) -> np.ndarray:
+        return _table(np.tile(np.arange(nin), (nout, 1)))
+
+    @staticmethod
+    def oneToOne(nfeat: int) -> np.ndarray:
+        return _table(np.arange(nfeat)[:, None])
+
+    @staticmethod
+    def random(nin: int, nout: int, nto: int) -> np.ndarray:
+        """Each output gets `nto` different inputs, and the inputs are dealt out evenly."""
+        if not 0 < nto <= nin:
+            raise T7Error(f"cannot choose {nto} of {nin} input planes")
+        hands = nin // nto
+        deals = [random.generator().permutation(nin)[: hands * nto] for _ in range(0, nout, hands)]
+        return _table(np.reshape(deals, (-1, nto))[:nout])
+
+
+def _table(inputs_by_output: np.ndarray) -> np.ndarray:
+    outputs = np.indices(inputs_by_output.shape)[0]
+    return np.column_stack([inputs_by_output.ravel(), outputs.ravel()]).astype(np.float32) + 1
+
+
+class ConnectedConvolution(Weighted):
+    connTable: np.ndarray
+    nInputPlane: int
+    nOutputPlane: int
+    kW: int
+    kH: int
+    dW: int = 1
+    dH: int = 1
+
+    def __init__(self, conMatrix: np.ndarray, kW: int, kH: int, dW: int = 1, dH: int = 1) -> None:
+        self.connTable = np.asarray(conMatrix, np.float32)
+        self.kW, self.kH, self.dW, self.dH = kW, kH, dW or 1, dH or 1
+        self.nInputPlane, self.nOutputPlane = map(int, self.connTable.max(0))
+        outputs = self._connections()[1]
+        self.initialise((len(outputs), kH, kW), self.nOutputPlane, kW * kH)
+        spread = np.sqrt(np.bincount(outputs).clip(1), dtype=np.float32)
+        self.weight, self.bias = self.weight / spread[outputs, None, None], self.bias / spread
+
+    def _connections(self) -> np.ndarray:
+        pairs, planes = self.connTable.astype(np.int64) - 1, (self.nInputPlane, self.nOutputPlane)
+        fits = pairs.shape[1:] == (2,) and np.all((pairs >= 0) & (pairs < planes))
+        require(fits, "the connection table must hold pairs of an input and an output plane")
+        return pairs.T
+
+    def window(self) -> Window:
+        return Window.of(self.weight.shape[1:], (self.dH, self.dW))
+
+    def filters(self) -> Tensor:
+        """The dense weight (outputs, inputs, height, width), zero where no connection is."""
+        inputs, outputs = self._connections()
+        places = (outputs * self.nInputPlane + inputs)[:, None, None]
+        places = np.broadcast_to(places, self.weight.shape)
+        planes = self.nOutputPlane, self.nInputPlane
+        dense = ops.scatter_add(ops.tensor(self.weight), places, 0, planes[0] * planes[1])
+        return dense.reshape(*planes, *self.weight.shape[1:])
+
+    def connected_planes(self, input: Tensor) -> Tensor:
+        """A random table may leave the last planes out."""
+        return ops.batched(lambda batch: batch.narrow(1, 0, self.nInputPlane), input, 3)
+
+    def summary(self) -> str:
+        planes = f"{self.nInputPlane} -> {self.nOutputPlane}"
+        return f"{planes}, {self.window()}, {len(self.connTable)} connections"
+
+
+@layer("nn.SpatialConvolutionMap", init=False)
+class SpatialConvolutionMap(ConnectedConvolution):
+    def compute(self, input: Tensor) -> Tensor:
+        planes = self.connected_planes(input)
+        return ops.convolution(planes, self.filters(), self.bias, self.window())
+
+
+@layer("nn.SpatialFullConvolutionMap", init=False)
+class SpatialFullConvolutionMap(ConnectedConvolution):
+    def compute(self, input: Tensor) -> Tensor:
+        planes, filters = self.connected_planes(input), self.filters().swapaxes(0, 1)
+        return ops.transposed_convolution(planes, filters, self.bias, self.window(), (0, 0))

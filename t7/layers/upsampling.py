@@ -1,0 +1,183 @@
+"""Layers that enlarge sequences, images and volumes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.layers.registry import layer
+from t7.runtime import functions as ops
+from t7.runtime.functions import Tensor
+from t7.runtime.module import Module
+from t7.runtime.sizes import Size, require
+
+# From the distance past a sample, the weight of each neighbour by its offset from that sample.
+Filter = Callable[[Tensor], dict[int, Tensor]]
+
+_SIZE_FIELDS = ("odepth", "oheight", "owidth")
+_CUBIC_SLOPE = -0.75
+
+
+def linear_filter(distance: Tensor) -> dict[int, Tensor]:
+    return {0: 1 - distance, 1: distance}
+
+
+def cubic_filter(distance: Tensor) -> dict[int, Tensor]:
+    def near(t: Tensor) -> Tensor:
+        return ((_CUBIC_SLOPE + 2) * t - (_CUBIC_SLOPE + 3)) * t * t + 1
+
+    def far(t: Tensor) -> Tensor:
+        return (((t - 5) * t + 8) * t - 4) * _CUBIC_SLOPE
+
+    return {-1: far(distance + 1), 0: near(distance), 1: near(1 - distance), 2: far(2 - distance)}
+
+
+def interpolate(x: Tensor, sizes: Sequence[Size], weights: Filter = linear_filter) -> Tensor:
+    """Resize the last axes so that the corner samples stay in the corners."""
+    for axis, size in enumerate(sizes[::-1], 1):
+        x = _interpolate_axis(x, -axis, size, weights)
+    return x
+
+
+def _interpolate_axis(x: Tensor, axis: int, size: Size, weights: Filter) -> Tensor:
+    steps = ops.arange(size, like=x).astype(np.float32)  # Torch7's type here, in any model
+    last = ops.full((), x.shape[axis] - 1, like=steps)
+    positions = steps * (last / ops.larger(ops.full((), size - 1, like=steps), 1))
+    samples = ops.floor(positions)
+    distance = (positions - samples).reshape(size, *[1] * (-axis - 1))
+    first, *others = (
+        ops.take(x, ops.smaller(ops.relu(samples + offset), last), axis) * weight
+        for offset, weight in weights(distance.astype(ops.full((), 0, like=x).dtype)).items()
+    )
+    return sum(others, first)
+
+
+def _checked_factor(scale: float) -> int:
+    if scale < 1 or scale != int(scale):
+        raise T7Error(f"the scale factor must be a whole number of at least 1, not {scale}")
+    return int(scale)
+
+
+class NearestUpSampling(Module):
+    rank: ClassVar[int]
+    scale_factor: int
+
+    def __init__(self, scale: int) -> None:
+        self.scale_factor = _checked_factor(scale)
+
+    def compute(self, input: Tensor) -> Tensor:
+        factors = [self.scale_factor] * self.rank
+        return ops.batched(lambda batch: ops.repeat(batch, factors), input, self.rank + 1)
+
+
+class Interpolation(Module):
+    """Built from a whole scale factor, or from a dict of `owidth`, `oheight` and `odepth`."""
+
+    rank: ClassVar[int]
+    scale_factor: int | None = None
+    odepth: int | None = None
+    oheight: int | None = None
+    owidth: int | None = None
+
+    def __init__(self, params: int | Mapping[str, int]) -> None:
+        if isinstance(params, Mapping):
+            vars(self).update({name: params[name] for name in _SIZE_FIELDS if name in params})
+        else:
+            self.scale_factor = _checked_factor(params)
+
+    def output_sizes(self, batch: Tensor) -> list[Size]:
+        if self.scale_factor is not None:
+            return [size * self.scale_factor for size in batch.shape[2:]]
+        names = _SIZE_FIELDS[2 - batch.ndim :]
+        require(all(getattr(self, name) for name in names), f"it needs {' and '.join(names)}")
+        return [getattr(self, name) for name in names]
+
+    def resize(self, batch: Tensor) -> Tensor:
+        return interpolate(batch, self.output_sizes(batch))
+
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.batched(self.resize, input, self.rank + 1)
+
+
+@layer("nn.TemporalUpSamplingNearest", init=False)
+class TemporalUpSamplingNearest(NearestUpSampling):
+    """Takes planes by frames, unlike TemporalConvolution."""
+
+    rank = 1
+
+
+@layer("nn.SpatialUpSamplingNearest", init=False)
+class SpatialUpSamplingNearest(NearestUpSampling):
+    rank = 2
+
+
+@layer("nn.VolumetricUpSamplingNearest", init=False)
+class VolumetricUpSamplingNearest(NearestUpSampling):
+    rank = 3
+
+
+@layer("nn.TemporalUpSamplingLinear", init=False)
+class TemporalUpSamplingLinear(Interpolation):
+    """Takes planes by frames, unlike TemporalConvolution."""
+
+    rank = 1
+
+
+@layer("nn.SpatialUpSamplingBilinear", init=False)
+class SpatialUpSamplingBilinear(Interpolation):
+    rank = 2
+
+
+@layer("nn.SpatialUpSamplingBicubic", init=False)
+class SpatialUpSamplingBicubic(Interpolation):
+    rank = 2
+
+    def resize(self, batch: Tensor) -> Tensor:
+        return interpolate(batch, self.output_sizes(batch), cubic_filter)
+
+
+@layer("nn.VolumetricUpSamplingTrilinear", init=False)
+class VolumetricUpSamplingTrilinear(Interpolation):
+    rank = 3
+
+
+@layer("nn.UpSampling", init=False)
+class UpSampling(Interpolation):
+    """Takes a batch of images or of volumes."""
+
+    mode: str
+
+    def __init__(self, params: int | Mapping[str, int], mode: str = "nearest") -> None:
+        super().__init__(params)
+        if mode not in ("nearest", "linear", "bilinear", "trilinear"):
+            raise T7Error(f"the mode must be nearest or linear, not {mode!r}")
+        self.mode = "nearest" if mode == "nearest" else "linear"
+        if mode == "nearest" and self.scale_factor is None:
+            raise T7Error("nearest-neighbour upsampling needs a scale factor")
+
+    def compute(self, input: Tensor) -> Tensor:
+        require(input.ndim in (4, 5), f"expected 4 or 5 dimensions, got shape {input.shape}")
+        if self.mode == "nearest":
+            return ops.repeat(input, [self.scale_factor or 0] * (input.ndim - 2))
+        return self.resize(input)
+
+
+@layer("nn.PixelShuffle")
+class PixelShuffle(Module):
+    upscaleFactor: int
+
+    def __post_init__(self) -> None:
+        self.upscaleFactorSquared = self.upscaleFactor**2
+
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.batched(self._shuffle, input, 3)
+
+    def _shuffle(self, batch: Tensor) -> Tensor:
+        count, planes, height, width = batch.shape
+        factor = self.upscaleFactor
+        planes, spare = planes // factor**2, planes % factor**2
+        require(spare == 0, f"expected a multiple of {factor**2} planes, got shape {batch.shape}")
+        blocks = batch.reshape(count, planes, factor, factor, height, width)
+        pixels = blocks.transpose(0, 1, 4, 2, 5, 3)
+        return pixels.reshape(count, planes, height * factor, width * factor)
