@@ -4,7 +4,20 @@ from t7 import nn
 from t7.errors import T7Error
 from t7.layers.registry import layer
 from t7.limits import limits
+from t7.loaders.loading import load, load_all, load_model
+from t7.loaders.saving import save
 from t7.runtime import functions as ops
 from t7.runtime.random import manual_seed
 
-__all__ = ["T7Error", "layer", "limits", "manual_seed", "nn", "ops"]
+__all__ = [
+    "T7Error",
+    "layer",
+    "limits",
+    "load",
+    "load_all",
+    "load_model",
+    "manual_seed",
+    "nn",
+    "ops",
+    "save",
+]

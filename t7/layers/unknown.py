@@ -30,11 +30,17 @@ class UnknownModule(Module):
         raise T7Error("this class is unknown")
 
 
+class OverriddenModule(UnknownModule):
+    """A known class whose forward pass was replaced by a Lua function, which t7 never runs."""
+
+
 def unknown_classes(model: Module) -> dict[str, list[str]]:
     """The paths at which each unknown class stands."""
     found = defaultdict(list)
     for path, module in walk(model):
-        if isinstance(module, UnknownModule):
+        if isinstance(module, OverriddenModule):
+            found[f"{module.typename} with a Lua function as its forward pass"].append(path)
+        elif isinstance(module, UnknownModule):
             found[module.typename].append(path)
     return dict(found)
 

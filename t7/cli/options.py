@@ -1,0 +1,82 @@
+"""The options that several commands share, and opening a model as they ask."""
+
+import re
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from t7.cli.console import note
+from t7.errors import T7Error
+from t7.loaders.loading import Loaded, load_checkpoint
+from t7.loaders.modules import Skipped
+
+Key = Annotated[
+    str | None,
+    typer.Option(
+        "--key", metavar="KEY", help="Where the network is in a checkpoint: model, protos.rnn."
+    ),
+]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin",
+        metavar="FILE.py",
+        exists=True,
+        dir_okay=False,
+        help="Run a Python file that registers classes with @t7.layer. Repeatable.",
+    ),
+]
+Skips = Annotated[
+    list[str] | None,
+    typer.Option("--skip", metavar="CLASS", help="Treat a class as the identity. Repeatable."),
+]
+InputShapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input-shape", metavar="N,C,H,W", help="An input's sizes. Give one for each input."
+    ),
+]
+
+
+def parse_shapes(texts: Sequence[str] | None) -> list[tuple[int, ...]]:
+    """The shapes of `--input-shape`, written as 1,3,224,224 or 1x3x224x224."""
+    shapes = []
+    for text in texts or ():
+        sizes = re.split(r"\s*[,xX]\s*|\s+", text.strip(" ()[],"))
+        if not all(re.fullmatch("0*[1-9][0-9]{0,11}", size) for size in sizes):
+            raise T7Error(f"--input-shape takes sizes above 0, such as 1,3,224,224, not {text!r}")
+        shapes.append(tuple(map(int, sizes)))
+    return shapes
+
+
+def load_plugins(plugins: Sequence[Path] | None) -> None:
+    for path in plugins or ():
+        try:
+            runpy.run_path(str(path), run_name=f"t7_plugin_{path.stem}")
+        except Exception as error:
+            raise T7Error(f"the plugin {path} failed: {type(error).__name__}: {error}") from error
+
+
+def open_model(
+    path: Path,
+    key: str | None = None,
+    plugins: Sequence[Path] | None = None,
+    skips: Sequence[str] | None = None,
+) -> Loaded:
+    """The model as `t7.load_model` gives it, with its checkpoint and its key."""
+    load_plugins(plugins)
+    skipped = Skipped(skips or ())
+    loaded = load_checkpoint(path, key, skipped=skipped)
+    note_skips(skipped)
+    return loaded
+
+
+def note_skips(skipped: Skipped) -> None:
+    for name, count in skipped.counts.items():
+        if count:
+            note(f"treating {name} as the identity, in {count} place{'s' * (count > 1)}")
+        else:
+            note(f"--skip {name} changes nothing: the file has no such class")

@@ -1,0 +1,25 @@
+"""The cudnn classes that no nn class can stand for. Loading turns the others into their twins."""
+
+from typing import ClassVar
+
+from t7.layers.registry import layer
+from t7.runtime import functions as ops
+from t7.runtime.functions import Tensor
+from t7.runtime.module import Module
+
+
+@layer("cudnn.SoftMax")
+class InstanceSoftMax(Module):
+    """Normalises over a whole sample: all its planes, rows and columns together."""
+
+    log: ClassVar[bool] = False
+
+    def compute(self, input: Tensor) -> Tensor:
+        samples = input.shape[0] if input.ndim in (2, 4) else 1
+        rows = input.reshape(samples, input.size // samples)
+        return ops.softmax(rows, 1, self.log).reshape(*input.shape)
+
+
+@layer("cudnn.LogSoftMax")
+class InstanceLogSoftMax(InstanceSoftMax):
+    log = True

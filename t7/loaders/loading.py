@@ -1,0 +1,68 @@
+"""Loading a file's values, with its networks ready to run."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from t7.errors import T7Error
+from t7.layers.unknown import require_known
+from t7.loaders import reader
+from t7.loaders.checkpoints import find_network
+from t7.loaders.files import PathOrFile
+from t7.loaders.modules import Skipped, to_modules
+from t7.runtime.module import Module
+
+
+class Loaded(NamedTuple):
+    model: Module
+    checkpoint: Any
+    """All that the file holds. For a bare network, that is the model itself."""
+    key: str | None
+    """Where the model is in the checkpoint, such as "protos.rnn"; None for a bare network."""
+
+
+def load(path: PathOrFile) -> Any:
+    """What torch.load gives: dicts, lists, arrays and modules, with types and modes as stored."""
+    stored = reader.read(path)
+    with naming(path):
+        return to_modules(stored)
+
+
+def load_all(path: PathOrFile) -> list[Any]:
+    """Every object of a file that holds several in a row."""
+    stored = reader.read_all(path)
+    with naming(path):
+        return to_modules(stored)
+
+
+def load_model(path: PathOrFile, key: str | int | None = None) -> Module:
+    """The network in a file, as float32 and in evaluate mode.
+
+    `key` chooses among several networks in a checkpoint: "netG", or "protos.rnn" for a nested one.
+    """
+    return load_checkpoint(path, key).model
+
+
+def load_checkpoint(
+    path: PathOrFile, key: str | int | None = None, *, skipped: Skipped | None = None
+) -> Loaded:
+    """`load_model`, with the rest of the file beside the model."""
+    contents = reader.read_contents(path)
+    with naming(path):
+        checkpoint = to_modules(contents.values.pop(), gradients=False, skipped=skipped)
+        found, model = find_network(checkpoint, key)
+        require_known(model)
+        model.float().evaluate()
+    return Loaded(model, checkpoint, found or None)
+
+
+@contextmanager
+def naming(path: PathOrFile) -> Iterator[None]:
+    """Put the file's name in front of any error about its contents."""
+    try:
+        yield
+    except T7Error as error:
+        if isinstance(path, str | os.PathLike):
+            error.args = (f"{path}: {error}",)
+        raise

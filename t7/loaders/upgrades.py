@@ -1,0 +1,241 @@
+"""Old layouts and GPU-side classes, rewritten in place as the last torch/nn has them.
+
+A field that is merely absent needs nothing here: its class has a default for it.
+"""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.layers.registry import find_class
+from t7.loaders.values import TorchObject
+
+Upgrade = Callable[[TorchObject], None]
+
+_UPGRADES: dict[str, list[Upgrade]] = {}
+
+# Any other cudnn class has the name of its twin.
+_TWINS = {
+    "cudnn.ClippedReLU": "nn.HardTanh",
+    "nn.L2Normalize": "nn.Normalize",
+    "nn.SpatialCrossLRN": "nn.SpatialCrossMapLRN",
+    "nn.SpatialDeconvolution": "nn.SpatialFullConvolution",
+}
+_CUDNN_HANDLES = frozenset(
+    """mode algorithm nElem iSize oSize iDesc oDesc sDesc poolDesc weightDesc biasDesc convDesc
+    convDescData activDesc LRNDesc oDescForBias oDescBias fwdAlgType bwdFilterAlgType
+    bwdDataAlgType fmode bdmode bwmode fastest_mode autotunerHash extraBuffer
+    extraBufferSizeInBytes input_slice output_slice input_offset output_offset weight_offset
+    workspace_limit""".split()  # noqa: SIM905
+)
+
+
+def upgrade(stored: TorchObject) -> None:
+    """Bring one object up to date. A class that is registered under its stored name keeps it."""
+    name = stored.typename
+    twin = _TWINS.get(name) or name.replace("cudnn.", "nn.", name.startswith("cudnn."))
+    if twin != name and not find_class(name, stored.fields) and find_class(twin, stored.fields):
+        _run_upgrades(stored)
+        stored.typename = twin
+        _drop(stored, *_CUDNN_HANDLES)
+    _run_upgrades(stored)
+
+
+def _run_upgrades(stored: TorchObject) -> None:
+    for function in _UPGRADES.get(stored.typename, ()):
+        function(stored)
+
+
+def _upgrades(*typenames: str) -> Callable[[Upgrade], Upgrade]:
+    def register(function: Upgrade) -> Upgrade:
+        for typename in typenames:
+            _UPGRADES.setdefault(typename, []).append(function)
+        return function
+
+    return register
+
+
+def _drop(stored: TorchObject, *names: str) -> None:
+    for name in names:
+        stored.fields.pop(name, None)
+
+
+def _shaped(stored: TorchObject, change: Callable[[np.ndarray], np.ndarray]) -> None:
+    stored.weight = change(stored.weight)
+    gradient = stored.fields.pop("gradWeight", None)
+    if isinstance(gradient, np.ndarray) and gradient.size == stored.weight.size:
+        stored.gradWeight = change(gradient)
+
+
+# Convolution and pooling
+
+
+@_upgrades("cudnn.SpatialConvolution", "cudnn.SpatialFullConvolution")
+@_upgrades("cudnn.SpatialDilatedConvolution", "cudnn.VolumetricConvolution")
+@_upgrades("cudnn.VolumetricDilatedConvolution", "cudnn.VolumetricFullConvolution")
+def _cudnn_convolution(stored: TorchObject) -> None:
+    _drop(stored, "pad", "stride")
+
+
+@_upgrades("nn.SpatialConvolution", "nn.SpatialConvolutionMM", "nn.SpatialDilatedConvolution")
+@_upgrades("nn.SpatialConvolutionLocal")
+def _convolution(stored: TorchObject) -> None:
+    if "padding" in stored:
+        stored.padW = stored.padH = stored.fields.pop("padding")
+    _drop(stored, *_CUDNN_HANDLES)  # cudnn.convert changes the name and leaves these
+
+
+@_upgrades("nn.SpatialConvolution", "nn.SpatialDilatedConvolution", "nn.SpatialFullConvolution")
+def _flat_filters(stored: TorchObject) -> None:
+    if np.ndim(stored.fields.get("weight", 0)) == 2:
+        _shaped(stored, lambda flat: flat.reshape(len(stored.weight), -1, stored.kH, stored.kW))
+
+
+@_upgrades("cudnn.SpatialMaxPooling", "cudnn.SpatialAveragePooling")
+@_upgrades("cudnn.VolumetricMaxPooling", "cudnn.VolumetricAveragePooling")
+def _cudnn_pooling(stored: TorchObject) -> None:
+    padded = any(stored.fields.get(name) for name in ("padT", "padH", "padW"))
+    if stored.fields.get("ceil_mode") and padded:
+        stored.keep_last_window = True
+    stored.version = 2
+
+
+@_upgrades("cudnn.SpatialAveragePooling", "cudnn.VolumetricAveragePooling")
+def _cudnn_average(stored: TorchObject) -> None:
+    stored.divide = stored.count_include_pad = True
+
+
+@_upgrades("nn.SpatialAveragePooling")
+def _converted_average(stored: TorchObject) -> None:
+    fields = stored.fields
+    excluded = fields.get("count_include_pad") is False
+    if excluded and (fields.get("padW") or fields.get("padH")) and _CUDNN_HANDLES & fields.keys():
+        warnings.warn(
+            "an average pooling layer leaves its padding out of the count, as in Torch7, but it "
+            "came from cudnn, which counts it: call setCountIncludePad() to get what was trained",
+            stacklevel=2,
+        )
+
+
+@_upgrades("nn.VolumetricMaxPooling")
+def _volumetric_floor(stored: TorchObject) -> None:
+    if stored.version < 2:
+        stored.ceil_mode = False
+
+
+@_upgrades("cudnn.TemporalConvolution")
+def _cudnn_temporal(stored: TorchObject) -> None:
+    """It names the time axis H, and can pad it."""
+    stored.kW, stored.dW = stored.fields.pop("kH"), stored.fields.pop("dH", 1)
+    _shaped(stored, lambda weight: weight.reshape(stored.outputFrameSize, -1))
+    _drop(stored, "nInputPlane", "nOutputPlane", "padW", "groups", "buffer", "pad", "stride")
+
+
+@_upgrades("nn.TemporalConvolution")
+def _temporal_padding(stored: TorchObject) -> None:
+    if padding := stored.fields.pop("padH", 0):
+        ends = [
+            TorchObject("nn.Padding", {"dim": 1, "pad": pad, "nInputDim": 2, "value": 0})
+            for pad in (-padding, padding)
+        ]
+        _surround(stored, stored.typename, ends, [])
+
+
+def _surround(
+    stored: TorchObject, typename: str, before: list[TorchObject], after: list[TorchObject]
+) -> None:
+    """Turn a layer into a Sequential that holds it, under a new name, between others."""
+    inner = TorchObject(typename, stored.fields)
+    upgrade(inner)
+    stored.typename, stored.fields = "nn.Sequential", {"modules": [*before, inner, *after]}
+
+
+def _between_transposes(stored: TorchObject, typename: str, swaps: list[list[int]]) -> None:
+    """`swaps` lead from the layer's own layout to N, C, H, W."""
+    there, back = (TorchObject("nn.Transpose", {"permutations": s}) for s in (swaps, swaps[::-1]))
+    _surround(stored, typename, [there], [back])
+
+
+@_upgrades("nn.SpatialConvolutionCUDA")
+def _batch_last_convolution(stored: TorchObject) -> None:
+    shape = stored.nInputPlane, stored.kH, stored.kW, stored.nOutputPlane
+    _shaped(stored, lambda weight: np.moveaxis(weight.reshape(shape), 3, 0).copy())
+    _between_transposes(stored, "nn.SpatialConvolution", [[1, 4], [2, 4], [3, 4]])
+
+
+@_upgrades("nn.SpatialMaxPoolingCUDA")
+def _batch_last_pooling(stored: TorchObject) -> None:
+    _between_transposes(stored, "nn.SpatialMaxPooling", [[1, 4], [2, 4], [3, 4]])
+
+
+@_upgrades("nn.SpatialConvolutionMM_BHWD")
+def _channels_last_convolution(stored: TorchObject) -> None:
+    shape = stored.nOutputPlane, stored.kH, stored.kW, stored.nInputPlane
+    _shaped(stored, lambda weight: np.moveaxis(weight.reshape(shape), 3, 1).copy())
+    _between_transposes(stored, "nn.SpatialConvolution", [[2, 4], [3, 4]])
+
+
+# Other layers
+
+
+@_upgrades("nn.BatchNormalization", "nn.SpatialBatchNormalization")
+@_upgrades("nn.VolumetricBatchNormalization")
+def _running_std(stored: TorchObject) -> None:
+    """Despite its name, the old field is a running average of 1 / sqrt(variance + eps)."""
+    inverse = stored.fields.pop("running_std", None)
+    if inverse is not None and "running_var" not in stored:
+        with np.errstate(all="ignore"):
+            variance = inverse.astype(np.float64) ** -2 - stored.fields.get("eps", 1e-5)
+            stored.running_var = variance.astype(np.result_type(inverse, np.float32))
+
+
+@_upgrades("cudnn.ReLU")
+def _cudnn_relu(stored: TorchObject) -> None:
+    stored.threshold = stored.val = 0
+
+
+@_upgrades("cudnn.ClippedReLU")
+def _clipped_relu(stored: TorchObject) -> None:
+    stored.min_val, stored.max_val = 0, stored.fields.pop("ceiling")
+
+
+@_upgrades("nn.L2Normalize")
+def _l2_normalize(stored: TorchObject) -> None:
+    stored.p, stored.eps = 2, 0
+
+
+@_upgrades("nn.Mean")
+def _mean(stored: TorchObject) -> None:
+    stored.sizeAverage = True  # the last Torch7 sums where this is absent, by a slip
+
+
+@_upgrades("nn.GradientReversal")
+def _gradient_reversal(stored: TorchObject) -> None:
+    if stored.version < 2:
+        stored["lambda"] = 1
+
+
+@_upgrades("nn.DataParallelTable", "nn.GPU")
+def _without_devices(stored: TorchObject) -> None:
+    """Any modules after the first are its copies on other GPUs."""
+    kept = {name: stored[name] for name in ("train", "name") if name in stored}
+    stored.typename, stored.payload = "nn.Sequential", None
+    stored.fields = kept | {"modules": stored.modules[:1]}
+
+
+@_upgrades("nn.WeightNorm")
+def _normalised_weight(stored: TorchObject) -> None:
+    """Files leave out the child's weight, as it follows from `g` and `v`."""
+    child: Any = stored.modules[0]
+    shape = [int(size) for size in stored.viewOut]
+    if math.prod(shape) != stored.v.size or stored.g.size != len(stored.v):
+        raise T7Error("g, v and viewOut do not fit each other")
+    with np.errstate(all="ignore"):
+        rows = stored.v.reshape(stored.g.size, -1)
+        scale = stored.g.reshape(-1) / np.sqrt(np.square(rows).sum(1) + 1e-4)
+        weight = (rows * scale[:, None]).reshape(shape)
+    child.weight = np.moveaxis(weight, 0, stored.outputDim - 1).copy()
