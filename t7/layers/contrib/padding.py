@@ -1,0 +1,78 @@
+"""Third-party paddings. Negative widths crop, and the gradients are the true derivatives."""
+
+from typing import ClassVar
+
+from t7.layers.registry import layer
+from t7.runtime import functions as ops
+from t7.runtime.functions import Tensor
+from t7.runtime.module import Module
+from t7.runtime.sizes import require
+
+
+class EdgePadding(Module):
+    mode: ClassVar[str]
+    pad_l: int
+    pad_r: int
+    pad_t: int
+    pad_b: int
+
+    def __init__(
+        self,
+        pad_l: int,
+        pad_r: int | None = None,
+        pad_t: int | None = None,
+        pad_b: int | None = None,
+    ) -> None:
+        self.pad_l = pad_l
+        self.pad_r, self.pad_t, self.pad_b = (
+            pad_l if p is None else p for p in (pad_r, pad_t, pad_b)
+        )
+
+    def compute(self, input: Tensor) -> Tensor:
+        widths = (self.pad_t, self.pad_b), (self.pad_l, self.pad_r)
+        cropped = ops.pad(input, [(min(before, 0), min(after, 0)) for before, after in widths])
+        growth = [(max(before, 0), max(after, 0)) for before, after in widths]
+        return ops.pad(cropped, growth, self.mode)
+
+
+@layer("nn.SpatialCircularPadding", init=False)
+class SpatialCircularPadding(EdgePadding):
+    """texture_nets' padding, which wraps around."""
+
+    mode = "wrap"
+
+
+@layer("nn.SpatialSymmetricPadding", init=False)
+class SpatialSymmetricPadding(EdgePadding):
+    """DeepMask's padding, whose mirror image includes the edge pixel."""
+
+    mode = "symmetric"
+
+
+@layer("nn.SpatialPadding", init=False)
+class SpatialPadding(EdgePadding):
+    """nnx's padding of any two dimensions, with any value."""
+
+    y_dim: int = 2
+    x_dim: int = 3
+    val: float = 0
+
+    def __init__(
+        self,
+        pad_l: int,
+        pad_r: int | None = None,
+        pad_t: int | None = None,
+        pad_b: int | None = None,
+        y_dim: int = 2,
+        x_dim: int = 3,
+        val: float = 0,
+    ) -> None:
+        super().__init__(pad_l, pad_r, pad_t, pad_b)
+        self.y_dim, self.x_dim, self.val = y_dim, x_dim, val
+
+    def compute(self, input: Tensor) -> Tensor:
+        require(self.y_dim != self.x_dim, "x_dim and y_dim must differ")
+        widths = [(0, 0)] * input.ndim
+        widths[input.axis(self.y_dim - 1)] = self.pad_t, self.pad_b
+        widths[input.axis(self.x_dim - 1)] = self.pad_l, self.pad_r
+        return ops.pad(input, widths, value=self.val)
