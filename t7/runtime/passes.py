@@ -113,7 +113,7 @@ def backward(module: Module, input: Any, grad_output: Any, scale: float | None) 
     call = module._call
     if call is None:
         raise T7Error("backward needs a forward pass of this module before it")
-    if not _same_input(call, input):
+    if not same_input(call, input):
         raise T7Error(
             "backward was given another input than the last forward pass: run forward first"
         )
@@ -123,7 +123,7 @@ def backward(module: Module, input: Any, grad_output: Any, scale: float | None) 
     call.tape.backward_passes += 1
 
 
-def _same_input(call: Call, input: Any) -> bool:
+def same_input(call: Call, input: Any) -> bool:
     expected = list(leaves(to_arrays(call.input) if call.given is None else call.given))
     given = list(leaves(input))
     return len(expected) == len(given) and all(
