@@ -1,0 +1,127 @@
+"""Torch7's Criterion protocol, on top of Module's."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.layers.registry import layer
+from t7.runtime import functions as ops
+from t7.runtime import passes
+from t7.runtime.functions import Tensor
+from t7.runtime.module import Module
+from t7.runtime.nested import map_nested
+from t7.runtime.sizes import Size, require
+from t7.runtime.wiring import Wire
+
+
+@layer("nn.Criterion", init=False)
+class Criterion(Module):
+    """A loss: a module whose input is the pair (input, target). A subclass writes `loss`."""
+
+    parameter_names: ClassVar[tuple[str, ...]] = ()
+
+    def loss(self, input: Any, target: Any) -> Tensor:
+        raise T7Error("this class has no loss")
+
+    def compute(self, pair: list[Any]) -> Tensor:
+        input, target = pair
+        return self.loss(input, map_nested(ops.stop_gradient, target))
+
+    def forward(self, input: Any, target: Any = None) -> Any:
+        """The loss as a float or, where `reduce` is False, as an array."""
+        return _number_if_scalar(super().forward(_pair(input, target)))
+
+    updateOutput = forward
+
+    def __call__(self, input: Any = None, target: Any = None) -> Any:
+        """Run `forward` or, given graph nodes, make a node for a gModule."""
+        if Wire.sources_in(input) is None:
+            return self.forward(input, target)
+        return ModuleFromCriterion(self)(input)
+
+    def backward(self, input: Any, target: Any = None, gradOutput: Any = None) -> Any:  # type: ignore[override]
+        """The input's gradient. `gradOutput` weights the losses of `reduce=False`."""
+        pair = _pair(input, target)
+        if self._call is None or not passes.same_input(self._call, pair):
+            self.forward(input, target)  # Torch7's criteria need no forward pass first
+        super().backward(pair, np.ones_like(self.output) if gradOutput is None else gradOutput)
+        return self.gradInput
+
+    def updateGradInput(self, input: Any, target: Any = None) -> Any:
+        return self.backward(input, target)
+
+    @property
+    def output(self) -> Any:
+        return _number_if_scalar(super().output)
+
+    @property
+    def gradInput(self) -> Any:
+        both = super().gradInput
+        return both and both[0]
+
+
+def _pair(input: Any, target: Any) -> list[Any]:
+    return [input, [] if target is None else target]
+
+
+def _number_if_scalar(loss: Any) -> Any:
+    return loss if loss is None or loss.ndim else float(loss)
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Reduced(Criterion):
+    """A loss made of terms: their mean, their sum, or the terms themselves."""
+
+    reduce: bool = True
+    sizeAverage = True  # a constructor's argument only in the classes that declare it again
+
+    def __post_init__(self) -> None:
+        vars(self).setdefault("sizeAverage", True)
+
+    def total(self, terms: Tensor, count: Tensor | Size | None = None) -> Tensor:
+        if not self.reduce:
+            return terms
+        if not self.sizeAverage:
+            return terms.sum()
+        return terms.mean() if count is None else terms.sum() / count
+
+
+def shaped_like(x: Tensor, target: Any) -> Tensor:
+    """The target in the input's shape and type. Torch7 asks only for as many elements."""
+    x, target = ops.tensor(x), ops.tensor(target)
+    fits = target.size == x.size
+    require(fits, f"an input of shape {x.shape} does not fit a target of shape {target.shape}")
+    return target.reshape(*x.shape).astype(x.dtype)
+
+
+@layer("nn.ModuleFromCriterion")
+class ModuleFromCriterion(Module):
+    """Takes {input, target}, and gives the loss as a tensor of one element."""
+
+    child_names = ("criterion",)
+    criterion: Criterion
+
+    def compute(self, input: Any) -> Tensor:
+        return self.loss_of(input).reshape(-1)
+
+    def loss_of(self, input: Any) -> Tensor:
+        fits = isinstance(input, list) and len(input) in (1, 2)
+        require(fits, "expected a table of an input and its target")
+        return self.criterion.call([*input, []][:2])
+
+
+@layer("nn.CriterionTable", init=False)
+class CriterionTable(ModuleFromCriterion):
+    """Gives the loss as a number, and takes no notice of `gradOutput`."""
+
+    def compute(self, input: Any) -> Tensor:
+        loss = self.loss_of(input)
+        return ops.with_gradient(loss, loss, lambda _, x: ops.full(x.shape, 1, like=x))
+
+    def backward(self, input: Any, gradOutput: Any = None, scale: float = 1) -> Any:
+        return super().backward(input, 1.0, scale)
+
+    def updateGradInput(self, input: Any, gradOutput: Any = None) -> Any:
+        return super().updateGradInput(input, 1.0)
