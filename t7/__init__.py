@@ -1,6 +1,6 @@
 """Run, fine-tune and regression-test Lua Torch7 models."""
 
-from t7 import nn
+from t7 import nn, optim
 from t7.errors import T7Error
 from t7.layers.registry import layer
 from t7.limits import limits
@@ -19,5 +19,6 @@ __all__ = [
     "manual_seed",
     "nn",
     "ops",
+    "optim",
     "save",
 ]
