@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from t7.errors import T7Error
+from t7.layers.criteria.base import Criterion
 from t7.loaders import values
 from t7.loaders.values import TorchObject
 from t7.runtime.module import Module
@@ -31,6 +32,8 @@ def networks_in(checkpoint: Any) -> dict[str, Module]:
     seen = {id(checkpoint)}
     queue: list[tuple[Any, Any]] = [(None, checkpoint)]  # keys as a linked list, innermost first
     for keys, value in queue:
+        if isinstance(value, Criterion):
+            continue
         if isinstance(value, Module):
             found[_joined(keys)] = value
             continue
