@@ -107,3 +107,13 @@ def test_a_long_array_moves_as_its_elements_do_without_long_temporaries(rule):
 def test_bad_arguments_are_named(x, config, message):
     with pytest.raises(t7.T7Error, match=message):
         optim.sgd(bowl, x, config)
+
+
+def test_frozen_layers_escape_weight_decay_and_keep_their_statistics():
+    trunk = t7.nn.Sequential().add(t7.nn.Linear(3, 3)).add(t7.nn.BatchNormalization(3)).freeze()
+    model = t7.nn.Sequential().add(trunk).add(t7.nn.Linear(3, 1)).training()
+    before, head = learned(trunk.clone().freeze(False)), model[1].weight.copy()
+    batch = {"input": np.eye(3), "target": np.ones(3)}
+    train(model, t7.nn.MSECriterion(), batch, "sgd", {"weightDecay": 1}, {})
+    np.testing.assert_array_equal(learned(trunk.freeze(False)), before)
+    assert (model[1].weight != head).all()

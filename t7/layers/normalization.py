@@ -33,7 +33,7 @@ class BatchNormalization(Module):
             self.bias = np.zeros(nOutput, np.float32)
 
     def compute(self, input: Tensor) -> Tensor:
-        if not self.train:
+        if not self.train or self.frozen:
             return ops.batched(self._by_running_moments, input, self.sample_rank)
         rank = self.sample_rank + 1
         require(

@@ -180,9 +180,12 @@ class Module:
         return [fields[name] for fields, name in slots], [storage.gradient_of(*s) for s in slots]
 
     def getParameters(self) -> tuple[Array, Array]:
-        """All weights as one flat array and all gradients as another. The layers view them."""
+        """The weights that are not frozen as one flat array, and their gradients as another."""
         self.apply(Module.mark_changed)
-        return storage.flatten([(vars(module), name) for module, name in self.parameter_slots()])
+        slots = self.parameter_slots()
+        return storage.flatten(
+            [(vars(module), name) for module, name in slots if not module.frozen]
+        )
 
     def zeroGradParameters(self) -> None:
         for grad in self.parameters()[1]:
