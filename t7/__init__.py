@@ -9,6 +9,7 @@ from t7.loaders.saving import save
 from t7.runtime import functions as ops
 from t7.runtime.random import manual_seed
 
+__version__ = "0.1.0"
 __all__ = [
     "T7Error",
     "layer",

@@ -1,10 +1,14 @@
 """The `t7` command. Each subcommand has a file, and imports its machinery only when it runs."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from t7 import __version__
 from t7.cli.console import BAD_INPUT, note
+from t7.cli.convert import convert
+from t7.cli.inspect import inspect
 from t7.errors import T7Error
 
 app = typer.Typer(
@@ -15,9 +19,23 @@ app = typer.Typer(
 )
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"t7 {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _before_any_command() -> None:
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
     pass
+
+
+app.command()(inspect)
+app.command()(convert)
 
 
 def main() -> None:

@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from t7.loaders import writer
+from t7.loaders import reader, writer
+from t7.loaders.checkpoints import find_network
 from t7.loaders.files import PathOrFile
+from t7.loaders.loading import naming
+from t7.loaders.modules import Skipped, to_modules
 from t7.loaders.values import TorchObject
 
 
@@ -16,3 +19,20 @@ def _stored(instance: Any) -> Any:
     if not hasattr(instance, "set_fields"):
         return instance
     return TorchObject(instance.typename, instance.fields())
+
+
+def resave(
+    source: PathOrFile,
+    target: PathOrFile,
+    key: str | None = None,
+    *,
+    ascii: bool = False,
+    skipped: Skipped | None = None,
+) -> None:
+    """Write all of a file again, or with `key` one network, in today's layout and for the CPU."""
+    stored = reader.read_all(source)
+    with naming(source):
+        objects = to_modules(stored, gradients=False, skipped=skipped)
+        if key:
+            objects = [find_network(objects[0], key)[1]]
+    save(target, objects[0], ascii)
