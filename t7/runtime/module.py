@@ -37,6 +37,7 @@ class Module:
     typename = "nn.Module"
     parameter_names: ClassVar[tuple[str, ...]] = ("weight", "bias")  # those that are present
     child_names: ClassVar[tuple[str, ...]] = ()  # fields that hold a child, or a list of them
+    casts_children: ClassVar[bool] = True  # whether `float` and `double` reach them
     latest_revision: ClassVar[int] = 0  # changes whenever any module does
     train = False  # an absent field is nil
 
@@ -240,18 +241,27 @@ class Module:
 
     def _convert(self, dtype: np.dtype) -> Self:
         converter = storage.Converter(dtype)
-        for module in self.clearState().listModules():
+        for module in self.clearState()._modules_of_own_type():
             module.convert_fields(converter)
             module._type = _TENSOR_TYPES[dtype]
         return self
+
+    def _modules_of_own_type(self) -> Iterator[Module]:
+        exempt: tuple[str, ...] = ()
+        for path, module in walk(self):
+            if not path.startswith(exempt):
+                yield module
+                exempt += () if module.casts_children else (f"{path}[", f"{path}.")
 
     def convert_fields(self, converter: storage.Converter) -> None:
         vars(self).update({k: storage.map_arrays(converter, v) for k, v in vars(self).items()})
 
     def floating_type(self) -> np.dtype | None:
         """The type that `forward` computes in, or None if that follows the input."""
-        for module, name in self.parameter_slots():
-            return FLOAT64 if vars(module)[name].dtype == FLOAT64 else FLOAT32
+        for module in self._modules_of_own_type():
+            for weight in map(vars(module).get, module.parameter_names):
+                if isinstance(weight, np.ndarray):
+                    return FLOAT64 if weight.dtype == FLOAT64 else FLOAT32
         stored = vars(self).get("_type")
         return (FLOAT64 if "Double" in stored else FLOAT32) if isinstance(stored, str) else None
 
