@@ -1,13 +1,19 @@
 """Transfer functions."""
 
+from typing import Any
+
 import numpy as np
 
-from t7.layers.conventions import in_place_if
+from t7.layers.arithmetic import MulConstant
+from t7.layers.containers import ConcatTable, Sequential
+from t7.layers.conventions import WithLambda, axis_of, in_place_if
 from t7.layers.registry import layer
+from t7.layers.shapes import Identity
+from t7.layers.tables import JoinTable
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
-from t7.runtime.sizes import require
+from t7.runtime.sizes import example, require
 
 
 @layer("nn.Threshold")
@@ -32,6 +38,11 @@ class ReLU(Threshold):
 class LeakyReLU(Module):
     negval: float = 0.01
     inplace: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.negval, bool):  # nn.LeakyReLU(true), meant as nn.ReLU(true) is
+            self.negval = 0.01
+        self.inplace = self.inplace and self.negval >= 0
 
     def compute(self, input: Tensor) -> Tensor:
         return in_place_if(self.inplace, input, ops.leaky_relu(input, self.negval))
@@ -98,3 +109,114 @@ class SoftPlus(Module):
     def compute(self, input: Tensor) -> Tensor:
         scaled = input * self.beta
         return ops.where(scaled > self.threshold, input, ops.softplus(scaled) / self.beta)
+
+
+@layer("nn.ReLU6")
+class ReLU6(Module):
+    inplace: bool = False
+
+    def compute(self, input: Tensor) -> Tensor:
+        return in_place_if(self.inplace, input, ops.clamp(input, 0, 6))
+
+
+@layer("nn.RReLU")
+class RReLU(Module):
+    """A leaky ReLU whose slopes are random while training."""
+
+    lower: float = 1 / 8
+    upper: float = 1 / 3
+    inplace: bool = False
+
+    def __post_init__(self) -> None:
+        require(0 <= self.lower <= self.upper, f"cannot draw slopes in {self.lower}..{self.upper}")
+        self.train = True
+
+    def compute(self, input: Tensor) -> Tensor:
+        share = ops.uniform(input.shape, input) if self.train else 0.5
+        slope = share * (self.upper - self.lower) + self.lower
+        return in_place_if(self.inplace, input, ops.leaky_relu(input, slope))
+
+
+@layer("nn.CReLU")
+class CReLU(Sequential):
+    """ReLU(x) and ReLU(-x), joined on a sample's first dimension."""
+
+    nInputDims: int
+
+    def __init__(self, nInputDims: int, inplace: bool = False) -> None:
+        super().__init__()
+        self.nInputDims, self.inplace = nInputDims, inplace
+        self.add(ConcatTable().add(Identity()).add(MulConstant(-1)))
+        self.add(JoinTable(2)).add(ReLU(inplace))
+
+    def compute(self, input: Any) -> Tensor:
+        axis, shape = axis_of(input, 1, self.nInputDims), list(input.shape)
+        rows = super().compute(input.view(shape[0] if axis else 1, -1))
+        shape[axis] *= 2
+        return rows.view(*shape)
+
+
+@layer("nn.ELU")
+class ELU(Module):
+    alpha: float = 1
+    inplace: bool = False
+
+    def compute(self, input: Tensor) -> Tensor:
+        below = (ops.exp(ops.smaller(input, 0)) - 1) * self.alpha
+        return in_place_if(self.inplace, input, ops.relu(input) + below)
+
+
+@layer("nn.LogSigmoid")
+class LogSigmoid(Module):
+    def compute(self, input: Tensor) -> Tensor:
+        return -ops.softplus(-input)
+
+
+@layer("nn.SoftSign")
+class SoftSign(Module):
+    def compute(self, input: Tensor) -> Tensor:
+        return input / (abs(input) + 1)
+
+
+@layer("nn.HardShrink")
+class HardShrink(WithLambda):
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.where(abs(input) > self.lambda_, input, 0)
+
+
+@layer("nn.SoftShrink")
+class SoftShrink(WithLambda):
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.relu(input - self.lambda_) - ops.relu(-self.lambda_ - input)
+
+
+@layer("nn.TanhShrink")
+class TanhShrink(Module):
+    def __init__(self) -> None:
+        self.tanh = Tanh()  # for Torch7, which calls it
+
+    def compute(self, input: Tensor) -> Tensor:
+        return input - ops.tanh(input)
+
+
+@layer("nn.GatedLinearUnit")
+class GatedLinearUnit(Module):
+    dim: int | None = None
+
+    def compute(self, input: Tensor) -> Tensor:
+        axis = axis_of(input, -1 if self.dim is None else self.dim)
+        even = example(input.shape[axis]) % 2 == 0
+        require(even, f"cannot halve dimension {axis + 1} of shape {input.shape}")
+        half = input.shape[axis] // 2
+        return input.narrow(axis, 0, half) * ops.sigmoid(input.narrow(axis, half, half))
+
+
+@layer("nn.Rack")
+class Rack(Module):
+    """A sawtooth on top of the identity, with one tooth every `alpha`."""
+
+    alpha: float = 1
+
+    def compute(self, input: Tensor) -> Tensor:
+        rest = ops.fmod(input, self.alpha)
+        return input + ops.where(rest <= 0.66666 * self.alpha, rest, 2 * (self.alpha - rest))

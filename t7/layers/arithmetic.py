@@ -1,13 +1,17 @@
 """Arithmetic on each element, with constants or with learnt weights."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
-from t7.layers.conventions import in_place_if
+from t7.layers.conventions import in_place_if, sizes_of
 from t7.layers.registry import layer
 from t7.runtime import functions as ops
+from t7.runtime import random
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
-from t7.runtime.sizes import require_same
+from t7.runtime.sizes import examples, product, require, require_same
 
 
 @layer("nn.MulConstant")
@@ -43,3 +47,101 @@ class Sqrt(Module):
 
     def compute(self, input: Tensor) -> Tensor:
         return ops.sqrt(input)
+
+
+@layer("nn.Power")
+class Power(Module):
+    pow: float
+
+    def compute(self, input: Tensor) -> Tensor:
+        return input**self.pow
+
+
+@layer("nn.Abs")
+class Abs(Module):
+    def compute(self, input: Tensor) -> Tensor:
+        return abs(input)
+
+
+@layer("nn.Exp")
+class Exp(Module):
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.exp(input)
+
+
+@layer("nn.Log")
+class Log(Module):
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.log(input)
+
+
+def _for_each_sample(weights: np.ndarray, x: Tensor) -> Tensor:
+    """Weights with an element for each of a sample's, shaped to meet a sample or a batch."""
+    if weights.size == 1:
+        return ops.tensor(weights).reshape()
+    batched = x.ndim > 1 and product(x.shape[1:]) == weights.size
+    fits = batched or math.prod(examples(x.shape)) == weights.size
+    require(fits, f"expected {weights.size} values per sample, got shape {x.shape}")
+    return ops.tensor(weights).reshape(*(x.shape[1:] if batched else x.shape))
+
+
+def _expanded(weights: np.ndarray, x: Tensor) -> Tensor:
+    """As `_for_each_sample`, but weights of the input's rank repeat along their sizes of 1."""
+    pairs = zip(weights.shape, examples(x.shape), strict=False)
+    if weights.ndim == x.ndim and all(own in (1, size) for own, size in pairs):
+        return ops.tensor(weights)
+    return _for_each_sample(weights, x)
+
+
+@layer("nn.Add")
+class Add(Module):
+    bias: np.ndarray
+    scalar: bool | None = None
+
+    def __init__(self, inputSize: int | Sequence[int], scalar: bool | None = None) -> None:
+        shape = [1] if scalar else sizes_of([inputSize]).tolist()
+        self.scalar, self.bias = scalar, random.uniform(shape[0] ** -0.5, *shape)
+
+    def compute(self, input: Tensor) -> Tensor:
+        return input + _for_each_sample(self.bias, input)
+
+
+@layer("nn.Mul")
+class Mul(Module):
+    weight: np.ndarray
+
+    def __init__(self) -> None:
+        self.weight = random.uniform(1, 1)
+
+    def compute(self, input: Tensor) -> Tensor:
+        return input * ops.tensor(self.weight).reshape()
+
+
+@layer("nn.CAdd")
+class CAdd(Module):
+    bias: np.ndarray
+
+    def __init__(self, *sizes: int | Sequence[int]) -> None:
+        self.size = sizes_of(sizes)
+        self.bias = random.uniform(math.prod(self.size.tolist()) ** -0.5, *self.size)
+
+    def compute(self, input: Tensor) -> Tensor:
+        return input + _expanded(self.bias, input)
+
+    def summary(self) -> str:
+        return "x".join(map(str, self.bias.shape))
+
+
+@layer("nn.CMul")
+class CMul(Module):
+    weight: np.ndarray
+
+    def __init__(self, *sizes: int | Sequence[int]) -> None:
+        self.size = sizes_of(sizes)
+        self.weight = random.uniform(math.prod(self.size.tolist()) ** -0.5, *self.size)
+
+    def compute(self, input: Tensor) -> Tensor:
+        return input * _expanded(self.weight, input)
+
+    def summary(self) -> str:
+        return "x".join(map(str, self.weight.shape))

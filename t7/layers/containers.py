@@ -4,7 +4,7 @@ import copy
 from typing import Any, Self, overload
 
 from t7.errors import T7Error
-from t7.layers.conventions import axis_of, items_of
+from t7.layers.conventions import axis_of, indexable, items_of, joined, slices_of
 from t7.layers.registry import layer
 from t7.runtime import functions as ops
 from t7.runtime.module import Module
@@ -99,7 +99,7 @@ class ConcatTable(Container):
 @layer("nn.ParallelTable")
 class ParallelTable(Container):
     def compute(self, input: Any) -> list[Any]:
-        items = items_of(input)  # Torch7 ignores those beyond the last module
+        items = indexable(input)  # Torch7 ignores those beyond the last module
         require(len(items) >= len(self), f"expected {len(self)} inputs, got {len(items)}")
         return [module.call(item) for module, item in zip(self.modules, items, strict=False)]
 
@@ -117,7 +117,7 @@ class Concat(Container):
         return self.join(parts, axis_of(parts[0], self.dimension))
 
     def join(self, parts: list[Tensor], axis: int) -> Tensor:
-        return ops.concatenate(parts, axis)
+        return joined(parts, axis)
 
 
 @layer("nn.DepthConcat", init=False)
@@ -136,3 +136,21 @@ class DepthConcat(Concat):
             return ops.pad(part, [(gap // 2, gap - gap // 2) for gap in gaps])
 
         return ops.concatenate(list(map(centred, parts)), axis)
+
+
+@layer("nn.Parallel")
+class Parallel(Container):
+    """Gives each module one slice of the input, and joins their outputs."""
+
+    inputDimension: int
+    outputDimension: int
+
+    def __init__(self, inputDimension: int, outputDimension: int) -> None:
+        super().__init__()
+        self.inputDimension, self.outputDimension = inputDimension, outputDimension
+
+    def compute(self, input: Tensor) -> Tensor:
+        slices = slices_of(input, axis_of(input, self.inputDimension))
+        require(len(slices) <= len(self), f"expected {len(self)} slices, got shape {input.shape}")
+        parts = [module.call(part) for module, part in zip(self.modules, slices, strict=False)]
+        return joined(parts, axis_of(items_of(parts)[0], self.outputDimension))

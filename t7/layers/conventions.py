@@ -1,11 +1,13 @@
 """Torch7's conventions, which layers translate for the ops: 1-based dimensions and tables."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from t7.errors import ShapeError
+from t7.runtime import functions as ops
+from t7.runtime.module import Module
 from t7.runtime.ops.base import replaced
 from t7.runtime.sizes import Size, example, examples, require
 from t7.runtime.tensor import Tensor
@@ -47,7 +49,7 @@ def shaped_like(x: Tensor, model: Tensor) -> Tensor:
     return x.reshape(*model.shape)
 
 
-def sizes_of(arguments: Sequence[Any]) -> np.ndarray:
+def sizes_of(arguments: Sequence[Any] | np.ndarray) -> np.ndarray:
     """Sizes given one by one or, where Lua takes a LongStorage, as one sequence."""
     return np.array(arguments, np.int64).ravel()
 
@@ -55,3 +57,44 @@ def sizes_of(arguments: Sequence[Any]) -> np.ndarray:
 def without_axis(x: Tensor, axis: int) -> Tensor:
     """Drop an axis of size 1, unless it is the only one: Torch7 has no tensors of 0 dimensions."""
     return x.view(*replaced(x.shape, axis)) if x.ndim > 1 else x
+
+
+def slices_of(x: Tensor, axis: int) -> list[Tensor]:
+    """Each slice along an axis, sharing the tensor's storage."""
+    return [without_axis(x.view_part(axis, start, 1), axis) for start in range(x.shape[axis])]
+
+
+def indexable(input: Any) -> list[Any]:
+    """A table's items or, since Lua indexes the two alike, a tensor's rows."""
+    return slices_of(input, input.axis(0)) if isinstance(input, Tensor) else items_of(input)
+
+
+def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Concatenate. A part of another rank is taken in the first one's shape, as Torch7 does."""
+
+    def fitted(part: Tensor) -> Tensor:
+        if part.ndim == parts[0].ndim:
+            return part
+        return part.reshape(*replaced(parts[0].shape, axis, part.shape[part.axis(axis)]))
+
+    return ops.concatenate(list(map(fitted, parts)), axis)
+
+
+class WithLambda(Module):
+    """A layer with a field named `lambda`, which Python cannot spell as an attribute."""
+
+    default_lambda: ClassVar[float] = 0.5
+
+    def __init__(self, lambda_: float | None = None) -> None:
+        self.setLambda(self.default_lambda if lambda_ is None else lambda_)
+
+    def setLambda(self, lambda_: float) -> Self:
+        setattr(self, "lambda", lambda_)
+        return self
+
+    @property
+    def lambda_(self) -> float:
+        return vars(self).get("lambda", self.default_lambda)
+
+    def summary(self) -> str:
+        return f"lambda={self.lambda_:g}"

@@ -1,10 +1,21 @@
-"""Containers of one module."""
+"""Containers of one module, and aids to debugging."""
 
-from typing import Any
+import itertools
+import sys
+from collections.abc import Sequence
+from typing import Any, Self
 
+import numpy as np
+
+from t7.errors import T7Error
 from t7.layers.containers import Container
+from t7.layers.conventions import items_of
 from t7.layers.registry import layer
+from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
+from t7.runtime.nested import leaves, map_nested
+from t7.runtime.sizes import product, require
+from t7.text import printable
 
 
 @layer("nn.Decorator")
@@ -24,3 +35,111 @@ class GPU(Decorator):
     def __init__(self, module: Module, device: int, outdevice: int | None = None) -> None:
         super().__init__(module)
         self.device, self.outdevice = device, device if outdevice is None else outdevice
+
+
+@layer("nn.Bottle")
+class Bottle(Decorator):
+    """Folds leading dimensions into one, for a module that takes `nInputDim`, and unfolds them."""
+
+    nInputDim: int = 2
+    nOutputDim: int = 2
+
+    def __init__(self, module: Module, nInputDim: int = 2, nOutputDim: int | None = None) -> None:
+        super().__init__(module)
+        self.nInputDim, self.nOutputDim = nInputDim, nOutputDim or nInputDim
+        self.dimDelta = self.nInputDim - self.nOutputDim
+        self.inShape = np.zeros(self.nInputDim, np.float32)
+        self.outShape = np.zeros(self.nOutputDim, np.float32)
+
+    def compute(self, input: Tensor) -> Any:
+        extra = input.ndim - self.nInputDim
+        if extra <= 0:
+            return super().compute(input)
+        outer, (rows, *sample) = input.shape[:extra], input.shape[extra:]
+        output = super().compute(input.view(product(outer) * rows, *sample))
+        expected = f"expected an output of {self.nOutputDim} dimensions, got shape {output.shape}"
+        require(output.ndim == self.nOutputDim, expected)
+        return output.view(*outer, -1, *output.shape[1:])
+
+
+@layer("nn.NaN")
+class NaN(Decorator):
+    """Stops a forward pass whose output holds a NaN. A trace has no numbers to check."""
+
+    _ids = itertools.count(1)
+
+    def __init__(self, module: Module, id: int | None = None) -> None:
+        super().__init__(module)
+        self.id = next(self._ids) if id is None else id
+
+    def compute(self, input: Any) -> Any:
+        output = super().compute(input)
+        if _holds_nan(output):
+            raise T7Error(f"NaN found in the {'input' if _holds_nan(input) else 'output'}")
+        return output
+
+
+def _holds_nan(tensors: Any) -> bool:
+    arrays = (tensor.bound[1] for tensor in leaves(tensors))
+    return any(array is not None and np.isnan(array).any() for array in arrays)
+
+
+class NamesItsModule(Container):
+    """Torch7 also keeps the first of `modules` in a field of its own."""
+
+    @property
+    def module(self) -> Module | None:
+        return next(iter(self.modules), None)
+
+    def fields(self) -> dict[Any, Any]:
+        return super().fields() | ({"module": self.module} if self.modules else {})
+
+
+@layer("nn.Profile")
+class Profile(NamesItsModule, Decorator):
+    """Runs its module, without the timing."""
+
+    def __init__(self, module: Module, print_interval: int = 100, name: str | None = None) -> None:
+        super().__init__(module)
+        self.print_interval, self.name = print_interval, name or module.typename
+        self.numFwds = self.numBwds = self.summedFwdTime = self.summedBwdTime = 0
+
+
+@layer("nn.MapTable")
+class MapTable(NamesItsModule):
+    """Runs a clone of its module on each item. It makes the clones when it first needs them."""
+
+    shared: bool = True
+    sharedparams: Sequence[str] = ("weight", "bias", "gradWeight", "gradBias")
+
+    def __init__(self, module: Module | None = None, shared: bool = True) -> None:
+        super().__init__()
+        self.shared, self.sharedparams = shared, list(self.sharedparams)
+        if module is not None:
+            self.add(module)
+
+    def add(self, module: Module) -> Self:
+        require(not self.modules, "a MapTable holds a single module")
+        return super().add(module)
+
+    def resize(self, count: int) -> Self:
+        del self[max(count, 1) :]
+        while len(self) < count:
+            self.insert(self.get(1).clone(*self.sharedparams if self.shared else ()))
+        return self
+
+    def compute(self, input: Any) -> list[Any]:
+        items = items_of(input)
+        if len(items) > len(self):
+            self.resize(len(items))
+        return [module.call(item) for module, item in zip(self.modules, items, strict=False)]
+
+
+@layer("nn.PrintSize")
+class PrintSize(Module):
+    prefix: str = "PrintSize"
+
+    def compute(self, input: Any) -> Any:
+        shapes = map_nested(lambda tensor: tensor.shape, input)
+        print(f"{printable(self.prefix)}: {shapes}", file=sys.stderr)
+        return input

@@ -92,3 +92,14 @@ class SpatialDropout(Dropping):
 @layer("nn.VolumetricDropout", init=False)
 class VolumetricDropout(SpatialDropout):
     plane_rank: ClassVar[int] = 3
+
+
+@layer("nn.WhiteNoise")
+class WhiteNoise(Module):
+    mean: float = 0
+    std: float = 0.1
+    train = True  # Torch7 adds noise unless this is present and false
+
+    def compute(self, input: Tensor) -> Tensor:
+        noise = ops.normal(input.shape, input) * self.std if self.train else 0
+        return input + (noise + self.mean)

@@ -6,7 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from t7.layers.conventions import axis_of, position_of, sizes_of, without_axis
+from t7.layers.conventions import (
+    axis_of,
+    position_of,
+    sizes_of,
+    without_axis,
+)
 from t7.layers.registry import layer
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
@@ -74,7 +79,7 @@ class Reshape(Module):
 
     def __init__(self, *sizes: int | Sequence[int], batchMode: bool | None = None) -> None:
         if sizes and isinstance(sizes[-1], bool):
-            sizes, batchMode = sizes[:-1], sizes[-1]
+            sizes, batchMode = sizes[:-1], bool(sizes[-1])
         self.size, self.batchMode = sizes_of(sizes), batchMode
         self.nelement, self.batchsize = int(self.size.prod()), np.insert(self.size, 0, 0)
 
@@ -183,3 +188,11 @@ class Select(Module):
         axis = axis_of(input, self.dimension)
         part = input.narrow(axis, position_of(self.index, input.shape[axis]), 1)
         return without_axis(part, axis)
+
+
+@layer("nn.Collapse")
+class Collapse(Module):
+    nInputDim: int
+
+    def compute(self, input: Tensor) -> Tensor:
+        return input.view(input.shape[0], -1) if input.ndim > self.nInputDim else input.view(-1)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from t7.layers.conventions import axis_of, items_of, position_of, without_axis
+from t7.layers.conventions import axis_of, indexable, items_of, joined, position_of, slices_of
 from t7.layers.registry import layer
-from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
+from t7.runtime.sizes import require
 
 
 @layer("nn.JoinTable")
@@ -17,7 +17,7 @@ class JoinTable(Module):
 
     def compute(self, input: Any) -> Tensor:
         parts = items_of(input)
-        return ops.concatenate(parts, axis_of(parts[0], self.dimension, self.nInputDims))
+        return joined(parts, axis_of(parts[0], self.dimension, self.nInputDims))
 
 
 @layer("nn.SplitTable")
@@ -26,9 +26,7 @@ class SplitTable(Module):
     nInputDims: int | None = None
 
     def compute(self, input: Tensor) -> list[Tensor]:
-        axis = axis_of(input, self.dimension, self.nInputDims)
-        parts = (input.view_part(axis, position, 1) for position in range(input.shape[axis]))
-        return [without_axis(part, axis) for part in parts]
+        return slices_of(input, axis_of(input, self.dimension, self.nInputDims))
 
 
 @layer("nn.SelectTable")
@@ -36,13 +34,37 @@ class SelectTable(Module):
     index: int
 
     def compute(self, input: Any) -> Any:
-        if isinstance(input, Tensor):  # Lua indexes a tensor as it does a table
-            part = input.view_part(0, position_of(self.index, input.shape[0]), 1)
-            return without_axis(part, 0)
-        return input[position_of(self.index, len(items_of(input)))]
+        items = indexable(input)
+        return items[position_of(self.index, len(items))]
 
 
 @layer("nn.FlattenTable")
 class FlattenTable(Module):
     def compute(self, input: Any) -> list[Tensor]:
         return list(leaves(items_of(input)))
+
+
+@layer("nn.NarrowTable")
+class NarrowTable(Module):
+    offset: int
+    length: int = 1
+
+    def compute(self, input: Any) -> list[Any]:
+        items = items_of(input)
+        require(1 <= self.offset <= len(items), f"index {self.offset} is outside 1..{len(items)}")
+        return items[self.offset - 1 :][: max(self.length, 0)]
+
+
+@layer("nn.ZipTable")
+class ZipTable(Module):
+    def compute(self, input: Any) -> list[Any]:
+        tables = list(map(items_of, items_of(input)))
+        longest = max(map(len, tables))
+        return [[table[i] for table in tables if i < len(table)] for i in range(longest)]
+
+
+@layer("nn.ZipTableOneToMany")
+class ZipTableOneToMany(Module):
+    def compute(self, input: Any) -> list[Any]:
+        one, many = items_of(input, 2)
+        return [[one, item] for item in items_of(many)]

@@ -1,0 +1,40 @@
+"""Layers that pass their input on, and change its gradient."""
+
+from typing import ClassVar
+
+from t7.layers.conventions import WithLambda
+from t7.layers.registry import layer
+from t7.runtime import functions as ops
+from t7.runtime.functions import Tensor
+from t7.runtime.module import Module
+from t7.runtime.nested import map_nested
+
+
+@layer("nn.GradientReversal", init=False)
+class GradientReversal(WithLambda):
+    default_lambda: ClassVar[float] = 1
+
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.with_gradient(input, input, lambda grad, _: grad * -self.lambda_)
+
+
+@layer("nn.ZeroGrad")
+class ZeroGrad(Module):
+    def compute(self, input: Tensor) -> Tensor:
+        return map_nested(ops.stop_gradient, input)
+
+
+@layer("nn.L1Penalty")
+class L1Penalty(Module):
+    """Adds the gradient of `l1weight` times its input's L1 norm."""
+
+    l1weight: float
+    sizeAverage: bool = False
+    provideOutput: bool = True
+
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.with_gradient(input, input, self._gradient)
+
+    def _gradient(self, grad: Tensor, x: Tensor) -> Tensor:
+        penalty = ops.sign(x) * self.l1weight / (x.size if self.sizeAverage else 1)
+        return penalty + grad if self.provideOutput else penalty
