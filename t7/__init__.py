@@ -1,12 +1,11 @@
 """Run, fine-tune and regression-test Lua Torch7 models."""
 
-from t7 import nn, optim
+from t7 import nn, ops, optim
 from t7.errors import T7Error
 from t7.layers.registry import layer
 from t7.limits import limits
 from t7.loaders.loading import load, load_all, load_model
 from t7.loaders.saving import save
-from t7.runtime import functions as ops
 from t7.runtime.random import manual_seed
 
 __version__ = "0.1.0"
