@@ -1,5 +1,6 @@
 """Layers that change a tensor's type, or its layout by the names of its axes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,18 @@ from t7.runtime.nested import map_nested
 from t7.runtime.recording import FLOAT32, FLOAT64, current
 from t7.runtime.sizes import require
 
+_INTEGER_TYPES: dict[str | None, type] = {
+    "torch.ByteTensor": np.uint8,
+    "torch.CharTensor": np.int8,
+    "torch.ShortTensor": np.int16,
+    "torch.IntTensor": np.int32,
+    "torch.LongTensor": np.int64,
+}
+
 
 @layer("nn.Copy")
 class Copy(Module):
-    """Gives its input in the model's floating type."""
+    """Gives its input in the model's floating type, or in the integer type that it was told."""
 
     dontCast: bool | None = None
 
@@ -30,9 +39,18 @@ class Copy(Module):
         dontCast: bool | None = None,
     ) -> None:
         self.dontCast = dontCast
+        if outtype in _INTEGER_TYPES:
+            self.rescue_state({"output": np.empty(0, _INTEGER_TYPES[outtype])})
+
+    def rescue_state(self, stored: Mapping[Any, Any]) -> None:
+        """Only the type of its output buffer tells what Torch7 copies to."""
+        output = stored.get("output")
+        if isinstance(output, np.ndarray) and output.dtype.kind != "f":
+            self.set_fields({"output": np.empty(0, output.dtype)})
 
     def compute(self, input: Tensor) -> Tensor:
-        return input.astype(current().dtype)
+        output = self.fields().get("output")
+        return input.astype(current().dtype if output is None else output.dtype)
 
 
 @layer("nn.DontCast")
@@ -97,9 +115,8 @@ class Convert(Container):
 
     def _convert_batch(self, x: Tensor) -> Tensor:
         source, target = self.inputShape, self.outputShape
-        require(x.ndim == len(source), f"expected the layout {source}, got shape {x.shape}")
         if sorted(source) == sorted(target):
-            return x.transpose(*map(source.index, target))
+            return x.transpose(*map(source.index, target), *range(len(source), x.ndim))
         rows = x.swapaxes(0, source.index("b"))
         if (target == "bf" and source != "bt") or (target == "bt" and source == "b"):
             return rows.reshape(rows.shape[0], -1)

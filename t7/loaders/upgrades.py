@@ -208,6 +208,12 @@ def _l2_normalize(stored: TorchObject) -> None:
     stored.p, stored.eps = 2, 0
 
 
+@_upgrades("nn.Copy")
+def _copy(stored: TorchObject) -> None:
+    """Between equal types, its constructor puts in functions that only skip the copying."""
+    _drop(stored, "updateOutput", "updateGradInput")
+
+
 @_upgrades("nn.Mean")
 def _mean(stored: TorchObject) -> None:
     stored.sizeAverage = True  # the last Torch7 sums where this is absent, by a slip
