@@ -11,11 +11,6 @@ from t7.runtime.module import Module
 from t7.runtime.sizes import Size, minimum, require
 
 
-def largest_in_bins(x: Tensor, positions: Tensor, axis: int) -> Tensor:
-    """The maximum over each row of positions. Done from the last axis on, the first one wins."""
-    return ops.largest(ops.take(x, positions, axis), axis + 1).squeeze(axis + 1)
-
-
 class AdaptivePooling(Module):
     def output_sizes(self) -> tuple[int, ...]:
         return self.H, self.W
@@ -40,7 +35,7 @@ class AdaptivePooling(Module):
         if all(map(self._divides_evenly, lengths, counts)):
             sizes = [int(length) // count for length, count in zip(lengths, counts, strict=True)]
             return self.pool_evenly(batch, Window.of(sizes, stride=sizes))
-        for axis in reversed(range(2, batch.ndim)):
+        for axis in reversed(range(2, batch.ndim)):  # in this order, the first of equal maxima wins
             batch = self.pool_axis(batch, axis, counts[axis - 2])
         return batch
 
@@ -64,7 +59,8 @@ class AdaptiveMaxPooling(AdaptivePooling):
         return ops.max_pool(batch, window)
 
     def pool_axis(self, x: Tensor, axis: int, count: int) -> Tensor:
-        return largest_in_bins(x, ops.smaller(*self.bins(x, axis, count)), axis)
+        values = ops.take(x, ops.smaller(*self.bins(x, axis, count)), axis)
+        return ops.largest(values, axis + 1).squeeze(axis + 1)
 
 
 class AdaptiveAveragePooling(AdaptivePooling):

@@ -5,9 +5,10 @@ import numpy as np
 from t7.errors import T7Error
 from t7.layers.registry import layer
 from t7.layers.weighted import Weighted
+from t7.layers.windowed import Windowed
 from t7.runtime import functions as ops
 from t7.runtime import random
-from t7.runtime.functions import Tensor, Window
+from t7.runtime.functions import Tensor
 from t7.runtime.sizes import require
 
 
@@ -37,7 +38,7 @@ def _table(inputs_by_output: np.ndarray) -> np.ndarray:
     return np.column_stack([inputs_by_output.ravel(), outputs.ravel()]).astype(np.float32) + 1
 
 
-class ConnectedConvolution(Weighted):
+class ConnectedConvolution(Windowed, Weighted):
     connTable: np.ndarray
     nInputPlane: int
     nOutputPlane: int
@@ -61,9 +62,6 @@ class ConnectedConvolution(Weighted):
         require(fits, "the connection table must hold pairs of an input and an output plane")
         return pairs.T
 
-    def window(self) -> Window:
-        return Window.of(self.weight.shape[1:], (self.dH, self.dW))
-
     def filters(self) -> Tensor:
         """The dense weight (outputs, inputs, height, width), zero where no connection is."""
         inputs, outputs = self._connections()
@@ -86,6 +84,9 @@ class ConnectedConvolution(Weighted):
 class SpatialConvolutionMap(ConnectedConvolution):
     def compute(self, input: Tensor) -> Tensor:
         planes = self.connected_planes(input)
+        if np.array_equal(self.connTable, tables.oneToOne(len(self.connTable))):
+            filters = ops.tensor(self.weight).unsqueeze(1)
+            return ops.convolution(planes, filters, self.bias, self.window(), self.nInputPlane)
         return ops.convolution(planes, self.filters(), self.bias, self.window())
 
 

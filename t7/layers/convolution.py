@@ -1,26 +1,69 @@
-"""Convolutions over images."""
+"""Convolutions over images and volumes."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from t7.layers.conventions import items_of
 from t7.layers.registry import layer
 from t7.layers.weighted import Weighted
+from t7.layers.windowed import Windowed, leftovers
 from t7.runtime import functions as ops
-from t7.runtime.functions import Tensor, Window
+from t7.runtime import random
+from t7.runtime.functions import Tensor
+
+
+class Convolution(Windowed, Weighted):
+    nInputPlane: int
+    nOutputPlane: int
+    groups: int = 1
+
+    def __post_init__(self) -> None:
+        fan_in = self.nInputPlane * math.prod(self.per_axis("k"))
+        self.initialise(self.weight_shape(), self.nOutputPlane, fan_in)
+
+    def weight_shape(self) -> tuple[int, ...]:
+        return self.nOutputPlane, self.nInputPlane // self.groups, *self.per_axis("k")
+
+    def filters(self) -> Tensor:
+        """The weight with an axis for each of the window's, though some files hold a matrix."""
+        weight = ops.tensor(self.weight)
+        return weight.reshape(*self.weight_shape()) if weight.ndim == 2 else weight
+
+    def compute(self, input: Any) -> Tensor:
+        return ops.convolution(input, self.filters(), self.bias, self.window(), self.groups)
+
+    def summary(self) -> str:
+        extras = [f"{self.groups} groups"] * (self.groups != 1) + ["no bias"] * (self.bias is None)
+        return ", ".join(
+            [f"{self.nInputPlane} -> {self.nOutputPlane}", str(self.window()), *extras]
+        )
+
+
+class FullConvolution(Convolution):
+    """Takes a tensor, or a table of it and another whose size is the one to aim for."""
+
+    def weight_shape(self) -> tuple[int, ...]:
+        return self.nInputPlane, self.nOutputPlane // self.groups, *self.per_axis("k")
+
+    def compute(self, input: Any) -> Tensor:
+        window, extra = self.window(), self.per_axis("adj")
+        if isinstance(input, list):
+            input, target = items_of(input, 2)
+            extra = leftovers(window, target.shape[-len(self.axes) :])
+        return ops.transposed_convolution(
+            input, self.filters(), self.bias, window, extra, self.groups
+        )
 
 
 @layer("nn.SpatialConvolution", init=False)
-class SpatialConvolution(Weighted):
-    nInputPlane: int
-    nOutputPlane: int
+class SpatialConvolution(Convolution):
     kW: int
     kH: int
     dW: int = 1
     dH: int = 1
     padW: int = 0
     padH: int = 0
-    groups: int = 1
 
     def __init__(
         self,
@@ -39,27 +82,7 @@ class SpatialConvolution(Weighted):
         self.padW, self.padH = padW, padW if padH is None else padH
         if groups != 1:  # cudnn's last argument
             self.groups = groups
-        self.initialise(self.weight_shape(), nOutputPlane, kW * kH * nInputPlane)
-
-    def weight_shape(self) -> tuple[int, ...]:
-        return self.nOutputPlane, self.nInputPlane // self.groups, self.kH, self.kW
-
-    def window(self) -> Window:
-        return Window.of((self.kH, self.kW), (self.dH, self.dW), (self.padH, self.padW))
-
-    def filters(self) -> Tensor:
-        """The weight in four dimensions, which some classes store in two."""
-        weight = ops.tensor(self.weight)
-        return weight if weight.ndim == 4 else weight.reshape(*self.weight_shape())
-
-    def compute(self, input: Any) -> Tensor:
-        return ops.convolution(input, self.filters(), self.bias, self.window(), self.groups)
-
-    def summary(self) -> str:
-        extras = [f"{self.groups} groups"] * (self.groups != 1) + ["no bias"] * (self.bias is None)
-        return ", ".join(
-            [f"{self.nInputPlane} -> {self.nOutputPlane}", str(self.window()), *extras]
-        )
+        self.__post_init__()
 
 
 @layer("nn.SpatialConvolutionMM", init=False)
@@ -89,45 +112,119 @@ class SpatialDilatedConvolution(SpatialConvolution):
         super().__init__(nInputPlane, nOutputPlane, kW, kH, dW, dH, padW, padH)
         self.dilationW, self.dilationH = dilationW, dilationH
 
-    def window(self) -> Window:
-        plain = super().window()
-        return Window.of(plain.size, plain.stride, plain.padding, (self.dilationH, self.dilationW))
+
+@layer("nn.SpatialDepthWiseConvolution", init=False)
+class SpatialDepthWiseConvolution(SpatialConvolution):
+    """Makes `nOutputPlane` planes from each input plane alone."""
+
+    def initialise(self, shape: tuple[int, ...], outputs: int, fan_in: int) -> None:
+        super().initialise(shape, outputs, fan_in)
+        self.bias = random.uniform(1 / math.sqrt(fan_in), outputs, self.nInputPlane)
+
+    def set_fields(self, fields: Mapping[Any, Any]) -> None:
+        super().set_fields(fields)
+        self.weight = self.weight.reshape(*self.weight_shape())  # as Torch7's first pass does
+
+    def compute(self, input: Tensor) -> Tensor:
+        filters = self.filters().swapaxes(0, 1).reshape(-1, 1, self.kH, self.kW)
+        bias = None if self.bias is None else ops.tensor(self.bias).swapaxes(0, 1).reshape(-1)
+        return ops.convolution(input, filters, bias, self.window(), self.nInputPlane)
 
 
-@layer("nn.SpatialFullConvolution", init=False)
-class SpatialFullConvolution(SpatialConvolution):
-    """Takes an image, or a table of it and a tensor with the height and width to aim for."""
-
+@layer("nn.SpatialFullConvolution")
+class SpatialFullConvolution(FullConvolution):
+    nInputPlane: int
+    nOutputPlane: int
+    kW: int
+    kH: int
+    dW: int = 1
+    dH: int = 1
+    padW: int = 0
+    padH: int = 0
     adjW: int = 0
     adjH: int = 0
 
-    def __init__(
-        self,
-        nInputPlane: int,
-        nOutputPlane: int,
-        kW: int,
-        kH: int,
-        dW: int = 1,
-        dH: int = 1,
-        padW: int = 0,
-        padH: int = 0,
-        adjW: int = 0,
-        adjH: int = 0,
-    ) -> None:
-        super().__init__(nInputPlane, nOutputPlane, kW, kH, dW, dH, padW, padH)
-        self.adjW, self.adjH = adjW, adjH
 
-    def weight_shape(self) -> tuple[int, ...]:
-        return self.nInputPlane, self.nOutputPlane // self.groups, self.kH, self.kW
+@layer("nn.SpatialFullDilatedConvolution")
+class SpatialFullDilatedConvolution(FullConvolution):
+    nInputPlane: int
+    nOutputPlane: int
+    kW: int
+    kH: int
+    dW: int = 1
+    dH: int = 1
+    padW: int = 0
+    padH: int = 0
+    dilationW: int = 1
+    dilationH: int = 1
+    adjW: int = 0
+    adjH: int = 0
 
-    def compute(self, input: Any) -> Tensor:
-        window, extra = self.window(), (self.adjH, self.adjW)
-        if isinstance(input, list):
-            input, target = items_of(input, 2)
-            extra = tuple(
-                (size + (2 * axis.padding - axis.reach)) % axis.stride
-                for size, axis in zip(target.shape[-2:], window.axes(), strict=True)
-            )
-        return ops.transposed_convolution(
-            input, self.filters(), self.bias, window, extra, self.groups
-        )
+
+@layer("nn.VolumetricConvolution")
+class VolumetricConvolution(Convolution):
+    axes = "THW"
+    nInputPlane: int
+    nOutputPlane: int
+    kT: int
+    kW: int
+    kH: int
+    dT: int = 1
+    dW: int = 1
+    dH: int = 1
+    padT: int = 0
+    padW: int | None = None
+    padH: int | None = None
+
+    def __post_init__(self) -> None:
+        self.padW = self.padT if self.padW is None else self.padW
+        self.padH = self.padW if self.padH is None else self.padH
+        super().__post_init__()
+
+
+@layer("nn.VolumetricDilatedConvolution")
+class VolumetricDilatedConvolution(VolumetricConvolution):
+    dilationT: int = 1
+    dilationW: int = 1
+    dilationH: int = 1
+
+
+@layer("nn.VolumetricFullConvolution")
+class VolumetricFullConvolution(FullConvolution):
+    axes = "THW"
+    nInputPlane: int
+    nOutputPlane: int
+    kT: int
+    kW: int
+    kH: int
+    dT: int = 1
+    dW: int = 1
+    dH: int = 1
+    padT: int = 0
+    padW: int = 0
+    padH: int = 0
+    adjT: int = 0
+    adjW: int = 0
+    adjH: int = 0
+
+
+@layer("nn.VolumetricFullDilatedConvolution")
+class VolumetricFullDilatedConvolution(FullConvolution):
+    axes = "THW"
+    nInputPlane: int
+    nOutputPlane: int
+    kT: int
+    kW: int
+    kH: int
+    dT: int = 1
+    dW: int = 1
+    dH: int = 1
+    padT: int = 0
+    padW: int = 0
+    padH: int = 0
+    dilationT: int = 1
+    dilationW: int = 1
+    dilationH: int = 1
+    adjT: int = 0
+    adjW: int = 0
+    adjH: int = 0

@@ -65,8 +65,8 @@ class LookupTable(Module):
 
     def _counts(self, indices: Tensor) -> Tensor:
         """How often each row is asked for, as a column."""
-        column = indices.reshape(-1, 1)
-        return ops.scatter_add(ops.full(column.shape, 1, like=column), column, 0, len(self.weight))
+        column, rows = indices.reshape(-1, 1), self.weight.shape[0]
+        return ops.scatter_add(ops.full(column.shape, 1, like=column), column, 0, rows)
 
     def _shortened(self, rows: Tensor, limit: float) -> Tensor:
         p = 2 if self.normType is None else self.normType

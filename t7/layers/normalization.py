@@ -1,10 +1,16 @@
-"""Batch and response normalisation."""
+"""Batch, response and row normalisation."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
 
+from t7.layers.arithmetic import Add, CMul, MulConstant
+from t7.layers.containers import ConcatTable, Sequential
+from t7.layers.reductions import Mean
 from t7.layers.registry import layer
+from t7.layers.shapes import Identity, Replicate
+from t7.layers.table_arithmetic import CSubTable
 from t7.runtime import functions as ops
 from t7.runtime import random
 from t7.runtime.functions import Tensor
@@ -34,11 +40,8 @@ class BatchNormalization(Module):
 
     def compute(self, input: Tensor) -> Tensor:
         if not self.train or self.frozen:
-            return ops.batched(self._by_running_moments, input, self.sample_rank)
-        rank = self.sample_rank + 1
-        require(
-            input.ndim == rank, f"training needs a batch of {rank} dimensions, got {input.shape}"
-        )
+            return self._by_running_moments(input)
+        self._require_batch(input)
         output, moments = ops.standardize(input, self.weight, self.bias, self.eps, per_sample=False)
         count = ops.full((), input.size // input.shape[1], like=moments)
         mean, variance = moments.select(0, 0), moments.select(0, 1)
@@ -47,7 +50,14 @@ class BatchNormalization(Module):
             ops.assign(state, seen * self.momentum + ops.tensor(state) * (1 - self.momentum))
         return output
 
-    def _by_running_moments(self, batch: Tensor) -> Tensor:
+    def _require_batch(self, x: Tensor) -> None:
+        rank = self.sample_rank + 1
+        require(x.ndim == rank, f"expected a batch of {rank} dimensions, got shape {x.shape}")
+
+    def _by_running_moments(self, x: Tensor) -> Tensor:
+        """A single sample comes out as a batch of one, as in Torch7."""
+        batch = x.unsqueeze(0) if x.ndim == self.sample_rank else x
+        self._require_batch(batch)
         moments = self.running_mean, self.running_var
         return ops.normalize(batch, *moments, self.weight, self.bias, self.eps)
 
@@ -98,3 +108,17 @@ class Normalize(Module):
 
     def _softened_slope(self, grad: Tensor, x: Tensor) -> Tensor:
         return grad * self.p * x * (abs(x) + self.eps) ** (self.p - 2)
+
+
+@layer("nn.LayerNormalization")
+class LayerNormalization(Sequential):
+    def __init__(
+        self, nOutput: int, bias: float = 0, eps: float = 1e-10, affine: bool = True
+    ) -> None:
+        mean = Sequential().add(Mean(1, 1)).add(Replicate(nOutput, 1, 1))
+        centring = ConcatTable().add(Identity()).add(mean), CSubTable()
+        self.modules = [*centring, Normalize(2, eps), MulConstant(math.sqrt(nOutput))]
+        if affine:
+            gain, shift = CMul(nOutput), Add(nOutput)
+            gain.weight[...], shift.bias[...] = 1, bias
+            self.add(gain).add(shift)

@@ -1,22 +1,20 @@
-"""Pooling over images."""
+"""Pooling over images and volumes."""
 
 from typing import Self
 
 from t7.errors import T7Error
 from t7.layers.registry import layer
+from t7.layers.windowed import Windowed
 from t7.runtime import functions as ops
-from t7.runtime.functions import Tensor, Window
+from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
 from t7.runtime.ops.pooling import Rounding
 from t7.runtime.passes import leave_note, read_note
 
 
-class Pooling(Module):
+class Pooling(Windowed):
     ceil_mode: bool = False
     keep_last_window: bool = False  # cudnn has no rule against a window that starts in the padding
-
-    def window(self) -> Window:
-        return Window.of((self.kH, self.kW), (self.dH, self.dW), (self.padH, self.padW))
 
     def rounding(self) -> Rounding:
         return ("ceil_all" if self.keep_last_window else "ceil") if self.ceil_mode else "floor"
@@ -33,7 +31,16 @@ class Pooling(Module):
         return f"{self.window()}, ceil" if self.ceil_mode else str(self.window())
 
 
-class MaxPooling(Pooling):
+class StridedBySize(Pooling):
+    """Its stride is its size, unless the constructor is given one."""
+
+    def __post_init__(self) -> None:
+        self.ceil_mode = False
+        for axis, size, stride in zip(self.axes, *map(self.per_axis, "kd"), strict=True):
+            setattr(self, f"d{axis}", size if stride is None else stride)
+
+
+class MaxPooling(StridedBySize):
     def compute(self, input: Tensor) -> Tensor:
         leave_note(self, input)  # for an unpooling layer to find the maxima again
         return ops.max_pool(input, self.window(), self.rounding())
@@ -52,26 +59,20 @@ class MaxUnpooling(Module):
         return ops.max_unpool(input, pooled, self.pooling.window(), self.pooling.rounding())
 
 
-@layer("nn.SpatialMaxPooling", init=False)
+@layer("nn.SpatialMaxPooling")
 class SpatialMaxPooling(MaxPooling):
     kW: int
     kH: int
-    dW: int
-    dH: int
+    dW: int | None = None
+    dH: int | None = None
     padW: int = 0
     padH: int = 0
 
-    def __init__(
-        self,
-        kW: int,
-        kH: int,
-        dW: int | None = None,
-        dH: int | None = None,
-        padW: int = 0,
-        padH: int = 0,
-    ) -> None:
-        self.kW, self.kH, self.dW, self.dH = kW, kH, dW or kW, dH or kH
-        self.padW, self.padH, self.ceil_mode = padW, padH, False
+
+@layer("nn.SpatialDilatedMaxPooling")
+class SpatialDilatedMaxPooling(SpatialMaxPooling):
+    dilationW: int = 1
+    dilationH: int = 1
 
 
 @layer("nn.SpatialMaxUnpooling", init=False)
@@ -104,3 +105,43 @@ class SpatialAveragePooling(Pooling):
     def compute(self, input: Tensor) -> Tensor:
         mean = ops.average_pool(input, self.window(), self.rounding(), self.count_include_pad)
         return mean if self.divide else mean * (self.kW * self.kH)
+
+
+@layer("nn.VolumetricMaxPooling")
+class VolumetricMaxPooling(MaxPooling):
+    axes = "THW"
+    kT: int
+    kW: int
+    kH: int
+    dT: int | None = None
+    dW: int | None = None
+    dH: int | None = None
+    padT: int = 0
+    padW: int = 0
+    padH: int = 0
+
+
+@layer("nn.VolumetricDilatedMaxPooling")
+class VolumetricDilatedMaxPooling(VolumetricMaxPooling):
+    dilationT: int = 1
+    dilationW: int = 1
+    dilationH: int = 1
+
+
+@layer("nn.VolumetricMaxUnpooling", init=False)
+class VolumetricMaxUnpooling(MaxUnpooling):
+    pass
+
+
+@layer("nn.VolumetricAveragePooling")
+class VolumetricAveragePooling(StridedBySize):
+    axes = "THW"
+    kT: int
+    kW: int
+    kH: int
+    dT: int | None = None
+    dW: int | None = None
+    dH: int | None = None
+
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.average_pool(input, self.window(), self.rounding())

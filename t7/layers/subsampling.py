@@ -1,22 +1,31 @@
 """Pooling by sums: weighted, as in LeNet, or of powers."""
 
-from t7.layers import arithmetic
+import math
+
+from t7.layers.arithmetic import MulConstant, Power, Sqrt, Square
 from t7.layers.containers import Sequential
 from t7.layers.pooling import SpatialAveragePooling
 from t7.layers.registry import layer
 from t7.layers.weighted import Weighted
+from t7.layers.windowed import Windowed
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor, Window
+from t7.runtime.module import Module
+from t7.runtime.ops.base import replaced
+from t7.runtime.sizes import product, require
 
 
-class SubSampling(Weighted):
+class SubSampling(Windowed, Weighted):
     """Each window's sum, times its plane's weight, plus its plane's bias."""
 
-    def subsample(self, planes: Tensor, window: Window) -> Tensor:
-        count = len(self.weight)
-        weight = ops.tensor(self.weight).reshape(count, 1, *[1] * len(window.size))
-        filters = weight.expand(count, 1, *window.size)
-        return ops.convolution(planes, filters, self.bias, window, groups=count)
+    def compute(self, input: Tensor) -> Tensor:
+        window, weight = self.window(), ops.tensor(self.weight)
+        means = ops.average_pool(input, window)
+        planes = means.shape[-len(self.axes) - 1]
+        require(planes == weight.size, f"expected {weight.size} planes, got {planes}")
+        per_plane = (-1, *[1] * len(self.axes))
+        sums = means * (weight.reshape(*per_plane) * math.prod(window.size))
+        return sums if self.bias is None else sums + ops.tensor(self.bias).reshape(*per_plane)
 
 
 @layer("nn.SpatialSubSampling")
@@ -29,9 +38,6 @@ class SpatialSubSampling(SubSampling):
 
     def __post_init__(self) -> None:
         self.initialise((self.nInputPlane,), self.nInputPlane, self.kW * self.kH)
-
-    def compute(self, input: Tensor) -> Tensor:
-        return self.subsample(input, Window.of((self.kH, self.kW), (self.dH, self.dW)))
 
 
 @layer("nn.SpatialLPPooling", init=False)
@@ -53,10 +59,24 @@ class SpatialLPPooling(Sequential):
         dH: int | None = None,
     ) -> None:
         self.kW, self.kH, self.dW, self.dH = kW, kH, dW or kW, dH or kH
-        power, root = (
-            (arithmetic.Square(), arithmetic.Sqrt())
-            if pnorm == 2
-            else (arithmetic.Power(pnorm), arithmetic.Power(1 / pnorm))
-        )
+        power, root = (Square(), Sqrt()) if pnorm == 2 else (Power(pnorm), Power(1 / pnorm))
         mean = SpatialAveragePooling(kW, kH, self.dW, self.dH)
-        self.modules = [power, mean, arithmetic.MulConstant(kW * kH), root]
+        self.modules = [power, mean, MulConstant(kW * kH), root]
+
+
+@layer("nn.FeatureLPPooling")
+class FeatureLPPooling(Module):
+    """Pools across neighbouring features. Odd powers keep their sign, as in Torch7."""
+
+    width: int
+    stride: int
+    power: float
+    batch_mode: bool = False
+
+    def compute(self, input: Tensor) -> Tensor:
+        axis, shape = input.axis(int(self.batch_mode)), input.shape
+        powers = (input**self.power).reshape(product(shape[:axis]), 1, shape[axis], -1)
+        means = ops.average_pool(powers, Window.of((self.width, 1), (self.stride, 1)))
+        sums = means.reshape(*replaced(shape, axis, means.shape[2])) * self.width
+        zero = ops.equal(sums, 0)  # where the root has no slope, Torch7 gives it 0
+        return (sums + zero) ** (1 / self.power) * (1 - zero)

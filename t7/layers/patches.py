@@ -1,0 +1,112 @@
+"""Layers that see an image as a matrix with one column for each position of a window."""
+
+import itertools
+import math
+
+import numpy as np
+
+from t7.layers.registry import layer
+from t7.layers.weighted import Weighted
+from t7.layers.windowed import Windowed, leftovers
+from t7.runtime import functions as ops
+from t7.runtime.functions import Tensor, Window
+from t7.runtime.ops.convolution import check_fit
+from t7.runtime.sizes import product, require, require_same
+
+
+def columns_of(batch: Tensor, window: Window) -> Tensor:
+    """(samples, planes * taps, positions)"""
+    counts = check_fit(window.positions(batch.shape[2:]), batch.shape, window)
+    taps = [ops.pad(batch, [(width, width) for width in window.padding])]
+    for position, (axis, count) in enumerate(zip(window.axes(), counts, strict=True), 2):
+        span = (count - 1) * axis.stride + 1
+        taps = [
+            ops.strided(tap, position, start, start + span, axis.stride)
+            for tap, start in itertools.product(taps, range(0, axis.reach, axis.dilation))
+        ]
+    return ops.stack(taps, 2).reshape(batch.shape[0], -1, product(counts))
+
+
+@layer("nn.Im2Col")
+class Im2Col(Windowed):
+    kW: int
+    kH: int
+    dW: int = 1
+    dH: int = 1
+    padW: int = 0
+    padH: int = 0
+    dilationW: int = 1
+    dilationH: int = 1
+
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.batched(lambda batch: columns_of(batch, self.window()), input, 3)
+
+
+@layer("nn.Col2Im")
+class Col2Im(Windowed):
+    """Adds each column back where Im2Col would have found it."""
+
+    outputWidth: int
+    outputHeight: int
+    kW: int
+    kH: int
+    dW: int = 1
+    dH: int = 1
+    padW: int = 0
+    padH: int = 0
+    dilationW: int = 1
+    dilationH: int = 1
+
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.batched(self._fold, input, 2)
+
+    def _fold(self, columns: Tensor) -> Tensor:
+        window, sizes, taps = (
+            self.window(),
+            (self.outputHeight, self.outputWidth),
+            self.kH * self.kW,
+        )
+        counts, planes = window.positions(sizes), int(columns.shape[1]) // taps
+        require(planes, f"expected {taps} rows for each plane, got shape {columns.shape}")
+        require_same(columns.shape[1:], (planes * taps, product(counts)), "columns")
+        placing = np.tile(np.eye(taps, dtype=np.float32), (planes, 1)).reshape(-1, 1, *window.size)
+        images = columns.reshape(*columns.shape[:2], *counts)
+        extra = leftovers(window, sizes)
+        return ops.transposed_convolution(images, placing, None, window, extra, groups=planes)
+
+
+@layer("nn.SpatialConvolutionLocal")
+class SpatialConvolutionLocal(Windowed, Weighted):
+    """Has separate filters for each position, and so takes one size of image."""
+
+    nInputPlane: int
+    nOutputPlane: int
+    iW: int
+    iH: int
+    kW: int
+    kH: int
+    dW: int = 1
+    dH: int = 1
+    padW: int = 0
+    padH: int | None = None
+
+    def __post_init__(self) -> None:
+        self.padH = self.padW if self.padH is None else self.padH
+        window, sample = self.window(), (self.nInputPlane, self.iH, self.iW)
+        self.oH, self.oW = map(int, check_fit(window.positions(sample[1:]), sample, window))
+        shape = self.oH, self.oW, self.nOutputPlane, self.nInputPlane, self.kH, self.kW
+        self.initialise(shape, math.prod(shape[:3]), math.prod(shape[3:]))
+        self.bias = np.reshape(np.asarray(self.bias), (self.nOutputPlane, self.oH, self.oW))
+
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.batched(self._filter, input, 3)
+
+    def _filter(self, batch: Tensor) -> Tensor:
+        require_same(batch.shape[1:], (self.nInputPlane, self.iH, self.iW), "samples")
+        columns = columns_of(batch, self.window()).swapaxes(0, 2)
+        filters = ops.tensor(self.weight).reshape(self.oH * self.oW, self.nOutputPlane, -1)
+        output = (filters @ columns).swapaxes(0, 2).reshape(-1, self.nOutputPlane, self.oH, self.oW)
+        return output if self.bias is None else output + self.bias
+
+    def summary(self) -> str:
+        return f"{self.nInputPlane} -> {self.nOutputPlane}, {self.window()} on {self.iH}x{self.iW}"

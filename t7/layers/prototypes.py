@@ -1,0 +1,108 @@
+"""Layers that compare the input with learnt vectors."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from t7.layers.registry import layer
+from t7.runtime import functions as ops
+from t7.runtime import random
+from t7.runtime.functions import Tensor
+from t7.runtime.module import Module
+from t7.runtime.sizes import require
+
+
+def _lengths(rows: Tensor) -> Tensor:
+    return ops.sqrt((rows**2).sum(-1, keepdims=True))
+
+
+def _differences(rows: Tensor, columns: Tensor) -> Tensor:
+    """(rows, features, columns)"""
+    features = columns.shape[0]
+    fits = rows.ndim == 2 and rows.shape[1] == features
+    require(fits, f"expected {features} inputs per sample, got shape {rows.shape}")
+    return rows.unsqueeze(2) - columns
+
+
+@layer("nn.Cosine")
+class Cosine(Module):
+    def __init__(self, inputSize: int, outputSize: int) -> None:
+        self.weight = random.uniform(1 / math.sqrt(outputSize), outputSize, inputSize)
+
+    def compute(self, input: Tensor) -> Tensor:
+        rows, prototypes = (x / (_lengths(x) + 1e-12) for x in (input, ops.tensor(self.weight)))
+        return ops.linear(rows, prototypes)
+
+    def summary(self) -> str:
+        return "{1} -> {0}".format(*self.weight.shape)
+
+
+@layer("nn.Euclidean")
+class Euclidean(Module):
+    def __init__(self, inputSize: int, outputSize: int) -> None:
+        self.weight = random.uniform(1 / math.sqrt(inputSize), inputSize, outputSize)
+        self.fastBackward = True
+
+    def differences(self, rows: Tensor) -> Tensor:
+        return _differences(rows, ops.tensor(self.weight))
+
+    def compute(self, input: Tensor) -> Tensor:
+        squares = ops.batched(lambda rows: (self.differences(rows) ** 2).sum(1), input, 1)
+        return ops.with_gradient(
+            ops.sqrt(squares), squares, lambda grad, x: grad / (2 * (ops.sqrt(x) + 1e-7))
+        )
+
+    def summary(self) -> str:
+        return "{} -> {}".format(*self.weight.shape)
+
+
+@layer("nn.WeightedEuclidean")
+class WeightedEuclidean(Euclidean):
+    parameter_names = ("weight", "diagCov")
+
+    def __init__(self, inputSize: int, outputSize: int) -> None:
+        super().__init__(inputSize, outputSize)
+        self.diagCov = np.ones_like(self.weight)
+        del self.fastBackward
+
+    def differences(self, rows: Tensor) -> Tensor:
+        return super().differences(rows) * self.diagCov
+
+
+@layer("nn.Kmeans")
+class Kmeans(Module):
+    """Gives each row's nearest centre. Backward ignores gradOutput and pulls the centres in."""
+
+    k: int
+    dim: int
+    scale: float | None = None
+
+    def __post_init__(self) -> None:
+        self.weight = random.uniform(1, self.k, self.dim)
+        self.loss, self.clusterSampleCount = 0, np.zeros(self.k, np.float32)
+
+    def initRandom(self, input: np.ndarray) -> Self:
+        self.weight[...] = random.generator().choice(input, self.k, replace=False)
+        self.mark_changed()
+        return self
+
+    def initKmeansPlus(self, input: np.ndarray, p: float = 0.95) -> Self:
+        """Draw each centre from the share 1 - p of the rows that lie furthest from the others."""
+        candidates, distances = np.arange(len(input)), np.full(len(input), np.inf)
+        for centre in self.weight:
+            centre[...] = input[random.generator().choice(candidates)]
+            distances = np.minimum(distances, np.square(input - centre).sum(1))
+            candidates = np.argsort(-distances)[: max(1, math.ceil((1 - p) * len(input)))]
+        self.mark_changed()
+        return self
+
+    def compute(self, input: Tensor) -> Tensor:
+        centres = ops.tensor(self.weight).swapaxes(0, 1)
+        squares = (_differences(ops.stop_gradient(input), centres) ** 2).sum(1)
+        nearest = ops.argmax(-squares, 1)
+        members = ops.equal(ops.arange(self.k, like=squares), nearest)
+        shares = members / (members.sum(0) + 1e-7)
+        pull = (squares * shares).sum() * ((self.scale or 1) / 2)
+        labels = nearest.squeeze(1).astype(squares.dtype) + 1
+        return ops.with_gradient(labels, pull, lambda _, x: ops.full((), 1, like=x))

@@ -1,0 +1,142 @@
+"""Linear layers whose inputs are lists of 1-based indices and values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.layers.conventions import items_of
+from t7.layers.linear import Linear
+from t7.layers.registry import layer
+from t7.runtime import functions as ops
+from t7.runtime.functions import Tensor
+from t7.runtime.module import Module
+from t7.runtime.sizes import Size, require, require_same
+
+# With `normalize`, these columns of IndexLinear's weight come before the weights proper.
+_LARGEST, _INVERSE, _RATE, _SHIFT = _STATISTICS = range(4)
+
+
+def _sum_by_sample(rows: Tensor, values: Tensor, counts: Sequence[Size]) -> Tensor:
+    """Weigh each row by its value, and add up each run of so many rows."""
+    require_same(values.shape, rows.shape[:1], "values")
+    samples = ops.tensor(np.repeat(np.arange(len(counts)), list(map(int, counts))))
+    require_same(samples.shape, values.shape, "sizes that add up to values")
+    places = samples.unsqueeze(1).expand(*rows.shape)
+    return ops.scatter_add(rows * values.unsqueeze(1), places, 0, len(counts))
+
+
+@layer("nn.SparseLinear")
+class SparseLinear(Linear):
+    """Takes rows of (index, value): one matrix, a list of matrices, or a batch of them."""
+
+    weightDecay: float = 0
+
+    def __init__(self, inputSize: int, outputSize: int, doGradInput: bool = False) -> None:
+        super().__init__(inputSize, outputSize)
+        self.bias = np.asarray(self.bias) * 1e-6
+        self.doGradInput, self.weightDecay, self.sparseUpdate = doGradInput, 0, 0
+
+    def compute(self, input: Any) -> Tensor:
+        if isinstance(input, list):
+            samples = items_of(input)
+            rows, values = self._looked_up(ops.concatenate(samples, 0))
+            sums = _sum_by_sample(rows, values, [sample.shape[0] for sample in samples])
+        else:
+            rows, values = self._looked_up(input)
+            sums = (rows * values.unsqueeze(-1)).sum(-2)
+        return sums if self.bias is None else sums + self.bias
+
+    def _looked_up(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        fits = pairs.ndim in (2, 3) and pairs.shape[-1] == 2
+        require(fits, f"expected rows of an index and a value, got shape {pairs.shape}")
+        indices, values = ops.stop_gradient(pairs.select(-1, 0)), pairs.select(-1, 1)
+        indices = ops.where(ops.equal(values, 0), ops.larger(indices, 1), indices)  # zeros may pad
+        weight, decay = ops.tensor(self.weight), self.weightDecay
+        if decay:
+            weight = ops.with_gradient(weight, weight, lambda grad, x: grad + x * decay)
+        columns = ops.take(weight, indices - 1, 1)
+        return columns.transpose(*range(1, columns.ndim), 0), values
+
+
+@layer("nn.IndexLinear")
+class IndexLinear(Module):
+    """Takes [keys, values] for one sample, as lists for many, or [keys, values, sizes] flat."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+    offset: int = -1
+    normalize: int = 0
+    weightDecay: float = 0
+
+    def __init__(
+        self,
+        inputSize: int,
+        outputSize: int,
+        doGradInput: bool = False,
+        keysOffset: int = 0,
+        weight: np.ndarray | None = None,
+        bias: np.ndarray | None = None,
+        normalize: bool = False,
+    ) -> None:
+        self.normalize = len(_STATISTICS) if normalize else 0
+        if weight is None:
+            weight = np.zeros((inputSize, outputSize + self.normalize), np.float32)
+        self.inputSize, self.outputSize = len(weight), weight.shape[1] - self.normalize
+        self.weight = weight
+        self.bias = np.zeros(self.outputSize, weight.dtype) if bias is None else bias
+        self.doGradInput, self.offset, self.weightDecay = doGradInput, keysOffset - 1, 0
+
+    def compute(self, input: list[Any]) -> Tensor:
+        if self.weightDecay and self.train:
+            raise T7Error("its own weightDecay is not supported: give that to the optimiser")
+        if len(items_of(input)) == 3:
+            return self._weigh(input[0], input[1], input[2].numpy().reshape(-1).tolist())
+        keys, values = items_of(input, 2)
+        if not isinstance(keys, list):
+            return self._weigh(keys, values, keys.shape).squeeze(0)
+        joined = ops.concatenate(keys, 0), ops.concatenate(items_of(values, len(keys)), 0)
+        return self._weigh(*joined, [part.size for part in keys])
+
+    def _weigh(self, keys: Tensor, values: Tensor, counts: Sequence[Size]) -> Tensor:
+        require(keys.ndim == 1, f"expected a vector of keys, got shape {keys.shape}")
+        require_same(values.shape, keys.shape, "values")
+        keys = ops.stop_gradient(keys).astype(np.float64) + self.offset  # hashes overflow float32
+        rows = ops.take(self.weight, keys, 0)
+        if self.normalize:
+            values = self._normalized(keys, values, rows) + rows.select(1, _SHIFT)
+            rows = rows.narrow(1, self.normalize, len(self.bias))
+        return _sum_by_sample(rows, values, counts) + self.bias
+
+    def _normalized(self, keys: Tensor, values: Tensor, rows: Tensor) -> Tensor:
+        """Each value over the largest that its key has had in training."""
+        if self.train:
+            return values * self._learn_inverses(keys.numpy().astype(int), abs(values.numpy()))
+        largest, inverse = (ops.stop_gradient(rows.select(1, at)) for at in (_LARGEST, _INVERSE))
+        return ops.where(abs(values) > largest, ops.sign(values), values * inverse)
+
+    def _learn_inverses(self, keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """One over the largest size so far of each entry's key, in the order of the entries."""
+        levels, ranks = np.unique(
+            np.maximum(sizes, self.weight[keys, _LARGEST]), return_inverse=True
+        )
+        order, largest = np.argsort(keys, kind="stable"), np.empty_like(levels, shape=keys.shape)
+        restarting = (keys * len(levels) + ranks)[order]  # each key starts above those before it
+        largest[order] = levels[np.maximum.accumulate(restarting) % len(levels)]
+        inverses = np.where(largest > 0, 1 / largest, 0)
+        for column, learnt in ((_LARGEST, largest), (_INVERSE, inverses), (_RATE, 1)):
+            self.weight[keys, column] = learnt  # of repeated keys, the last one stays
+        self.mark_changed()
+        return inverses
+
+    def fields(self) -> dict[Any, Any]:
+        """Torch7 gathers this layer's gradients in buffers that must already be there."""
+        running: dict[str, Any] = {"cumSumSizes": {}, "keys": {}, "gradWeight": {}, "counter": 1}
+        buffers = ("gradWeightBuffer", "valuesBuffer", "normalizedValues")
+        empty = {name: np.empty(0, self.weight.dtype) for name in buffers}
+        caches: dict[str, Any] = {"sizesCache": {}, "cumSumSizesCache": {}, "running": running}
+        return super().fields() | empty | caches
+
+    def summary(self) -> str:
+        return f"{len(self.weight)} -> {len(self.bias)}"

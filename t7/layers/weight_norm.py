@@ -1,0 +1,114 @@
+"""Weights kept as a direction `v` and a length `g` for each output."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.layers.decorators import Decorator
+from t7.layers.enclosing import Enclosing
+from t7.layers.linear import Linear
+from t7.layers.registry import layer
+from t7.runtime import functions as ops
+from t7.runtime import random
+from t7.runtime.functions import Tensor
+from t7.runtime.module import Module
+
+_SQUARED_EPS = 1e-4
+
+
+@layer("nn.LinearWeightNorm")
+class LinearWeightNorm(Linear):
+    parameter_names = ("v", "g", "bias")
+    eps: float = 1e-16
+
+    def __init__(
+        self, inputSize: int, outputSize: int, bias: bool = True, eps: float = 1e-16
+    ) -> None:
+        super().__init__(inputSize, outputSize, bias)
+        self.inputSize, self.outputSize, self.eps = inputSize, outputSize, eps
+        self.initFromWeight()
+
+    def initFromWeight(self, weight: np.ndarray | None = None) -> Self:
+        self.v = np.array(self.weight if weight is None else weight, self.weight.dtype)
+        self.g = self._lengths()
+        return self
+
+    def _lengths(self) -> np.ndarray:
+        return np.linalg.norm(self.v, axis=1, keepdims=True).clip(self.eps)
+
+    def compute(self, input: Tensor) -> Tensor:
+        v = ops.tensor(self.v)
+        lengths = ops.clamp(ops.sqrt((v**2).sum(1, keepdims=True)), low=self.eps)
+        return ops.linear(input, v * (self.g / lengths), self.bias)
+
+    def fields(self) -> dict[Any, Any]:
+        """In evaluate mode Torch7 trusts the stored weight, so that must be up to date."""
+        lengths = self._lengths()
+        scale = self.g / lengths
+        return super().fields() | {"norm": lengths, "scale": scale, "weight": self.v * scale}
+
+
+@layer("nn.WeightNorm")
+class WeightNorm(Enclosing, Decorator):
+    """Runs its module on a weight made from `v` and `g`. `v` has the shape of its gradient."""
+
+    parameter_names = ("v", "g", "bias")
+    outputDim: int = 1
+    bias: np.ndarray | None = None
+
+    def __init__(self, module: Module, outputDim: int = 1) -> None:
+        super().__init__(module)
+        weight = vars(module).get("weight")
+        if weight is None or not 1 <= outputDim <= weight.ndim:
+            raise T7Error(f"{module.typename} has no weight with a dimension {outputDim}")
+        shape = np.moveaxis(weight, outputDim - 1, 0).shape
+        self.outputDim, self.otherDims = outputDim, weight.size // shape[0]
+        self.viewIn = np.array([shape[0], self.otherDims])
+        self.viewOut, self.weightSize = np.array(shape), np.array(weight.shape)
+        self.v = (
+            random.generator().normal(0, (2 / self.otherDims) ** 0.5, shape).astype(weight.dtype)
+        )
+        self.g = np.linalg.norm(self.v.reshape(shape[0], -1), axis=1, keepdims=True)
+        self.bias = vars(module).get("bias")
+        if self.bias is not None:
+            self.bias.fill(0)
+
+    def children(self) -> list[tuple[str, Module]]:
+        return []
+
+    def inner_modules(self) -> list[Module]:
+        return self.modules
+
+    def compute(self, input: Any) -> Any:
+        rows = ops.tensor(self.v).reshape(len(self.v), -1)
+        lengths = ops.sqrt((rows**2).sum(1, keepdims=True) + _SQUARED_EPS)
+        weight = (rows * (ops.tensor(self.g).reshape(-1, 1) / lengths)).reshape(*self.v.shape)
+        axes = list(range(1, weight.ndim))
+        axes.insert(self.outputDim - 1, 0)
+        return self._module_with(weight.transpose(*axes), train=self.train).compute(input)
+
+    def _module_with(self, weight: Tensor | None, **others: Any) -> Module:
+        module = self.get(1)
+        stand_in = type(module).__new__(type(module))
+        vars(stand_in).update(vars(module), weight=weight, bias=self.bias, **others)
+        return stand_in
+
+    def set_fields(self, fields: Mapping[Any, Any]) -> None:
+        super().set_fields(fields)
+        self.v = self.v.reshape(tuple(self.viewOut))
+
+    def fields(self) -> dict[Any, Any]:
+        """Torch7 rebuilds the weight as it reads, in buffers that must already be there."""
+        rows, gradients = self.v.reshape(len(self.v), -1), self.parameters()[1]
+        return super().fields() | {
+            "modules": [self._module_with(None, gradWeight=None, gradBias=self.gradBias)],
+            "v": rows,
+            "gradV": gradients[0].reshape(rows.shape),
+            "_norm": np.zeros(len(rows), rows.dtype),
+            "_scale": np.zeros(len(rows), rows.dtype),
+        }
+
+    def summary(self) -> str:
+        return self.get(1).heading()
