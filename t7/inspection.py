@@ -39,7 +39,7 @@ def inspect_file(
     skipped: Skipped | None = None,
 ) -> Report:
     """Every network of the file, or with `key` or input `shapes` just one, and all the rest."""
-    contents = _read(path)
+    contents = reader.read_every_sound(path)
     root = contents.values if len(contents.values) > 1 else contents.values[0]
     classes = Counter(item.typename for item in values.walk(root) if isinstance(item, TorchObject))
     with naming(path):
@@ -60,14 +60,6 @@ def inspect_file(
         "stored_classes": dict(sorted(classes.items())),
         "networks": reports,
     }
-
-
-def _read(path: Path) -> reader.Contents:
-    first = reader.read_contents(path)
-    try:
-        return reader.read_contents(path, everything=True) if first.unread_bytes else first
-    except T7Error:  # torch.load would not look at what follows either
-        return first
 
 
 def _keys(table: Any, prefix: str = "", level: int = 1) -> Iterator[Report]:

@@ -21,6 +21,12 @@ class Limits:
     tensor_bytes: int = 16 * 2**30
     """How many bytes one tensor, zero-stride view or layer result may span."""
 
+    modules: int = 200_000
+    """How many modules a network may have, counting a shared one each time that it is used."""
+
+    module_depth: int = 100
+    """How deep modules may nest. The nodes of an nngraph are all at one depth."""
+
     def check(self, setting: str, amount: int, what: str) -> None:
         """Raise LimitError if `amount` is over the setting; `what` names the thing measured."""
         allowed = getattr(self, setting)

@@ -11,10 +11,10 @@ from rich.cells import cell_len
 from t7.cli import options
 from t7.errors import T7Error
 from t7.inspection import Report, inspect_file
+from t7.layers.unknown import positions
 from t7.loaders.modules import Skipped
 from t7.text import printable
 
-_POSITIONS_SHOWN = 5
 _WIDEST_ALIGNED = 90
 
 
@@ -95,8 +95,7 @@ def _totals(network: Report) -> Iterator[str]:
         totals.append(f"saved in {network['mode']} mode")
     yield "; ".join(totals)
     for name, paths in network["unsupported"].items():
-        more = f" and {len(paths) - _POSITIONS_SHOWN} more" * (len(paths) > _POSITIONS_SHOWN)
-        yield f"Unsupported: {name} at {', '.join(paths[:_POSITIONS_SHOWN])}{more}"
+        yield f"Unsupported: {positions(name, paths)}"
 
 
 def _columns(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:

@@ -1,55 +1,70 @@
-"""Classes that t7 does not know. They load as data, and refuse to run."""
+"""Classes that t7 does not know, and modules with unusable fields. They load as data only."""
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from t7.errors import T7Error
-from t7.runtime.locations import walk
+from t7.runtime.locations import LayerError, describe, walk
 from t7.runtime.module import Module
 from t7.runtime.recording import current
 from t7.text import printable
 
 _POSITIONS_SHOWN = 5
+_ORIGIN = ("origin",)  # a key that no Lua table can have
+
+
+class Origin(NamedTuple):
+    version: int = 1
+    fault: str | None = None  # why a class that t7 does know cannot run as it is stored
 
 
 class UnknownModule(Module):
     child_names = ("modules",)
 
     @classmethod
-    def named(cls, typename: str, fields: Mapping[Any, Any]) -> Self:
-        module = cls.from_fields(fields)
+    def named(cls, typename: str, fields: Mapping[Any, Any], origin: Origin | None = None) -> Self:
+        module = cls.from_fields({**fields, _ORIGIN: origin or Origin()})
         module.typename = typename
         return module
 
+    @property
+    def origin(self) -> Origin:
+        return self._hidden[_ORIGIN]
+
     def fields(self) -> dict[Any, Any]:
-        return {name: value for name, value in super().fields().items() if name != "typename"}
+        return {k: v for k, v in super().fields().items() if k not in (_ORIGIN, "typename")}
+
+    def summary(self) -> str:
+        parts = sorted(name for name, value in vars(self).items() if isinstance(value, Module))
+        return f"holds {', '.join(parts)}" if parts else ""
 
     def compute(self, input: Any) -> Any:
         require_known(current().stack[0])
-        raise T7Error("this class is unknown")
-
-
-class OverriddenModule(UnknownModule):
-    """A known class whose forward pass was replaced by a Lua function, which t7 never runs."""
+        raise T7Error(self.origin.fault or "this class is unknown")
 
 
 def unknown_classes(model: Module) -> dict[str, list[str]]:
-    """The paths at which each unknown class stands."""
+    """The paths at which each unknown class stands, and each known one that has a fault."""
     found = defaultdict(list)
     for path, module in walk(model):
-        if isinstance(module, OverriddenModule):
-            found[f"{module.typename} with a Lua function as its forward pass"].append(path)
-        elif isinstance(module, UnknownModule):
-            found[module.typename].append(path)
+        if isinstance(module, UnknownModule):
+            fault = module.origin.fault
+            found[f"{module.typename} ({fault})" if fault else module.typename].append(path)
     return dict(found)
 
 
 def require_known(model: Module) -> None:
-    lines = []
-    for typename, paths in unknown_classes(model).items():
-        more = len(paths) - _POSITIONS_SHOWN
-        shown = ", ".join(paths[:_POSITIONS_SHOWN]) + (f" and {more} more" if more > 0 else "")
-        lines.append(f"\n  {printable(typename)} at {shown}")
-    if lines:
-        raise T7Error("the model holds classes that t7 does not know:" + "".join(lines))
+    for path, module in walk(model):
+        if isinstance(module, UnknownModule) and module.origin.fault:
+            raise LayerError(f"{describe(path, module)}: {module.origin.fault}")
+    if lines := [positions(*unknown) for unknown in unknown_classes(model).items()]:
+        advice = "Define a class with @t7.layer (--plugin FILE.py), or leave it out (--skip CLASS)"
+        listed = "".join(f"\n  {line}" for line in lines)
+        raise T7Error(f"the model holds classes that t7 does not know:{listed}\n{advice}")
+
+
+def positions(typename: str, paths: list[str]) -> str:
+    more = len(paths) - _POSITIONS_SHOWN
+    shown = ", ".join(paths[:_POSITIONS_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return f"{printable(typename)} at {shown}"

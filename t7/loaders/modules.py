@@ -1,22 +1,23 @@
 """Stored objects become modules and criteria."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from t7.errors import FormatError, T7Error
 from t7.layers.registry import find_class
-from t7.layers.unknown import OverriddenModule, UnknownModule
+from t7.layers.unknown import Origin, UnknownModule
 from t7.loaders import graphs, layout, values
-from t7.loaders.scratch import scratch_names
-from t7.loaders.upgrades import upgrade
+from t7.loaders.checks import MALFORMED, as_declared, check_nesting, check_weights
+from t7.loaders.scratch import emptied, scratch_of
+from t7.loaders.upgrades import listed_children, plain_softmaxes, upgrade
 from t7.loaders.values import LuaFunction, TorchObject
+from t7.runtime import storage
 from t7.runtime.module import Module
-from t7.runtime.storage import gradient_name
 from t7.text import printable
-
-# What a field of the wrong kind raises in code that takes it for the right one.
-_MALFORMED = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError)
 
 
 class Skipped:
@@ -41,11 +42,14 @@ def to_modules(root: Any, *, gradients: bool = True, skipped: Skipped | None = N
             skipped.visit(stored)  # under its new name
             if stored.typename == "nn.gModule":
                 graphs.flatten(stored)
-    children = {id(child) for stored in _objects(root) for child in _listed_children(stored)}
+    children: set[int] = set()
+    for stored in _objects(root):
+        plain_softmaxes(stored)
+        children.update(map(id, listed_children(stored)))
     made: list[tuple[Any, TorchObject]] = []
 
     def convert(stored: TorchObject) -> Any:
-        instance = _instance(stored, id(stored) in children, gradients)
+        instance = _instance(stored, id(stored) in children)
         if instance is not stored:
             made.append((instance, stored))
         return instance
@@ -54,6 +58,10 @@ def to_modules(root: Any, *, gradients: bool = True, skipped: Skipped | None = N
     for instance, stored in made:  # a field that leads back up was not yet converted
         late = [name for name, value in instance.fields().items() if type(value) is TorchObject]
         instance.set_fields({name: stored[name] for name in late if name in stored})
+    modules = [instance for instance, _ in made]
+    check_nesting(modules[::-1])
+    if not gradients:
+        _drop_gradients(modules)
     return root
 
 
@@ -61,32 +69,56 @@ def _objects(root: Any) -> list[TorchObject]:
     return [holder for holder in values.walk(root) if isinstance(holder, TorchObject)]
 
 
-def _listed_children(stored: TorchObject) -> list[Any]:
-    children = stored.fields.get("modules")
-    return children if isinstance(children, list) else []
-
-
-def _instance(stored: TorchObject, is_child: bool, gradients: bool) -> Any:
-    fields = stored.fields
-    cls = find_class(stored.typename, fields)
+def _instance(stored: TorchObject, is_child: bool) -> Any:
+    cls = find_class(stored.typename, stored.fields)
     if cls is None and not (is_child or _looks_like_a_module(stored)):
         return stored
-    if fields.get("modules") == {}:
-        fields["modules"] = []
-    if cls is None:
-        return UnknownModule.named(stored.typename, _without(fields, {"output", "gradInput"}))
-    if any(isinstance(fields.get(name), LuaFunction) for name in ("updateOutput", "forward")):
-        return OverriddenModule.named(stored.typename, _without(fields, {"output", "gradInput"}))
-    dropped = set(scratch_names(cls))
-    if not gradients and issubclass(cls, Module):
-        dropped.update(map(gradient_name, ("weight", "bias", *cls.parameter_names)))
-    instance = cls.from_fields(_without(fields, dropped))
-    if hasattr(instance, "rescue_state"):
-        instance.rescue_state(fields)
-    return instance
+    if isinstance(stored.fields.get("modules"), dict) and not stored.modules:
+        stored.modules = []
+    buffers = {name: emptied(stored[name]) for name in ("output", "gradInput") if name in stored}
+    fault = None
+    try:
+        if cls is not None:
+            return _known(cls, stored.fields, buffers)
+    except (T7Error, *MALFORMED) as error:
+        fault = _reason(error)
+    origin = Origin(stored.version, fault)
+    return UnknownModule.named(stored.typename, stored.fields | buffers, origin)
 
 
-def _without(fields: dict[Any, Any], names: set[str]) -> dict[Any, Any]:
+def _known(cls: Any, stored: dict[Any, Any], buffers: dict[str, Any]) -> Module:
+    is_ours = cls.__module__.startswith("t7.")
+    for name in ("updateOutput", "forward"):
+        if is_ours and isinstance(stored.get(name), LuaFunction):
+            raise T7Error(f"a Lua function replaces its {name}, and t7 runs no Lua")
+    fields = as_declared(cls, _without(stored, scratch_of(cls)))
+    module = cls.from_fields(fields if is_ours else fields | buffers)
+    check_weights(module)
+    if hasattr(module, "rescue_state"):
+        module.rescue_state(stored)
+    return module
+
+
+def _drop_gradients(modules: list[Module]) -> None:
+    """Gradients that modules share start again from zeros, which take no memory until used."""
+    slots = [
+        (vars(module), name)
+        for module in modules
+        for name in {*map(storage.gradient_name, ("weight", "bias", *module.parameter_names))}
+        if isinstance(vars(module).get(name), np.ndarray)
+    ]
+    users = defaultdict(list)
+    for fields, name in slots:
+        users[storage.identity(fields[name])].append((fields, name))
+    for sharing in users.values():
+        old = [fields.pop(name) for fields, name in sharing]
+        if len(sharing) > 1 and old[0].size and all(old[0].strides):
+            zeros = np.zeros(old[0].shape, old[0].dtype)
+            for fields, name in sharing:
+                fields[name] = zeros
+
+
+def _without(fields: dict[Any, Any], names: Collection[str]) -> dict[Any, Any]:
     return {name: value for name, value in fields.items() if name not in names}
 
 
@@ -102,10 +134,15 @@ def _blaming(stored: TorchObject, root: Any) -> Iterator[None]:
     typename = printable(stored.typename)
     try:
         yield
-    except (T7Error, *_MALFORMED) as error:
-        reason = error if isinstance(error, T7Error) else f"its fields are damaged ({error})"
+    except (T7Error, *MALFORMED) as error:
         where = layout.field_path(_keys_to(stored, root)) or "the file's object"
-        raise FormatError(f"{where} ({typename}): {reason}") from error
+        raise FormatError(f"{where} ({typename}): {_reason(error)}") from error
+
+
+def _reason(error: Exception) -> str:
+    return printable(
+        str(error) if isinstance(error, T7Error) else f"its fields are damaged ({error})"
+    )
 
 
 def _keys_to(target: Any, root: Any) -> list[Any]:

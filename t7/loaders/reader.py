@@ -45,6 +45,15 @@ def read_all(source: PathOrFile) -> list[Any]:
     return read_contents(source, everything=True).values
 
 
+def read_every_sound(source: PathOrFile) -> Contents:
+    """All the values in a path; or the first, as for torch.load, if what follows it is none."""
+    first = read_contents(source)
+    try:
+        return read_contents(source, everything=True) if first.unread_bytes else first
+    except FormatError:
+        return first
+
+
 def read_contents(source: PathOrFile, *, everything: bool = False) -> Contents:
     """The first value, or all of them, with a description of the file."""
     with _naming(source), opened(source) as file:

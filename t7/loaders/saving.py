@@ -1,24 +1,30 @@
-"""Saving values and networks as Torch7 needs them."""
+"""Saving values and networks with all that Torch7 needs to run them and to go on training."""
 
 from typing import Any
 
-from t7.loaders import reader, writer
+import numpy as np
+
+from t7.errors import FormatError
+from t7.layers.nngraph import gModule
+from t7.layers.unknown import UnknownModule
+from t7.loaders import graphs, reader, scratch, writer
 from t7.loaders.checkpoints import find_network
+from t7.loaders.checks import MALFORMED, check_nesting, declared_kinds
+from t7.loaders.equivalents import stock_equivalent
 from t7.loaders.files import PathOrFile
 from t7.loaders.loading import naming
 from t7.loaders.modules import Skipped, to_modules
-from t7.loaders.values import TorchObject
+from t7.loaders.values import Storage, TorchObject
+from t7.runtime import storage
+from t7.runtime.module import Module
+from t7.runtime.recording import FLOAT32, FLOAT64
+
+_OUR_OWN_FIELDS = ("groups", "keep_last_window", "steps")
 
 
 def save(path: PathOrFile, obj: Any, ascii: bool = False) -> None:
     """Write a file that Torch7 reads. A file that was there is replaced only by a complete one."""
-    writer.write(path, obj, ascii=ascii, convert=_stored)
-
-
-def _stored(instance: Any) -> Any:
-    if not hasattr(instance, "set_fields"):
-        return instance
-    return TorchObject(instance.typename, instance.fields())
+    writer.write(path, obj, ascii=ascii, convert=_Storer())
 
 
 def resave(
@@ -27,12 +33,110 @@ def resave(
     key: str | None = None,
     *,
     ascii: bool = False,
+    gradients: bool = True,
     skipped: Skipped | None = None,
 ) -> None:
-    """Write all of a file again, or with `key` one network, in today's layout and for the CPU."""
-    stored = reader.read_all(source)
+    """Write a file again, or with `key` one network of it, in today's layout and for the CPU."""
+    objects = reader.read_every_sound(source).values
     with naming(source):
-        objects = to_modules(stored, gradients=False, skipped=skipped)
+        objects = to_modules(objects, gradients=False, skipped=skipped)
         if key:
-            objects = [find_network(objects[0], key)[1]]
-    save(target, objects[0], ascii)
+            objects = [find_network(objects if len(objects) > 1 else objects[0], key)[1]]
+    writer.write(target, *objects, ascii=ascii, convert=_Storer(gradients))
+
+
+class _Storer:
+    """Gives the stored form of each module that the writer meets, leaving the module as it is."""
+
+    def __init__(self, gradients: bool = True) -> None:
+        self._gradients = gradients
+        self._types: dict[Module, np.dtype] = {}
+        self._casts = {dtype: storage.Converter(dtype) for dtype in (FLOAT32, FLOAT64)}
+        self._zeros = storage.Zeros()
+
+    def __call__(self, module: Any) -> Any:
+        if not isinstance(module, Module):
+            return module
+        if module not in self._types:
+            check_nesting([module])
+            named = filter(None, map(_named_type, module.listModules()))
+            self._settle_types(module, module.floating_type() or next(named, FLOAT32))
+        try:
+            return self._stored(module, self._types[module])
+        except MALFORMED as error:
+            raise FormatError(f"{module.heading()} has damaged fields: {error}") from error
+
+    def _settle_types(self, network: Module, dtype: np.dtype) -> None:
+        """Torch7 cannot run a network of mixed types, unless some of its layers cast."""
+        modules = network.listModules()
+        weights = {vars(module)[name].dtype for module, name in network.parameter_slots()}
+        casts = {"nn.Copy", "nn.Convert"} & {module.typename for module in modules}
+        mixed = (casts and len(weights) > 1) or network.findModules("nn.DontCast")
+        for module in modules:
+            dtype = (mixed and _own_type(module)) or dtype
+            self._types.setdefault(module, dtype)
+
+    def _stored(self, module: Module, dtype: np.dtype) -> TorchObject:
+        if equivalent := stock_equivalent(module, self._gradient):
+            self._settle_types(equivalent, dtype)
+            module = equivalent
+        fields = _defaults(module) | module.fields() | self._arrays(module, dtype)
+        fields["_type"] = "torch.DoubleTensor" if dtype == FLOAT64 else "torch.FloatTensor"
+        for name in {"output", "gradInput"} & fields.keys():
+            fields[name] = scratch.emptied(fields[name], dtype)
+        for name, make in scratch.scratch_of(type(module)).items():
+            if make and name not in fields:
+                fields[name] = make(module, dtype)
+        if isinstance(module, gModule):
+            fields |= graphs.linked(module)
+            self._types |= {m: dtype for m in fields["modules"] if m not in self._types}
+            del fields["steps"]
+        return _instance(module, fields)
+
+    def _arrays(self, module: Module, dtype: np.dtype) -> dict[str, Any]:
+        """The weights, gradients and statistics, in the network's type."""
+        own = vars(module)
+        parameters = [n for n in module.parameter_names if isinstance(own.get(n), np.ndarray)]
+        arrays = {name: own.get(name) for name in (*declared_kinds(type(module)), *parameters)}
+        for name in parameters:
+            gradient = self._gradient(module, name) if self._gradients else np.empty(0, dtype)
+            arrays[storage.gradient_name(name)] = gradient
+        cast = self._casts[dtype]
+        return {name: cast(a) for name, a in arrays.items() if type(a) is np.ndarray}
+
+    def _gradient(self, module: Module, name: str) -> np.ndarray:
+        weight, held = vars(module)[name], vars(module).get(storage.gradient_name(name))
+        fits = isinstance(held, np.ndarray) and held.shape == weight.shape
+        return held if fits and held is not None else self._zeros(weight)
+
+
+def _named_type(module: Module) -> np.dtype | None:
+    name = vars(module).get("_type")
+    return (FLOAT64 if "Double" in name else FLOAT32) if isinstance(name, str) else None
+
+
+def _own_type(module: Module) -> np.dtype | None:
+    return _named_type(module) if module.children() else module.floating_type()
+
+
+def _defaults(module: Module) -> dict[str, Any]:
+    """The last Torch7 has no value of its own for most fields that old files lack."""
+    bases = type(module).__mro__[-3::-1]
+    hints = [pair for base in bases for pair in vars(base).get("__annotations__", {}).items()]
+    ours = {*_OUR_OWN_FIELDS, *dir(Module), *(n for n, hint in hints if "ClassVar" in str(hint))}
+    defaults = {name: value for base in bases for name, value in vars(base).items()}
+    fields = {
+        n: v for n, v in defaults.items() if n not in ours and isinstance(v, int | float | str)
+    }
+    fields = {name: value for name, value in fields.items() if not name.startswith("__")}
+    return fields | ({"train": False} if "running_var" in vars(module) else {})
+
+
+def _instance(module: Module, fields: dict[Any, Any]) -> TorchObject:
+    if isinstance(module, UnknownModule):
+        return TorchObject(module.typename, fields, module.origin.version)
+    for name, dtype in scratch.STORAGES.get(module.typename, {}).items():
+        if name in fields:
+            fields[name] = Storage(fields[name] if len(fields[name]) else [], dtype)
+    header = [fields["_type"], module.device] if module.typename == "nn.GPU" else None
+    return TorchObject(module.typename, fields, scratch.VERSIONS.get(module.typename, 1), header)

@@ -6,6 +6,7 @@ A field that is merely absent needs nothing here: its class has a default for it
 import math
 import warnings
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ _TWINS = {
     "nn.SpatialCrossLRN": "nn.SpatialCrossMapLRN",
     "nn.SpatialDeconvolution": "nn.SpatialFullConvolution",
 }
+_KEEP_SHAPE = ("nn.ReLU", "nn.Threshold", "nn.Tanh", "nn.Dropout", "nn.MulConstant", "nn.Identity")
 _CUDNN_HANDLES = frozenset(
     """mode algorithm nElem iSize oSize iDesc oDesc sDesc poolDesc weightDesc biasDesc convDesc
     convDescData activDesc LRNDesc oDescForBias oDescBias fwdAlgType bwdFilterAlgType
@@ -43,6 +45,18 @@ def upgrade(stored: TorchObject) -> None:
         stored.typename = twin
         _drop(stored, *_CUDNN_HANDLES)
     _run_upgrades(stored)
+    _note_type(stored)
+
+
+def _note_type(stored: TorchObject) -> None:
+    """Name the CPU's type. Criteria and older modules have no `_type`: only their scratch tells."""
+    name, buffer = stored.fields.get("_type"), stored.fields.get("gradInput")
+    if name is None and buffer is not None:
+        buffers = [stored.fields.get("output"), *(buffer if isinstance(buffer, list) else [buffer])]
+        types = (b.dtype for b in buffers if isinstance(b, np.ndarray) and b.dtype.kind == "f")
+        name = next(("Double" if dtype.itemsize == 8 else "Float" for dtype in types), None)
+    if isinstance(name, str):
+        stored.fields["_type"] = f"torch.{'Double' if 'Double' in name else 'Float'}Tensor"
 
 
 def _run_upgrades(stored: TorchObject) -> None:
@@ -225,7 +239,7 @@ def _gradient_reversal(stored: TorchObject) -> None:
         stored["lambda"] = 1
 
 
-@_upgrades("nn.DataParallelTable", "nn.GPU")
+@_upgrades("nn.DataParallelTable")
 def _without_devices(stored: TorchObject) -> None:
     """Any modules after the first are its copies on other GPUs."""
     kept = {name: stored[name] for name in ("train", "name") if name in stored}
@@ -245,3 +259,39 @@ def _normalised_weight(stored: TorchObject) -> None:
         scale = stored.g.reshape(-1) / np.sqrt(np.square(rows).sum(1) + 1e-4)
         weight = (rows * scale[:, None]).reshape(shape)
     child.weight = np.moveaxis(weight, 0, stored.outputDim - 1).copy()
+
+
+def listed_children(stored: TorchObject) -> list[Any]:
+    children = stored.fields.get("modules")
+    return children if isinstance(children, list) else []
+
+
+def plain_softmaxes(container: TorchObject) -> None:
+    """cudnn's softmax spans a whole image. Where it is given flat rows, it is nn's."""
+    children = listed_children(container)
+    if container.typename == "nn.Sequential":
+        pairs = list(pairwise(children))
+    elif container.typename == "nn.gModule":
+        steps = container.steps
+        slots = [(steps[step.sources[0]].module, step.module) for step in steps if step.sources]
+        pairs = [(children[a], children[b]) for a, b in slots if a is not None and b is not None]
+    else:
+        return
+    flat: set[int] = set()
+    for before, layer in pairs:
+        if isinstance(layer, TorchObject) and (id(before) in flat or _gives_rows(before)):
+            if layer.typename in ("cudnn.SoftMax", "cudnn.LogSoftMax"):
+                layer.typename = layer.typename.replace("cudnn.", "nn.")
+                _drop(layer, *_CUDNN_HANDLES)
+            elif layer.typename in _KEEP_SHAPE:
+                flat.add(id(layer))
+
+
+def _gives_rows(layer: Any) -> bool:
+    if isinstance(layer, TorchObject) and layer.typename == "nn.Sequential":
+        layer = (listed_children(layer) or [None])[-1]
+    if not isinstance(layer, TorchObject):
+        return False
+    size = layer.fields.get("size")
+    flattens = layer.typename in ("nn.View", "nn.Reshape") and getattr(size, "size", 0) == 1
+    return flattens or layer.typename in ("nn.Linear", "nn.BatchNormalization")

@@ -27,14 +27,15 @@ _OBJECTS = (Mapping, list, tuple, np.ndarray, TorchObject, LuaFunction)
 
 
 def write(
-    target: PathOrFile, value: Any, *, ascii: bool = False, convert: Convert | None = None
+    target: PathOrFile, *values: Any, ascii: bool = False, convert: Convert | None = None
 ) -> None:
-    """Save a value to a path, which is replaced only by a complete file, or to an open file.
+    """Save values in a row to a path, which is replaced only by a complete file, or to an open file.
 
     `convert` is called once for each object of a type that the format lacks, such as a module.
     It returns the table or TorchObject to write in its place, or the object itself to decline.
     """
-    entries = _Lister(convert).entries(value)
+    lister = _Lister(convert)
+    entries = [entry for value in values for entry in lister.entries(value)]
     if isinstance(target, str | os.PathLike):
         with replacing(target) as file:
             _Emitter(file, ascii, entries).emit()

@@ -85,6 +85,23 @@ class Converter:
         return self._done[id(array)][1]
 
 
+class Zeros:
+    """Makes zeros like an array. Those for arrays that share memory share it in the same way."""
+
+    def __init__(self) -> None:
+        self._done: dict[int, tuple[Array, Array]] = {}
+
+    def __call__(self, array: Array) -> Array:
+        if id(array) not in self._done:
+            whole = owner(array)
+            if whole is array:
+                zeros = np.zeros(array.shape, array.dtype)
+            else:
+                zeros = _view(self(whole), *_placement(array, address(whole)))
+            self._done[id(array)] = array, zeros
+        return self._done[id(array)][1]
+
+
 class _PickledView:
     def __init__(self, array: Array) -> None:
         self.array = array

@@ -1,0 +1,55 @@
+"""What cudnn could do and stock nn cannot, spelt out in stock nn's layers for saving."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from t7 import nn
+from t7.layers.cudnn import InstanceSoftMax
+from t7.runtime.module import Module
+
+
+def stock_equivalent(
+    module: Module, gradient: Callable[[Module, str], np.ndarray]
+) -> Module | None:
+    """Layers that compute the same, over the same weights; None if stock nn has this one."""
+    if isinstance(module, InstanceSoftMax):
+        return _over_whole_images(nn.LogSoftMax() if module.log else nn.SoftMax())
+    if hasattr(type(module), "groups") and module.groups != 1:
+        return _by_groups(module, gradient)
+    return None
+
+
+def _holding(container: Any, *modules: Module) -> Module:
+    for module in modules:
+        container.add(module)
+    return container
+
+
+def _over_whole_images(softmax: Module) -> Module:
+    """Adding the flat result to zeros is the only way that nn has of giving it the input's shape."""
+    flat = _holding(nn.Sequential(), nn.Contiguous(), nn.View(-1).setNumInputDims(3), softmax)
+    both = _holding(nn.ConcatTable(), nn.MulConstant(0), flat)
+    return _holding(nn.Sequential(), both, nn.CAddTable())
+
+
+def _by_groups(grouped: Module, gradient: Callable[[Module, str], np.ndarray]) -> Module:
+    rank = len(grouped.window().size) + 1
+    parts = [copy.copy(grouped) for _ in range(grouped.groups)]
+    for name in ("weight", "bias"):
+        if getattr(grouped, name) is not None:
+            wholes = {name: getattr(grouped, name), f"grad{name.title()}": gradient(grouped, name)}
+            for field, whole in wholes.items():
+                for part, rows in zip(parts, np.split(whole, len(parts)), strict=True):
+                    setattr(part, field, rows)
+    branches = nn.ConcatTable()
+    inputs, outputs = grouped.nInputPlane // len(parts), grouped.nOutputPlane // len(parts)
+    for number, part in enumerate(parts):
+        part.nInputPlane, part.nOutputPlane, part.groups = inputs, outputs, 1
+        vars(part).pop("name", None)
+        branches.add(_holding(nn.Sequential(), nn.Narrow(-rank, number * inputs + 1, inputs), part))
+    joined = _holding(nn.Sequential(), branches, nn.JoinTable(1, rank))
+    joined.name = vars(grouped).get("name")
+    return joined
