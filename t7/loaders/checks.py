@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from t7.errors import FormatError, T7Error
+from t7.layers.enclosing import Enclosing
 from t7.limits import limits
 from t7.loaders.values import TorchObject
 from t7.runtime.locations import describe, path_of
@@ -88,7 +89,7 @@ def check_weights(module: Module) -> None:
             raise T7Error(f"{name} should hold floating numbers, not {fields[name].dtype}")
     if not isinstance(fields.get("weight"), np.ndarray) or not hasattr(module, "weight_shape"):
         return
-    groups = fields.get("groups", 1) if "groups" in declared_kinds(type(module)) else 1
+    groups = fields.get("groups", 1) if hasattr(type(module), "groups") else 1
     planes = [fields.get("nInputPlane", 0), fields.get("nOutputPlane", 0)]
     if groups < 1 or (groups > 1 and any(count % groups for count in planes)):
         raise T7Error(f"{planes[0]} and {planes[1]} planes cannot form {groups} groups")
@@ -114,6 +115,7 @@ def check_nesting(modules: Iterable[Module]) -> None:
 def _children_first(root: Module, done: dict[int, Any]) -> Iterator[tuple[Module, list[Module]]]:
     def entry(module: Module) -> tuple[Module, list[Module], Iterator[Module]]:
         children = [child for _, child in module.children()]
+        children += module.inner_modules() if isinstance(module, Enclosing) else []
         return module, children, iter(children)
 
     stack = {} if id(root) in done else {id(root): entry(root)}

@@ -1,7 +1,7 @@
 """What cudnn could do and stock nn cannot, spelt out in stock nn's layers for saving."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from t7 import nn
 from t7.layers.cudnn import InstanceSoftMax
 from t7.runtime.module import Module
+from t7.runtime.storage import gradient_name
+
+GradientOf = Callable[[Mapping[Any, Any], str], np.ndarray]
 
 
-def stock_equivalent(
-    module: Module, gradient: Callable[[Module, str], np.ndarray]
-) -> Module | None:
+def stock_equivalent(module: Module, gradient: GradientOf) -> Module | None:
     """Layers that compute the same, over the same weights; None if stock nn has this one."""
     if isinstance(module, InstanceSoftMax):
         return _over_whole_images(nn.LogSoftMax() if module.log else nn.SoftMax())
@@ -29,18 +30,18 @@ def _holding(container: Any, *modules: Module) -> Module:
 
 
 def _over_whole_images(softmax: Module) -> Module:
-    """Adding the flat result to zeros is the only way that nn has of giving it the input's shape."""
+    """Adding the flat result to zeros is how stock nn can give it the input's shape."""
     flat = _holding(nn.Sequential(), nn.Contiguous(), nn.View(-1).setNumInputDims(3), softmax)
     both = _holding(nn.ConcatTable(), nn.MulConstant(0), flat)
     return _holding(nn.Sequential(), both, nn.CAddTable())
 
 
-def _by_groups(grouped: Module, gradient: Callable[[Module, str], np.ndarray]) -> Module:
-    rank = len(grouped.window().size) + 1
+def _by_groups(grouped: Module, gradient: GradientOf) -> Module:
+    rank, fields = len(grouped.window().size) + 1, grouped.fields()
     parts = [copy.copy(grouped) for _ in range(grouped.groups)]
     for name in ("weight", "bias"):
-        if getattr(grouped, name) is not None:
-            wholes = {name: getattr(grouped, name), f"grad{name.title()}": gradient(grouped, name)}
+        if name in fields:
+            wholes = {name: fields[name], gradient_name(name): gradient(fields, name)}
             for field, whole in wholes.items():
                 for part, rows in zip(parts, np.split(whole, len(parts)), strict=True):
                     setattr(part, field, rows)

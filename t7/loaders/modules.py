@@ -56,8 +56,8 @@ def to_modules(root: Any, *, gradients: bool = True, skipped: Skipped | None = N
 
     root = values.rewrite(root, convert)
     for instance, stored in made:  # a field that leads back up was not yet converted
-        late = [name for name, value in instance.fields().items() if type(value) is TorchObject]
-        instance.set_fields({name: stored[name] for name in late if name in stored})
+        own = vars(instance)
+        own |= {k: stored[k] for k, v in own.items() if type(v) is TorchObject and k in stored}
     modules = [instance for instance, _ in made]
     check_nesting(modules[::-1])
     if not gradients:

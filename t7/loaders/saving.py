@@ -1,5 +1,6 @@
 """Saving values and networks with all that Torch7 needs to run them and to go on training."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -76,38 +77,43 @@ class _Storer:
             dtype = (mixed and _own_type(module)) or dtype
             self._types.setdefault(module, dtype)
 
-    def _stored(self, module: Module, dtype: np.dtype) -> TorchObject:
-        if equivalent := stock_equivalent(module, self._gradient):
-            self._settle_types(equivalent, dtype)
-            module = equivalent
-        fields = _defaults(module) | module.fields() | self._arrays(module, dtype)
-        fields["_type"] = "torch.DoubleTensor" if dtype == FLOAT64 else "torch.FloatTensor"
-        for name in {"output", "gradInput"} & fields.keys():
-            fields[name] = scratch.emptied(fields[name], dtype)
-        for name, make in scratch.scratch_of(type(module)).items():
-            if make and name not in fields:
-                fields[name] = make(module, dtype)
+    def _stored(self, module: Any, dtype: np.dtype) -> TorchObject:
+        module = stock_equivalent(module, self._gradient) or module
+        fields = _defaults(module) | module.fields()
+        self._add_gradients(module, fields, dtype)
+        for name in declared_kinds(module.__class__):
+            if type(fields.get(name)) is np.ndarray:
+                fields[name] = self._casts[dtype](fields[name])
+        _add_scratch(module, fields, dtype)
         if isinstance(module, gModule):
             fields |= graphs.linked(module)
-            self._types |= {m: dtype for m in fields["modules"] if m not in self._types}
             del fields["steps"]
+        for field in fields.values():
+            for part in field if isinstance(field, list) else [field]:
+                if isinstance(part, Module) and part not in self._types:
+                    self._settle_types(part, dtype)
         return _instance(module, fields)
 
-    def _arrays(self, module: Module, dtype: np.dtype) -> dict[str, Any]:
-        """The weights, gradients and statistics, in the network's type."""
-        own = vars(module)
-        parameters = [n for n in module.parameter_names if isinstance(own.get(n), np.ndarray)]
-        arrays = {name: own.get(name) for name in (*declared_kinds(type(module)), *parameters)}
-        for name in parameters:
-            gradient = self._gradient(module, name) if self._gradients else np.empty(0, dtype)
-            arrays[storage.gradient_name(name)] = gradient
-        cast = self._casts[dtype]
-        return {name: cast(a) for name, a in arrays.items() if type(a) is np.ndarray}
+    def _add_gradients(self, module: Module, fields: dict[Any, Any], dtype: np.dtype) -> None:
+        for name in module.parameter_names:
+            if isinstance(fields.get(name), np.ndarray):
+                gradient = self._gradient(fields, name) if self._gradients else np.empty(0, dtype)
+                fields[storage.gradient_name(name)] = self._casts[dtype](gradient)
+                fields[name] = self._casts[dtype](fields[name])
 
-    def _gradient(self, module: Module, name: str) -> np.ndarray:
-        weight, held = vars(module)[name], vars(module).get(storage.gradient_name(name))
-        fits = isinstance(held, np.ndarray) and held.shape == weight.shape
-        return held if fits and held is not None else self._zeros(weight)
+    def _gradient(self, fields: Mapping[Any, Any], name: str) -> np.ndarray:
+        held: Any = fields.get(storage.gradient_name(name))
+        fits = isinstance(held, np.ndarray) and held.shape == fields[name].shape
+        return held if fits else self._zeros(fields[name])
+
+
+def _add_scratch(module: Any, fields: dict[Any, Any], dtype: np.dtype) -> None:
+    fields["_type"] = "torch.DoubleTensor" if dtype == FLOAT64 else "torch.FloatTensor"
+    for name in {"output", "gradInput"} & fields.keys():
+        fields[name] = scratch.emptied(fields[name], dtype)
+    for name, make in scratch.scratch_of(module.__class__).items():
+        if make and name not in fields:
+            fields[name] = make(module, dtype)
 
 
 def _named_type(module: Module) -> np.dtype | None:

@@ -50,6 +50,7 @@ def _gradients(count: int, size: int = 0) -> Row:
 
 _TABLE_IN = _tables("gradInput")
 _TABLES = _tables("output gradInput")
+_COVERAGE = _zeros("coef", lambda _: (1, 1, 1))
 _POOLED = _lazy("indices itime iheight iwidth")
 _FUSED_RNN = _tensors("h0 buffer1 buffer2 buffer3 gates grad_a_buffer grad_h0 grad_x")
 _STEPPED_RNN = (
@@ -93,8 +94,8 @@ _ROWS: dict[str, Row] = {
     # Layers with weights
     "Linear": _lazy("addBuffer"),
     "PartialLinear": _lazy("addBuffer buffer"),
-    "LinearWeightNorm": _zeros("norm scale", lambda m: m.g.shape),
-    "WeightNorm": _zeros("_norm _scale", lambda m: m.g.shape) | _lazy("weight gradWeight"),
+    "LinearWeightNorm": _lazy("norm scale"),  # these two classes compute theirs in `fields`
+    "WeightNorm": _lazy("_norm _scale weight gradWeight"),
     "SparseLinear": _TABLE_IN
     | _numbers("sparseUpdate", 0)
     | _lazy("lastInput formatted_input legacyMode"),
@@ -104,9 +105,8 @@ _ROWS: dict[str, Row] = {
     | _lazy("keys values lkeys lvalues sizes cumSumSizes updateKeys updateKeysBuffer zerokeys"),
     "LookupTable": _lazy("_count _indices _sorted copiedInput"),
     "Add": {"_ones": lambda _, floating: np.ones(1, floating)},
-    "CAdd CMul": _lazy(
-        "_bias _weight _gradBias _gradWeight _gradInput _output _expand _repeat _sum"
-    ),
+    "CAdd CMul": _lazy("_bias _weight _gradBias _gradWeight _gradInput _output")
+    | _lazy("_expand _repeat _sum"),
     "Cosine": _lazy("_weight _weightNorm _inputNorm __norm _sum"),
     "Euclidean WeightedEuclidean": _lazy("_weight _diagCov _output _div _sum _expand _expand2")
     | _lazy("_expand3 _expand4 _repeat _repeat2 _repeat3"),
@@ -126,9 +126,7 @@ _ROWS: dict[str, Row] = {
     "PixelShuffle": _lazy("_intermediateShape _outShape _shuffleIn _shuffleOut"),
     "BatchNormalization": _lazy("save_mean save_std buffer buffer2 centered std normalized"),
     "SpatialCrossMapLRN": _lazy("scale paddedRatio accumRatio"),
-    "SpatialSubtractiveNormalization SpatialDivisiveNormalization": _zeros(
-        "coef", lambda _: [1] * 3
-    )
+    "SpatialSubtractiveNormalization SpatialDivisiveNormalization": _COVERAGE
     | _lazy("_coef _inpsz ones localsums adjustedsums localstds adjustedstds thresholdedstds"),
     "Normalize": _lazy("norm normp buffer buffer2 cross _output _gradInput _indices"),
     # Other layers
@@ -152,7 +150,8 @@ _ROWS: dict[str, Row] = {
     "MarginRankingCriterion": _gradients(2, size=1) | _lazy("_output dist mask"),
     "MultiLabelMarginCriterion": _tensors("isTarget"),
     "MultiLabelSoftMarginCriterion": _lazy("_buffer1 _buffer2"),
-    "ParallelCriterion CriterionTable ModuleFromCriterion": _TABLE_IN,
+    "ParallelCriterion": _TABLE_IN,
+    "ModuleFromCriterion": _gradients(2) | _zeros("output", lambda _: 1),
     # Other packages. Without its `bn`, an instance normalisation must see a new batch size.
     "InstanceNormalization": _lazy("bn") | _numbers("prev_N prev_batch_size", -1),
     "AdaptiveInstanceNormalization": _lazy("bn") | _numbers("batchSize", -1),

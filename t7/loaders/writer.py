@@ -29,7 +29,7 @@ _OBJECTS = (Mapping, list, tuple, np.ndarray, TorchObject, LuaFunction)
 def write(
     target: PathOrFile, *values: Any, ascii: bool = False, convert: Convert | None = None
 ) -> None:
-    """Save values in a row to a path, which is replaced only by a complete file, or to an open file.
+    """Save values to a path, which is replaced only by a complete file, or to an open file.
 
     `convert` is called once for each object of a type that the format lacks, such as a module.
     It returns the table or TorchObject to write in its place, or the object itself to decline.
