@@ -152,7 +152,7 @@ class Module:
         return self.gradInput
 
     def accGradParameters(self, input: Any, gradOutput: Any, scale: builtins.float = 1) -> None:
-        passes.backward(self, input, gradOutput, scale)
+        passes.accumulate(self, input, gradOutput, scale)
 
     @property
     def output(self) -> Any:

@@ -109,7 +109,7 @@ def _starts_frozen(model: Module) -> bool:
     return next(frozen, False) and not all(frozen)
 
 
-def backward(module: Module, input: Any, grad_output: Any, scale: float | None) -> None:
+def _call_for(module: Module, input: Any) -> Call:
     call = module._call
     if call is None:
         raise T7Error("backward needs a forward pass of this module before it")
@@ -117,10 +117,23 @@ def backward(module: Module, input: Any, grad_output: Any, scale: float | None) 
         raise T7Error(
             "backward was given another input than the last forward pass: run forward first"
         )
+    return call
+
+
+def backward(module: Module, input: Any, grad_output: Any, scale: float | None) -> None:
+    call = _call_for(module, input)
     seeds = pair_gradients(call.output_values, grad_output)
     with np.errstate(all="ignore"):
         call.tape.backward(call.entries, [(value, detached(g)) for value, g in seeds], scale)
     call.tape.backward_passes += 1
+
+
+def accumulate(module: Module, input: Any, grad_output: Any, scale: float) -> None:
+    """The parameters' half of a backward pass: every gradInput stays as it was."""
+    tape = _call_for(module, input).tape
+    before = dict(tape.input_gradients), tape.backward_passes
+    backward(module, input, grad_output, scale)
+    tape.input_gradients, tape.backward_passes = before
 
 
 def same_input(call: Call, input: Any) -> bool:
