@@ -282,16 +282,21 @@ class Module:
     def replace(self, function: Callable[[Module], Module]) -> Module:
         """Put `function(module)` in the place of each module, parents first. Gives the new root."""
 
+        done: dict[Module, Module] = {}  # a module that is used twice stays one module
+
         def replaced(field: Any) -> Any:
             if isinstance(field, list):
                 return [replaced(item) for item in field]
-            return field.replace(function) if isinstance(field, Module) else field
+            if not isinstance(field, Module):
+                return field
+            if field not in done:
+                done[field] = function(field)
+                for name in field.child_names if done[field] is field else ():
+                    if name in vars(field):
+                        setattr(field, name, replaced(vars(field)[name]))
+            return done[field]
 
-        new = function(self)
-        for name in self.child_names if new is self else ():
-            if name in vars(self):
-                setattr(self, name, replaced(vars(self)[name]))
-        return new
+        return replaced(self)
 
     def heading(self) -> str:
         try:
