@@ -121,6 +121,11 @@ class Module:
                 return storage.gradient_of(vars(self), weight) if present else None
         raise AttributeError(f"{self.typename} has no field {name!r}", name=name, obj=self)
 
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        twin.__setstate__((vars(self), dict(self._hidden), self._frozen))
+        return twin
+
     def __getstate__(self) -> Any:
         fields = {k: storage.map_arrays(storage.for_pickle, v) for k, v in vars(self).items()}
         return fields, self._hidden, self._frozen
