@@ -1,6 +1,6 @@
 """Layers that pass their input on, and change its gradient."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from t7.layers.conventions import WithLambda
 from t7.layers.registry import layer
@@ -20,7 +20,7 @@ class GradientReversal(WithLambda):
 
 @layer("nn.ZeroGrad")
 class ZeroGrad(Module):
-    def compute(self, input: Tensor) -> Tensor:
+    def compute(self, input: Any) -> Any:
         return map_nested(ops.stop_gradient, input)
 
 

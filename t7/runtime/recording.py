@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from t7.errors import T7Error
+from t7.errors import ShapeError, T7Error
 from t7.limits import limits
 from t7.runtime.locations import LayerError, locate
 from t7.runtime.ops.base import Array, Op
@@ -47,6 +47,12 @@ def current() -> Recording:
         return _current.get()
     except LookupError:
         raise T7Error("ops can be used only inside a module's compute method") from None
+
+
+def _takes_one_tensor(module: Module) -> bool:
+    """As its annotation says. A list has operators too: `table * 2` would not fail by itself."""
+    declared = getattr(module.compute, "__annotations__", {}).get("input")
+    return getattr(declared, "__name__", declared) == "Tensor"
 
 
 class Recording:
@@ -96,6 +102,8 @@ class Recording:
     def run(self, module: Module, input: Any) -> Any:
         self.stack.append(module)
         try:
+            if isinstance(input, list) and _takes_one_tensor(module):
+                raise ShapeError("expected a tensor, got a table")
             output = self.compute(module, input)
             if self.observer:
                 self.observer(self.stack, output)
