@@ -1,0 +1,81 @@
+"""Every case recorded from real Torch7, gradients included, and a case for every class."""
+
+import copy
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import t7
+from t7.layers.registry import CLASSES
+from t7.regression.cases import read_cases
+from t7.regression.replay import assert_passes
+from t7.runtime.nested import leaves
+from tests.corpus import MODELS, corpus_files
+from tests.gradients import assert_true_gradient
+from tests.layers.recorded import as_parameters, recorded_cases
+
+NN, CONTRIB, LEGACY = (recorded_cases(f"{folder}/*.t7") for folder in ("nn", "contrib", "legacy"))
+
+ABSTRACT = {t7.nn.Container, t7.nn.Criterion}
+
+# The classes with no recorded case, under the file that checks them against PyTorch or a formula.
+CHECKED_ELSEWHERE = {
+    "test_core_layers.py": "GPU Rack InstanceLogSoftMax",
+}
+
+
+def lacks_its_gradient(case):
+    # These ignore gradOutput by design, or hold indices in floating inputs that a step would move.
+    others = {"CriterionTable", "Kmeans", "LookupTable", "ModuleFromCriterion", "SparseLinear"}
+    return case.model is not None and case.gradOutput is None and case.path.stem not in others
+
+
+def test_no_case_is_missing():
+    assert (len(NN), len(CONTRIB), len(LEGACY)) == (519, 153, 23)
+
+
+@pytest.mark.parametrize("case", as_parameters(NN + CONTRIB + LEGACY))
+def test_case(case):
+    assert_passes(case)
+
+
+@pytest.mark.parametrize("case", as_parameters(c for c in NN if c.path.stem != "DontCast"))
+def test_case_in_float32(case):
+    output = assert_passes(case, float32=True).output
+    assert all(getattr(leaf, "dtype", None) != np.float64 for leaf in leaves(output))
+
+
+@pytest.mark.parametrize("case", as_parameters(filter(lacks_its_gradient, NN)))
+def test_true_gradient_where_torch7_recorded_none(case):
+    assert_true_gradient(copy.deepcopy(case.model), copy.deepcopy(case.input))
+
+
+@pytest.mark.parametrize("path", corpus_files("reference/networks/*.t7"))
+def test_network(path):
+    for case in read_cases(path):
+        assert_passes(case)
+
+
+@pytest.mark.parametrize("name", ["digits", "upscale2x"])
+def test_example_model(name):
+    for case in read_cases(MODELS / f"{name}.expected.t7"):
+        assert_passes(case, t7.load_model(MODELS / f"{name}.t7", case.key))
+
+
+def test_every_class_has_a_case():
+    recorded = set()
+    for case in NN + CONTRIB + LEGACY:
+        subjects = [case.criterion] if case.model is None else case.model.listModules()
+        recorded.update(map(type, subjects))
+    registered = {meaning.cls for meanings in CLASSES.values() for meaning in meanings}
+    own = {cls for cls in registered if cls.__module__.startswith("t7.")}
+    declared = set(" ".join(CHECKED_ELSEWHERE.values()).split())
+    assert {cls.__name__ for cls in own - recorded - ABSTRACT} == declared
+
+
+@pytest.mark.parametrize("file", CHECKED_ELSEWHERE)
+def test_declared_files_test_their_classes(file):
+    words = set(re.findall(r"\w+", (Path(__file__).parent / file).read_text(encoding="utf-8")))
+    assert set(CHECKED_ELSEWHERE[file].split()) - words == set()
