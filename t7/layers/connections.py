@@ -73,7 +73,9 @@ class ConnectedConvolution(Windowed, Weighted):
 
     def connected_planes(self, input: Tensor) -> Tensor:
         """A random table may leave the last planes out."""
-        return ops.batched(lambda batch: batch.narrow(1, 0, self.nInputPlane), input, 3)
+        fits = input.ndim >= 3 and input.shape[-3] >= self.nInputPlane
+        require(fits, f"expected {self.nInputPlane} or more planes, got shape {input.shape}")
+        return input.narrow(-3, 0, self.nInputPlane)
 
     def summary(self) -> str:
         planes = f"{self.nInputPlane} -> {self.nOutputPlane}"

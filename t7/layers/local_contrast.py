@@ -73,7 +73,6 @@ class SpatialSubtractiveNormalization(LocalNormalization):
         self.kernel /= self.kernel.sum() * nInputPlane
         self.meanestimator = _averaging(nInputPlane, self.kernel)
         self.subtractor, self.divider = CSubTable(), CDivTable()
-        self.coef = np.zeros((1, 1, 1), np.float32)
 
     def compute(self, input: Tensor) -> Tensor:
         return input - self.estimate(self.meanestimator, input)
@@ -96,7 +95,6 @@ class SpatialDivisiveNormalization(LocalNormalization):
         self.stdestimator = _averaging(nInputPlane, self.kernel).insert(Square(), 1).add(Sqrt())
         self.normalizer, self.divider = CDivTable(), CDivTable()
         self.thresholder = Threshold(self.threshold, self.thresval)
-        self.coef = np.zeros((1, 1, 1), np.float32)
 
     def compute(self, input: Tensor) -> Tensor:
         return input / self.thresholder.call(self.estimate(self.stdestimator, input))

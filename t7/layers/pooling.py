@@ -2,6 +2,8 @@
 
 from typing import Self
 
+import numpy as np
+
 from t7.errors import T7Error
 from t7.layers.registry import layer
 from t7.layers.windowed import Windowed
@@ -43,7 +45,12 @@ class StridedBySize(Pooling):
 class MaxPooling(StridedBySize):
     def compute(self, input: Tensor) -> Tensor:
         leave_note(self, input)  # for an unpooling layer to find the maxima again
-        return ops.max_pool(input, self.window(), self.rounding())
+        window = self.window()
+        maxima = ops.max_pool(input, window, self.rounding())
+        if self.ceil_mode and any(axis.stride > axis.reach for axis in window.axes()):
+            # The last window can miss the input, and Torch7 then gives the lowest finite number.
+            return ops.clamp(maxima, low=float(np.finfo(maxima.dtype).min))
+        return maxima
 
 
 class MaxUnpooling(Module):

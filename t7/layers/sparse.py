@@ -20,9 +20,10 @@ _LARGEST, _INVERSE, _RATE, _SHIFT = _STATISTICS = range(4)
 
 def _sum_by_sample(rows: Tensor, values: Tensor, counts: Sequence[Size]) -> Tensor:
     """Weigh each row by its value, and add up each run of so many rows."""
-    require_same(values.shape, rows.shape[:1], "values")
-    samples = ops.tensor(np.repeat(np.arange(len(counts)), list(map(int, counts))))
-    require_same(samples.shape, values.shape, "sizes that add up to values")
+    counts = list(map(int, counts))
+    fits = min(counts) >= 0 and values.size == sum(counts)
+    require(fits, f"expected sizes that add up to {values.size}")
+    samples = ops.tensor(np.repeat(np.arange(len(counts)), counts))
     places = samples.unsqueeze(1).expand(*rows.shape)
     return ops.scatter_add(rows * values.unsqueeze(1), places, 0, len(counts))
 
@@ -36,7 +37,7 @@ class SparseLinear(Linear):
     def __init__(self, inputSize: int, outputSize: int, doGradInput: bool = False) -> None:
         super().__init__(inputSize, outputSize)
         self.bias = np.asarray(self.bias) * 1e-6
-        self.doGradInput, self.weightDecay, self.sparseUpdate = doGradInput, 0, 0
+        self.doGradInput, self.weightDecay = doGradInput, 0
 
     def compute(self, input: Any) -> Tensor:
         if isinstance(input, list):
@@ -118,25 +119,16 @@ class IndexLinear(Module):
 
     def _learn_inverses(self, keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """One over the largest size so far of each entry's key, in the order of the entries."""
-        levels, ranks = np.unique(
-            np.maximum(sizes, self.weight[keys, _LARGEST]), return_inverse=True
-        )
+        known = self.weight[keys]
+        levels, ranks = np.unique(np.maximum(sizes, known[:, _LARGEST]), return_inverse=True)
         order, largest = np.argsort(keys, kind="stable"), np.empty_like(levels, shape=keys.shape)
         restarting = (keys * len(levels) + ranks)[order]  # each key starts above those before it
         largest[order] = levels[np.maximum.accumulate(restarting) % len(levels)]
-        inverses = np.where(largest > 0, 1 / largest, 0)
+        inverses = np.where(largest > known[:, _LARGEST], 1 / largest, known[:, _INVERSE])
         for column, learnt in ((_LARGEST, largest), (_INVERSE, inverses), (_RATE, 1)):
             self.weight[keys, column] = learnt  # of repeated keys, the last one stays
         self.mark_changed()
         return inverses
-
-    def fields(self) -> dict[Any, Any]:
-        """Torch7 gathers this layer's gradients in buffers that must already be there."""
-        running: dict[str, Any] = {"cumSumSizes": {}, "keys": {}, "gradWeight": {}, "counter": 1}
-        buffers = ("gradWeightBuffer", "valuesBuffer", "normalizedValues")
-        empty = {name: np.empty(0, self.weight.dtype) for name in buffers}
-        caches: dict[str, Any] = {"sizesCache": {}, "cumSumSizesCache": {}, "running": running}
-        return super().fields() | empty | caches
 
     def summary(self) -> str:
         return f"{len(self.weight)} -> {len(self.bias)}"

@@ -9,7 +9,7 @@ from t7.layers.windowed import Windowed
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
-from t7.runtime.sizes import maximum, require
+from t7.runtime.sizes import require
 
 
 def _turned(sequence: Tensor) -> Tensor:
@@ -95,6 +95,8 @@ class TemporalDynamicKMaxPooling(Module):
     def compute(self, input: Tensor) -> Tensor:
         rows = _turned(input)
         share = math.ceil(self.factor * int(rows.shape[-1])) if self.factor else 0
-        largest = ops.argsort(-rows, -1).narrow(-1, 0, maximum(self.minK, share))
+        kept = max(self.minK, share)
+        require(rows.shape[-1] >= kept, f"expected {kept} or more frames, got shape {input.shape}")
+        largest = ops.argsort(-rows, -1).narrow(-1, 0, kept)
         in_order = ops.gather(largest, ops.argsort(largest, -1), -1)
         return _turned(ops.gather(rows, in_order, -1))
