@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from t7.loaders.values import Storage
+from t7.loaders.values import Storage, TorchObject
 
 Maker = Callable[[Any, np.dtype], Any]  # given the module and its floating type
 Row = dict[str, Maker | None]  # None for a field that Torch7 makes when it first needs it
@@ -91,6 +91,7 @@ _ROWS: dict[str, Row] = {
     | _tensors("_gradMask", np.uint8)
     | _tensors("_gradBuffer"),
     "Convert": _lazy("__input __output __gradInput __gradOutput _gradInput"),
+    "Profile": {"timer": lambda *_: TorchObject("torch.Timer")},
     # Layers with weights
     "Linear": _lazy("addBuffer"),
     "PartialLinear": _lazy("addBuffer buffer"),
