@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+import t7
 from t7.loaders import reader, writer
 from t7.loaders.values import TorchObject
 
@@ -55,12 +56,28 @@ def measure(name: str, value: Any, path: Path, ascii: bool = False) -> None:
     )
 
 
+def measure_model(dtype: type, path: Path) -> None:
+    """`t7.load_model` on 500 MB of weights and gradients."""
+    model = t7.nn.Sequential()
+    for _ in range(50):
+        model.add(t7.nn.Linear(1000, 5000 // np.dtype(dtype).itemsize))
+    t7.save(path, model.double() if dtype is np.float64 else model)
+    size, load = path.stat().st_size, partial(t7.load_model, path)
+    print(
+        f"{f'load_model, {dtype.__name__}':26}{size / 1e6:8.1f}{'':8}"
+        f"{best_seconds(path.read_bytes):8.3f}{best_seconds(load):8.3f}{'':8}"
+        f"{peak_bytes(load) / size:12.2f}"
+    )
+
+
 def main() -> None:
     normal = np.random.default_rng(0).standard_normal
     print(f"{'':26}{'MB':>8}{'save s':>8}{'read s':>8}{'load s':>8}{'MB/s':>8}{'memory/size':>12}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.t7"
         measure("binary, float", network(100, partial(normal, 1_250_000, np.float32)), path)
+        for dtype in (np.float32, np.float64):
+            measure_model(dtype, path)
         for name, make_weight in {
             "ASCII, float": partial(normal, 200_000, np.float32),
             "ASCII, double": partial(normal, 200_000),

@@ -4,18 +4,22 @@ from t7 import nn, ops, optim
 from t7.errors import T7Error
 from t7.layers.registry import layer
 from t7.limits import limits
+from t7.loaders.from_torchfile import from_torchfile
 from t7.loaders.loading import load, load_all, load_model
 from t7.loaders.saving import save
+from t7.loaders.weights import load_weights
 from t7.runtime.random import manual_seed
 
 __version__ = "0.1.0"
 __all__ = [
     "T7Error",
+    "from_torchfile",
     "layer",
     "limits",
     "load",
     "load_all",
     "load_model",
+    "load_weights",
     "manual_seed",
     "nn",
     "ops",

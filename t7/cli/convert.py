@@ -20,11 +20,13 @@ class Request(NamedTuple):
     skips: Sequence[str]
     shapes: list[tuple[int, ...]]
     ascii: bool
+    gradients: bool
 
 
 def _to_torch7(request: Request) -> None:
     skipped = Skipped(request.skips)
-    resave(request.source, request.target, request.key, ascii=request.ascii, skipped=skipped)
+    source, target, key, *_ = request
+    resave(source, target, key, ascii=request.ascii, gradients=request.gradients, skipped=skipped)
     options.note_skips(skipped)
 
 
@@ -46,13 +48,20 @@ def convert(
     plugin: options.Plugins = None,
     skip: options.Skips = None,
     ascii: Annotated[bool, typer.Option("--ascii", help="Write Torch7's text format.")] = False,
+    no_gradients: Annotated[
+        bool,
+        typer.Option(
+            "--no-gradients", help="Halve a Torch7 file. Torch7 can then run it, but not train it."
+        ),
+    ] = False,
 ) -> None:
     """Write a model in another format, or as a small, clean Torch7 file for the CPU."""
     write = WRITERS.get(target.suffix.lower())
     if write is None:
         raise T7Error(f"{target}: the extension picks the format; use one of {', '.join(WRITERS)}")
-    if ascii and write is not _to_torch7:
-        raise T7Error("--ascii applies only to Torch7 files")
+    if (ascii or no_gradients) and write is not _to_torch7:
+        raise T7Error("--ascii and --no-gradients apply only to Torch7 files")
     options.load_plugins(plugin)
-    write(Request(source, target, key, skip or (), options.parse_shapes(input_shape), ascii))
+    shapes = options.parse_shapes(input_shape)
+    write(Request(source, target, key, skip or (), shapes, ascii, not no_gradients))
     note(f"wrote {target} ({target.stat().st_size:,} bytes)")

@@ -41,20 +41,27 @@ def load_model(path: PathOrFile, key: str | int | None = None) -> Module:
 
     `key` chooses among several networks in a checkpoint: "netG", or "protos.rnn" for a nested one.
     """
-    return load_checkpoint(path, key).model
+    return _ready(path, reader.read_contents(path, narrow=True), key, None).model
 
 
 def load_checkpoint(
     path: PathOrFile, key: str | int | None = None, *, skipped: Skipped | None = None
 ) -> Loaded:
     """`load_model`, with the rest of the file beside the model."""
-    contents = reader.read_contents(path)
+    return _ready(path, reader.read_contents(path), key, skipped)
+
+
+def _ready(
+    path: PathOrFile, contents: reader.Contents, key: str | int | None, skipped: Skipped | None
+) -> Loaded:
+    if contents.unread_bytes and isinstance(path, str | os.PathLike):  # objects in a row
+        contents = reader.read_every_sound(path)
     with naming(path):
-        checkpoint = to_modules(contents.values.pop(), gradients=False, skipped=skipped)
+        objects = to_modules(contents.values, gradients=False, skipped=skipped)
+        checkpoint = objects if len(objects) > 1 else objects[0]
         found, model = find_network(checkpoint, key)
         require_known(model)
-        model.float().evaluate()
-    return Loaded(model, checkpoint, found or None)
+    return Loaded(model.float().evaluate(), checkpoint, found or None)
 
 
 @contextmanager

@@ -16,13 +16,14 @@ import numpy as np
 from t7.errors import FormatError, LimitError
 from t7.limits import limits
 from t7.loaders import layout
-from t7.loaders.cursors import OUT_OF_STEP, Cursor
+from t7.loaders.cursors import OUT_OF_STEP, BinaryCursor, Cursor
 from t7.loaders.layout import Body
 from t7.loaders.values import Key, LuaFunction, Storage, TorchObject
 
 Steps = Generator[Any, Any, Any]
 
 _MAX_RANK = 64  # numpy's
+_LARGEST_KEPT_WIDE, _NARROWED_AT_ONCE = 2**12, 2**15  # elements
 _VERSION = re.compile(r"V (\d{1,9})")
 _BYTECODE = b"\x1bL"
 _INDEXED_BYTECODE = re.compile(rb"(?:.{4}|\d+\n)\x1bL", re.DOTALL)
@@ -58,8 +59,9 @@ class _Table:
 class Parser:
     """Reads values one after another. A later one may refer to parts of an earlier one."""
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: Cursor, narrow: bool = False) -> None:
         self.cursor = cursor
+        self._narrow = narrow and isinstance(cursor, BinaryCursor)
         self.objects = 0
         self.references: dict[int, Any] = {}
         self._tables: list[_Table] = []
@@ -213,9 +215,21 @@ class Parser:
         return instance
 
     def _storage(self, index: int, typename: str) -> np.ndarray:
-        elements = self.cursor.array(layout.STORAGE_TYPES[typename], self._long())
+        dtype, count = layout.STORAGE_TYPES[typename], self._long()
+        narrows = self._narrow and dtype == np.float64 and count > _LARGEST_KEPT_WIDE
+        elements = self._narrowed(count) if narrows else self.cursor.array(dtype, count)
         storage = self.references[index] = elements.view(Storage)
         return storage
+
+    def _narrowed(self, count: int) -> np.ndarray:
+        self.cursor.require(8 * count)
+        limits.check("tensor_bytes", 4 * count, "a storage's size in bytes")
+        elements = np.empty(count, np.float32)
+        with np.errstate(all="ignore"):
+            for start in range(0, count, _NARROWED_AT_ONCE):
+                part = elements[start : start + _NARROWED_AT_ONCE]
+                part[:] = self.cursor.array(np.dtype(np.float64), len(part))
+        return elements
 
     def _tensor(self, index: int, dtype: np.dtype) -> Steps:
         rank = self.cursor.int32()
@@ -226,7 +240,8 @@ class Parser:
         if min([start, *shape]) < 0:
             raise FormatError("the file is damaged: a tensor has a negative size or offset")
         storage = yield None
-        if storage is not None and not (isinstance(storage, Storage) and storage.dtype == dtype):
+        types = (dtype, np.float32) if self._narrow and dtype == np.float64 else (dtype,)
+        if storage is not None and not (isinstance(storage, Storage) and storage.dtype in types):
             raise FormatError(f"the file is damaged: a {dtype} tensor has no {dtype} storage")
         elements: Any = np.empty(0, dtype) if storage is None else storage.base
         tensor = self.references[index] = _view(elements, shape or [0], strides, start)

@@ -54,10 +54,15 @@ def read_every_sound(source: PathOrFile) -> Contents:
         return first
 
 
-def read_contents(source: PathOrFile, *, everything: bool = False) -> Contents:
-    """The first value, or all of them, with a description of the file."""
+def read_contents(
+    source: PathOrFile, *, everything: bool = False, narrow: bool = False
+) -> Contents:
+    """The first value, or all of them, with a description of the file.
+
+    `narrow` turns large double storages into float32 as they are read, to save memory.
+    """
     with _naming(source), opened(source) as file:
-        values, cursor = _parse(file, everything)
+        values, cursor = _parse(file, everything, narrow)
         return Contents(
             values,
             ascii=isinstance(cursor, AsciiCursor),
@@ -102,7 +107,7 @@ def _read_rest(parser: Parser, appended: bool) -> Iterator[Any]:
         yield parser.read()
 
 
-def _parse(file: Opened, everything: bool) -> tuple[list[Any], Cursor]:
+def _parse(file: Opened, everything: bool, narrow: bool) -> tuple[list[Any], Cursor]:
     """Try each way in which the file may have been written; blame the one that got furthest.
 
     Nothing records the width of a long, nor whether values in a row were written through one
@@ -111,7 +116,7 @@ def _parse(file: Opened, everything: bool) -> tuple[list[Any], Cursor]:
     furthest, message = -1, ""
     for long_bytes in (8, 4):
         for appended in (False, True):
-            parser = Parser(_cursor(file, long_bytes))
+            parser = Parser(_cursor(file, long_bytes), narrow)
             values: list[Any] = []
             try:
                 values.append(parser.read())

@@ -1,0 +1,132 @@
+"""Damaging a case file, and doing to it all that a user might. Only T7Error may come of that."""
+
+import contextlib
+import copy
+import io
+import warnings
+
+import numpy as np
+
+import t7
+from t7.loaders import reader, values
+from t7.loaders.values import LuaFunction, Storage, TorchObject
+from t7.runtime.graph import Input, trace
+from t7.runtime.nested import map_nested
+from tests.corpus import CORPUS
+from tests.loaders.raw import dumps
+
+NUMBERS = [0, 1, -1, 2, 3, -3, 7, 64, 0.5, -0.0, 1000, 10**5, 2**31, -(2**31), 2**40, 2**53]
+NUMBERS += [1e300, float("inf"), float("nan")]
+LARGEST_SEED = 40_000
+
+
+def seeds():
+    """One small file for each case of the corpus, or of a few networks where it is absent."""
+    if CORPUS is None:
+        return list(map(_case_file, _own_networks()))
+    paths = [p for kind in ("nn", "contrib", "legacy") for p in CORPUS.glob(f"reference/{kind}/*")]
+    kept = ("model", "criterion", "input", "target", "gradOutput")
+    cases = [case for path in sorted(paths) for case in reader.read(path)]
+    files = [dumps({name: case.get(name) for name in kept}) for case in cases]
+    return [data for data in files if len(data) <= LARGEST_SEED]
+
+
+def _own_networks():
+    nn = t7.nn
+    node = nn.SpatialFullConvolution(2, 2, 3, 3, 1, 1, 1, 1)()
+    yield nn.gModule([node], [nn.CAddTable()([nn.Tanh()(node), node])])
+    features = nn.Sequential().add(nn.SpatialConvolution(2, 4, 3, 3)).add(nn.ReLU(True))
+    features.add(nn.SpatialBatchNormalization(4)).add(nn.SpatialMaxPooling(2, 2))
+    yield features.add(nn.View(16)).add(nn.Linear(16, 3)).add(nn.LogSoftMax())
+    resized = nn.Sequential().add(nn.SpatialUpSamplingNearest(2))
+    resized.add(nn.SpatialAveragePooling(2, 2, 2, 2)).add(nn.SpatialCrossMapLRN(3))
+    yield nn.Concat(2).add(resized).add(nn.SpatialZeroPadding(1, -1, 0, 0))
+
+
+def _case_file(model):
+    file, input = io.BytesIO(), np.linspace(-1, 1, 144, dtype=np.float32).reshape(2, 2, 6, 6)
+    t7.save(file, {"model": model, "input": input, "gradOutput": model.forward(input)})
+    return file.getvalue()
+
+
+def damaged(data, random):
+    """The file with a field or two changed. Changed bytes seldom get past the reader."""
+    root = reader.read(io.BytesIO(data))
+    holders = list(values.walk(root))
+    tables = [h for h in holders if isinstance(h, list | dict) and h]
+    objects = [h for h in holders if isinstance(h, TorchObject)]
+    for _ in range(random.choice([1, 1, 2, 3]) if tables else 0):
+        table = random.choice(tables)
+        key = random.choice(list(table) if isinstance(table, dict) else range(len(table)))
+        table[key] = _replacement(table[key], holders, random)
+    if objects and random.random() < 0.1:
+        random.choice(objects).typename = random.choice(sorted(t7.layers.registry.CLASSES))
+    if random.random() < 0.2 and isinstance(root, dict):
+        root["model"] = _in_single_precision(root.get("model"))
+    return dumps(root, ascii=random.random() < 0.02)
+
+
+def _in_single_precision(model):
+    """The tuned kernels take only float32."""
+    for holder in values.walk(model):
+        for key, item in holder.items() if isinstance(holder, dict) else ():
+            if type(item) is np.ndarray and item.dtype == np.float64 and all(item.strides):
+                with np.errstate(all="ignore"):
+                    holder[key] = item.astype(np.float32)
+    return model
+
+
+def _replacement(old, holders, random):
+    if random.random() < 0.75:
+        if isinstance(old, bool):
+            return not old
+        if isinstance(old, int | float):
+            return random.choice([*NUMBERS, old + 1, old - 1, old * 2])
+        if isinstance(old, np.ndarray) and old.size:
+            return _changed_array(old, random)
+    odd = [None, True, False, "text", {}, [1, 2], [old, old], np.ones(3), LuaFunction(b"\x1bLJ")]
+    return random.choice([*odd, random.choice(NUMBERS), random.choice(holders)])
+
+
+def _changed_array(array, random):
+    shape = list(array.shape)
+    shape[random.randrange(len(shape))] = random.choice([1, 2, 3, 5, 17, 1000, 10**6])
+    changed = array.copy() if array.size < 10**4 else array.flat[:4]
+    with np.errstate(all="ignore"):
+        changed.flat[random.randrange(changed.size)] = np.float64(random.choice(NUMBERS)).astype(
+            array.dtype
+        )
+        recast = changed.astype(random.choice(["u1", "i8", "f2", "f4", "f8"]))
+    expanded = np.broadcast_to(array.flat[0], shape if np.prod(shape, dtype=float) < 1e9 else 2)
+    views = [array[None], array[:0], array[1:], array.T, array[..., ::2]]
+    flat = [changed.reshape(-1), Storage(changed.reshape(-1))]
+    return random.choice([changed, changed, recast, expanded, *views, *flat])
+
+
+def exercise(data):
+    """Whether a forward pass gave a result. Any error but T7Error is a fault."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with contextlib.suppress(t7.T7Error):
+            repr(t7.load_model(io.BytesIO(data)))
+        try:
+            case = t7.load(io.BytesIO(data))
+        except t7.T7Error:
+            return False
+    with contextlib.suppress(t7.T7Error):
+        t7.save(io.BytesIO(), case)
+    return isinstance(case, dict) and _run(case)
+
+
+def _run(case):
+    model, input = case.get("model", case.get("criterion")), case.get("input")
+    if not isinstance(model, t7.nn.Module):
+        return False
+    is_loss, ran = isinstance(model, t7.nn.Criterion), False
+    with contextlib.suppress(t7.T7Error):
+        repr(model), model.parameters(), copy.copy(model)
+        model.forward(input, case.get("target")) if is_loss else model.forward(input)
+        ran = True
+        model.backward(input, case.get("target" if is_loss else "gradOutput"))
+        model.updateParameters(0.1)
+        trace(model, map_nested(lambda array: Input(np.shape(array)), input))
+    return ran

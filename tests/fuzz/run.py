@@ -1,0 +1,44 @@
+"""Fuzz reading, loading, running and saving with atheris, which must be installed.
+
+    python -m tests.fuzz.run FOLDER -max_total_time=600 -timeout=20
+
+FOLDER gathers the inputs, starting from the seeds. libFuzzer takes the other arguments.
+"""
+
+import random
+import resource
+import sys
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["t7"], exclude=["t7.runtime.kernels"]):
+    import t7
+    from tests.fuzz.exercise import LARGEST_SEED, damaged, exercise, seeds
+
+MEMORY_BYTES = 4 * 2**30
+
+
+def mutate(data, max_size, seed):
+    chance = random.Random(seed)
+    if chance.random() < 0.7:
+        try:
+            return damaged(data, chance)[:max_size]
+        except t7.T7Error:
+            pass
+    return atheris.Mutate(data, max_size)
+
+
+def main():
+    folder = Path(sys.argv[1])
+    folder.mkdir(exist_ok=True)
+    for number, data in enumerate(seeds()):
+        (folder / f"seed-{number}").write_bytes(data)
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    t7.limits.tensor_bytes = 2**22
+    atheris.Setup([*sys.argv, f"-max_len={2 * LARGEST_SEED}"], exercise, custom_mutator=mutate)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
