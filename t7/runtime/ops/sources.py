@@ -43,4 +43,5 @@ class Noise(Source):
 
     def evaluate(self) -> Array:
         draw = random.generator().standard_normal if self.normal else random.generator().random
-        return np.asarray(draw(examples(self.sizes), self.dtype))
+        # Always drawn as float32, so that a seed gives a model the same noise in either type.
+        return np.asarray(draw(examples(self.sizes), np.float32), self.dtype)
