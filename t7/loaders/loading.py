@@ -41,24 +41,30 @@ def load_model(path: PathOrFile, key: str | int | None = None) -> Module:
 
     `key` chooses among several networks in a checkpoint: "netG", or "protos.rnn" for a nested one.
     """
-    return _ready(path, reader.read_contents(path, narrow=True), key, None).model
+    return _ready(path, read_checkpoint(path, narrow=True), key).model
 
 
 def load_checkpoint(
     path: PathOrFile, key: str | int | None = None, *, skipped: Skipped | None = None
 ) -> Loaded:
     """`load_model`, with the rest of the file beside the model."""
-    return _ready(path, reader.read_contents(path), key, skipped)
+    return _ready(path, read_checkpoint(path, skipped), key)
 
 
-def _ready(
-    path: PathOrFile, contents: reader.Contents, key: str | int | None, skipped: Skipped | None
-) -> Loaded:
-    if contents.unread_bytes and isinstance(path, str | os.PathLike):  # objects in a row
+def read_checkpoint(
+    path: PathOrFile, skipped: Skipped | None = None, *, narrow: bool = False
+) -> Any:
+    """All that a file holds, less its stored gradients. Several objects in a row make a list."""
+    contents = reader.read_contents(path, narrow=narrow)
+    if contents.unread_bytes and isinstance(path, str | os.PathLike):
         contents = reader.read_every_sound(path)
     with naming(path):
         objects = to_modules(contents.values, gradients=False, skipped=skipped)
-        checkpoint = objects if len(objects) > 1 else objects[0]
+    return objects if len(objects) > 1 else objects[0]
+
+
+def _ready(path: PathOrFile, checkpoint: Any, key: str | int | None) -> Loaded:
+    with naming(path):
         found, model = find_network(checkpoint, key)
         require_known(model)
     return Loaded(model.float().evaluate(), checkpoint, found or None)
