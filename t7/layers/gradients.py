@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from t7.layers.conventions import WithLambda
 from t7.layers.registry import layer
 from t7.runtime import functions as ops
@@ -26,13 +28,17 @@ class ZeroGrad(Module):
 
 @layer("nn.L1Penalty")
 class L1Penalty(Module):
-    """Adds the gradient of `l1weight` times its input's L1 norm."""
+    """Adds the gradient of `l1weight` times its input's L1 norm, and keeps that in `loss`."""
 
     l1weight: float
     sizeAverage: bool = False
     provideOutput: bool = True
 
     def compute(self, input: Tensor) -> Tensor:
+        if (values := input.bound[1]) is not None:  # a report, so no change to the model
+            vars(self)["loss"] = self.l1weight * float(
+                (np.mean if self.sizeAverage else np.sum)(abs(values))
+            )
         return ops.with_gradient(input, input, self._gradient)
 
     def _gradient(self, grad: Tensor, x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import t7
 from t7 import nn
 from t7.loaders import writer
 from t7.loaders.values import LuaFunction, TorchObject
+from t7.runtime import graph, sizes
 from tests.gradients import assert_true_gradient
 
 
@@ -172,3 +173,28 @@ def test_initial_range(layer, bound):
     [weights], _ = layer.parameters()
     assert weights.dtype == np.float32
     assert -bound <= weights.min() < -0.8 * bound < 0.8 * bound < weights.max() <= bound
+
+
+@pytest.mark.parametrize(("averaged", "loss"), [(False, 2), (True, 1)])
+def test_l1_penalty_reports_its_loss(averaged, loss):
+    layer = nn.L1Penalty(0.5, averaged)
+    layer(np.array([1.0, -3.0]))
+    assert layer.loss == loss
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.View(-1).setNumInputDims(2),
+        nn.Reshape(6),
+        nn.Squeeze(None, 2),
+        nn.CMul(6),
+        nn.Bottle(nn.Linear(3, 2)),
+        nn.CReLU(2),
+    ],
+    ids=headed,
+)
+def test_a_trace_at_batch_one_serves_any_batch(layer):
+    traced = graph.trace(layer, graph.Input([("batch", 1), 2, 3]))
+    assert not traced.guards
+    assert sizes.evaluate(traced.outputs.shape, {"batch": 5}) == layer(sample(5, 2, 3)).shape
