@@ -32,7 +32,7 @@ class AdaptivePooling(Module):
 
     def _pool(self, batch: Tensor) -> Tensor:
         lengths, counts = batch.shape[2:], self.output_sizes()
-        if all(map(self._divides_evenly, lengths, counts)):
+        if max(counts) > 1 and all(map(self._divides_evenly, lengths, counts)):
             sizes = [int(length) // count for length, count in zip(lengths, counts, strict=True)]
             return self.pool_evenly(batch, Window.of(sizes, stride=sizes))
         for axis in reversed(range(2, batch.ndim)):  # in this order, the first of equal maxima wins
@@ -59,6 +59,8 @@ class AdaptiveMaxPooling(AdaptivePooling):
         return ops.max_pool(batch, window)
 
     def pool_axis(self, x: Tensor, axis: int, count: int) -> Tensor:
+        if count == 1:
+            return ops.largest(x, axis)
         values = ops.take(x, ops.smaller(*self.bins(x, axis, count)), axis)
         return ops.largest(values, axis + 1).squeeze(axis + 1)
 

@@ -20,10 +20,10 @@ _LARGEST, _INVERSE, _RATE, _SHIFT = _STATISTICS = range(4)
 
 def _sum_by_sample(rows: Tensor, values: Tensor, counts: Sequence[Size]) -> Tensor:
     """Weigh each row by its value, and add up each run of so many rows."""
-    counts = list(map(int, counts))
-    fits = min(counts) >= 0 and values.size == sum(counts)
+    lengths = list(map(int, counts))
+    fits = min(lengths) >= 0 and values.size == sum(lengths)
     require(fits, f"expected sizes that add up to {values.size}")
-    samples = ops.tensor(np.repeat(np.arange(len(counts)), counts))
+    samples = ops.tensor(np.repeat(np.arange(len(lengths)), lengths))
     places = samples.unsqueeze(1).expand(*rows.shape)
     return ops.scatter_add(rows * values.unsqueeze(1), places, 0, len(counts))
 
