@@ -194,6 +194,7 @@ VERSIONS = {
     "nn.SpatialBatchNormalization": 2,
     "nn.GradientReversal": 2,
     "nn.VolumetricMaxPooling": 2,
+    "nn.VolumetricDilatedMaxPooling": 2,
     "nn.LookupTable": 4,
 }
 

@@ -109,6 +109,23 @@ def _flat_filters(stored: TorchObject) -> None:
         _shaped(stored, lambda flat: flat.reshape(len(stored.weight), -1, stored.kH, stored.kW))
 
 
+@_upgrades("nn.VolumetricFullConvolution")
+def _first_volumetric_full(stored: TorchObject) -> None:
+    """Before it had `adjW`, its weight began with the output planes and its padding was `pW`."""
+    if "adjW" not in stored:
+        _shaped(stored, lambda weight: weight.swapaxes(0, 1).copy())
+        stored.adjW = 0
+    for axis in "TWH":
+        stored.fields.setdefault(f"pad{axis}", stored.fields.pop(f"p{axis}", 0))
+
+
+@_upgrades("nn.SpatialSubSampling")
+def _oversized_subsampling(stored: TorchObject) -> None:
+    """Early LP pooling stored a window for each plane. Torch7 reads only the first numbers."""
+    if np.ndim(stored.fields.get("weight", 0)) > 1:
+        _shaped(stored, lambda windows: windows.reshape(-1)[: len(stored.bias)])
+
+
 @_upgrades("cudnn.SpatialMaxPooling", "cudnn.SpatialAveragePooling")
 @_upgrades("cudnn.VolumetricMaxPooling", "cudnn.VolumetricAveragePooling")
 def _cudnn_pooling(stored: TorchObject) -> None:

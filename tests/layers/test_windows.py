@@ -5,6 +5,7 @@ import pytest
 
 import t7
 from t7 import T7Error, nn
+from t7.loaders.values import TorchObject
 from t7.runtime import graph, sizes
 from tests.gradients import assert_true_gradient
 
@@ -67,6 +68,24 @@ def test_fractional_pooling_by_ratios_rounds_down():
 def test_full_convolution_reaches_the_size_of_a_target():
     module = nn.VolumetricFullConvolution(2, 1, 3, 3, 3, 2, 3, 2, 1, 1, 1)
     assert module.forward([noise(2, 3, 3, 3), noise(6, 5, 9)]).shape == (1, 6, 5, 9)
+
+
+def reloaded(path, typename, **fields):
+    t7.save(path / "old.t7", TorchObject(typename, fields))
+    return t7.load(path / "old.t7")
+
+
+def test_the_first_volumetric_full_convolutions_are_upgraded(tmp_path):
+    module, x = nn.VolumetricFullConvolution(2, 3, 2, 3, 3, 1, 2, 2, 0, 1, 0), noise(2, 3, 4, 5)
+    kept = {k: v for k, v in module.fields().items() if not k.startswith(("adj", "pad", "weight"))}
+    old = reloaded(tmp_path, module.typename, **kept, weight=module.weight.swapaxes(0, 1), pW=1)
+    np.testing.assert_array_equal(old.forward(x), module.forward(x))
+
+
+def test_subsampling_reads_the_start_of_an_oversized_weight(tmp_path):
+    weights = {"weight": np.arange(8.0).reshape(2, 2, 2), "bias": np.zeros(2)}
+    old = reloaded(tmp_path, "nn.SpatialSubSampling", nInputPlane=2, kW=2, kH=2, **weights)
+    assert old.forward(np.ones((2, 2, 2))).ravel().tolist() == [0, 4]
 
 
 def test_a_random_table_deals_out_the_inputs_evenly():
