@@ -67,9 +67,8 @@ class WeightNorm(Enclosing, Decorator):
         self.outputDim, self.otherDims = outputDim, weight.size // shape[0]
         self.viewIn = np.array([shape[0], self.otherDims])
         self.viewOut, self.weightSize = np.array(shape), np.array(weight.shape)
-        self.v = (
-            random.generator().normal(0, (2 / self.otherDims) ** 0.5, shape).astype(weight.dtype)
-        )
+        self.v = random.generator().standard_normal(shape, weight.dtype)
+        self.v *= (2 / self.otherDims) ** 0.5
         self.g = np.linalg.norm(self.v.reshape(shape[0], -1), axis=1, keepdims=True)
         self.bias = vars(module).get("bias")
         if self.bias is not None:
@@ -101,14 +100,15 @@ class WeightNorm(Enclosing, Decorator):
 
     def fields(self) -> dict[Any, Any]:
         """Torch7 rebuilds the weight as it reads, in buffers that must already be there."""
-        rows, gradients = self.v.reshape(len(self.v), -1), self.parameters()[1]
-        return super().fields() | {
-            "modules": [self._module_with(None, gradWeight=None, gradBias=self.gradBias)],
-            "v": rows,
-            "gradV": gradients[0].reshape(rows.shape),
-            "_norm": np.zeros(len(rows), rows.dtype),
-            "_scale": np.zeros(len(rows), rows.dtype),
+        fields, rows = super().fields(), len(self.v)
+        matrices = {
+            name: fields[name].reshape(rows, -1)
+            for name in ("v", "gradV")
+            if np.size(fields.get(name, ()))
         }
+        buffers = {name: np.zeros(rows, self.v.dtype) for name in ("_norm", "_scale")}
+        module = self._module_with(None, gradWeight=None, gradBias=fields.get("gradBias"))
+        return fields | matrices | buffers | {"modules": [module]}
 
     def summary(self) -> str:
         return self.get(1).heading()
