@@ -22,6 +22,11 @@ ABSTRACT = {t7.nn.Container, t7.nn.Criterion}
 
 # The classes with no recorded case, under the file that checks them against PyTorch or a formula.
 CHECKED_ELSEWHERE = {
+    "test_windows_against_pytorch.py": """Im2Col Col2Im SpatialUpSamplingBicubic
+        TemporalUpSamplingNearest TemporalUpSamplingLinear
+        VolumetricUpSamplingNearest VolumetricUpSamplingTrilinear
+        VolumetricAdaptiveMaxPooling VolumetricAdaptiveAveragePooling
+        SpatialFullDilatedConvolution VolumetricFullDilatedConvolution""",
     "test_core_layers.py": "GPU Rack InstanceLogSoftMax",
 }
 

@@ -11,12 +11,19 @@ from tests.layers.twins import Draw, assert_twins, each_seed, in_torch7_order
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
+PREFIXES = {1: "Temporal", 2: "Spatial", 3: "Volumetric"}
 each_rank = pytest.mark.parametrize("rank", [2, 3])
 FLOAT32_POSITIONS = 2e-5  # Torch7 places its samples in float32; PyTorch's doubles do not
 
 
 def layer_of(rank, name):
-    return getattr(nn, ("Temporal", "Spatial", "Volumetric")[rank - 1] + name)
+    return getattr(nn, PREFIXES[rank] + name)
+
+
+def each_class(*classes):
+    """Runs a test with each class and its number of spatial axes."""
+    rows = [(r, cls) for cls in classes for r in PREFIXES if cls.__name__.startswith(PREFIXES[r])]
+    return pytest.mark.parametrize(("rank", "kind"), rows)
 
 
 def geometry(draw, rank):
@@ -40,18 +47,21 @@ def test_convolution(seed, rank, name):
 
 
 @each_seed
-@each_rank
-@pytest.mark.parametrize("dilated", [False, True])
-def test_full_convolution(seed, rank, dilated):
-    draw = Draw(seed)
+@each_class(
+    nn.SpatialFullConvolution,
+    nn.SpatialFullDilatedConvolution,
+    nn.VolumetricFullConvolution,
+    nn.VolumetricFullDilatedConvolution,
+)
+def test_full_convolution(seed, rank, kind):
+    draw, dilated = Draw(seed), "Dilated" in kind.__name__
     planes, (size, stride, padding, dilation) = draw.sizes(2, 1, 4), geometry(draw, rank)
     dilation = dilation if dilated else [1] * rank
     extra = draw.below(map(max, stride, dilation))
     options = in_torch7_order(size, stride, padding, *[dilation] * dilated, extra)
-    module = layer_of(rank, "FullDilatedConvolution" if dilated else "FullConvolution")
     convolve = getattr(F, f"conv_transpose{rank}d")
     assert_twins(
-        module(*planes, *options),
+        kind(*planes, *options),
         lambda x, weight, bias: convolve(x, weight, bias, stride, padding, extra, 1, dilation),
         draw.batch(planes[0], *draw.sizes(rank, 5, 7)),
     )
@@ -210,14 +220,18 @@ def test_sums_of_windows(seed):
 
 
 @each_seed
-@each_rank
-@pytest.mark.parametrize("kind", ["Max", "Average"])
+@each_class(
+    nn.SpatialAdaptiveMaxPooling,
+    nn.SpatialAdaptiveAveragePooling,
+    nn.VolumetricAdaptiveMaxPooling,
+    nn.VolumetricAdaptiveAveragePooling,
+)
 def test_adaptive_pooling_with_ties(seed, rank, kind):
     draw = Draw(seed)
     counts = draw.sizes(rank, 1, 6)
     sizes = draw.sizes(rank, 1, 14) if seed % 4 else [2 * count for count in counts]
-    pool = getattr(F, f"adaptive_{'max' if kind == 'Max' else 'avg'}_pool{rank}d")
-    module = layer_of(rank, f"Adaptive{kind}Pooling")(*in_torch7_order(counts))
+    pool = getattr(F, f"adaptive_{'max' if 'Max' in kind.__name__ else 'avg'}_pool{rank}d")
+    module = kind(*in_torch7_order(counts))
     assert_twins(module, lambda x: pool(x, counts), draw.batch(2, *sizes).round())
 
 
@@ -252,24 +266,28 @@ def test_padding_and_cropping(seed, rank, name, mode):
 
 
 @each_seed
-@pytest.mark.parametrize("rank", [1, 2, 3])
-def test_nearest_upsampling(seed, rank):
+@each_class(
+    nn.TemporalUpSamplingNearest, nn.SpatialUpSamplingNearest, nn.VolumetricUpSamplingNearest
+)
+def test_nearest_upsampling(seed, rank, kind):
     draw = Draw(seed)
     scale, x = draw.size(1, 4), draw.batch(2, *draw.sizes(rank, 1, 5))
-    module = layer_of(rank, "UpSamplingNearest")(scale)
-    assert_twins(module, lambda x: F.interpolate(x, scale_factor=scale), x)
+    assert_twins(kind(scale), lambda x: F.interpolate(x, scale_factor=scale), x)
 
 
 @each_seed
-@pytest.mark.parametrize(
-    ("rank", "mode"), [(1, "linear"), (2, "bilinear"), (2, "bicubic"), (3, "trilinear")]
+@each_class(
+    nn.TemporalUpSamplingLinear,
+    nn.SpatialUpSamplingBilinear,
+    nn.SpatialUpSamplingBicubic,
+    nn.VolumetricUpSamplingTrilinear,
 )
-def test_interpolation(seed, rank, mode):
-    draw = Draw(seed)
+def test_interpolation(seed, rank, kind):
+    draw, mode = Draw(seed), kind.__name__.partition("UpSampling")[2].lower()
     x, scale = draw.batch(2, *draw.sizes(rank, 1, 6)), draw.size(1, 3)
     sizes = draw.sizes(rank, 1, 12) if seed % 2 else [size * scale for size in x.shape[2:]]
     named = dict(zip(["odepth", "oheight", "owidth"][-rank:], sizes, strict=True))
-    module = layer_of(rank, f"UpSampling{mode.title()}")(named if seed % 2 else scale)
+    module = kind(named if seed % 2 else scale)
 
     def twin(x):
         return F.interpolate(x, sizes, mode=mode, align_corners=True)
