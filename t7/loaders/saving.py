@@ -95,9 +95,10 @@ class _Storer:
         return _instance(module, fields)
 
     def _add_gradients(self, module: Module, fields: dict[Any, Any], dtype: np.dtype) -> None:
+        kept = self._gradients or module.typename == "nn.WeightNorm"  # its reader works in gradV
         for name in module.parameter_names:
             if isinstance(fields.get(name), np.ndarray):
-                gradient = self._gradient(fields, name) if self._gradients else np.empty(0, dtype)
+                gradient = self._gradient(fields, name) if kept else np.empty(0, dtype)
                 fields[storage.gradient_name(name)] = self._casts[dtype](gradient)
                 fields[name] = self._casts[dtype](fields[name])
 
