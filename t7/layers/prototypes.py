@@ -80,7 +80,7 @@ class Kmeans(Module):
 
     def __post_init__(self) -> None:
         self.weight = random.uniform(1, self.k, self.dim)
-        self.loss, self.clusterSampleCount = 0, np.zeros(self.k, np.float32)
+        self.clusterSampleCount = np.zeros(self.k, np.float32)  # Torch7's backward needs it
 
     def initRandom(self, input: np.ndarray) -> Self:
         self.weight[...] = random.generator().choice(input, self.k, replace=False)
