@@ -171,6 +171,20 @@ class Module:
         """Free what the last pass left."""
         return self.apply(passes.forget)
 
+    # Recurrent layers override these two.
+
+    def forget(self) -> Self:
+        """Make the next input the start of a sequence."""
+        for _, child in self.children():
+            child.forget()
+        return self
+
+    def remember(self, mode: str = "both") -> Self:
+        """Start a sequence where the last one ended: in "train", "eval", "both" or "neither"."""
+        for _, child in self.children():
+            child.remember(mode)
+        return self
+
     # Parameters
 
     def parameter_slots(self) -> Iterator[tuple[Module, str]]:
