@@ -1,35 +1,17 @@
 """Third-party paddings. Negative widths crop, and the gradients are the true derivatives."""
 
-from typing import ClassVar
-
+from t7.layers.padding import SpatialBorder
 from t7.layers.registry import layer
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
-from t7.runtime.module import Module
 from t7.runtime.sizes import require
 
 
-class EdgePadding(Module):
-    mode: ClassVar[str]
-    pad_l: int
-    pad_r: int
-    pad_t: int
-    pad_b: int
-
-    def __init__(
-        self,
-        pad_l: int,
-        pad_r: int | None = None,
-        pad_t: int | None = None,
-        pad_b: int | None = None,
-    ) -> None:
-        self.pad_l = pad_l
-        self.pad_r, self.pad_t, self.pad_b = (
-            pad_l if p is None else p for p in (pad_r, pad_t, pad_b)
-        )
+class EdgePadding(SpatialBorder):
+    """Crops first, so that what is cropped is never copied."""
 
     def compute(self, input: Tensor) -> Tensor:
-        widths = (self.pad_t, self.pad_b), (self.pad_l, self.pad_r)
+        widths = self.widths()
         cropped = ops.pad(input, [(min(before, 0), min(after, 0)) for before, after in widths])
         growth = [(max(before, 0), max(after, 0)) for before, after in widths]
         return ops.pad(cropped, growth, self.mode)
@@ -50,7 +32,7 @@ class SpatialSymmetricPadding(EdgePadding):
 
 
 @layer("nn.SpatialPadding", init=False)
-class SpatialPadding(EdgePadding):
+class SpatialPadding(SpatialBorder):
     """nnx's padding of any two dimensions, with any value."""
 
     y_dim: int = 2

@@ -1,0 +1,86 @@
+"""CRNN's layers, which take a table with a tensor for each step."""
+
+from typing import Any
+
+from t7.layers.activations import Sigmoid, Tanh
+from t7.layers.contrib.circuits import added, branches, item, multiplied, series
+from t7.layers.conventions import items_of
+from t7.layers.dropout import Dropout
+from t7.layers.linear import Linear
+from t7.layers.registry import layer
+from t7.layers.shapes import Narrow
+from t7.runtime import functions as ops
+from t7.runtime import random
+from t7.runtime.module import Module
+
+
+def _initialised(unit: Module) -> Module:
+    for owner, name in unit.parameter_slots():
+        weight = getattr(owner, name)
+        weight[...] = 0 if name == "bias" else random.uniform(0.08, *weight.shape)
+    return unit
+
+
+def _lstm_unit(inputs: int, hidden: int, dropout: float) -> Module:
+    """From {x, c, h} to {c, h, h}."""
+
+    def gate(position: int, transfer: Module) -> Module:
+        return item(1, Narrow(2, position * hidden + 1, hidden), transfer)
+
+    from_input = item(1, *[Dropout(dropout)] if dropout else [], Linear(inputs, 4 * hidden))
+    cell = added(
+        multiplied(gate(1, Sigmoid()), item(2)), multiplied(gate(0, Sigmoid()), gate(3, Tanh()))
+    )
+    return series(
+        branches(added(from_input, item(3, Linear(hidden, 4 * hidden))), item(2)),
+        branches(cell, gate(2, Sigmoid())),
+        branches(item(1), multiplied(item(2), item(1, Tanh()))),
+        branches(item(1), item(2), item(2)),
+    )
+
+
+@layer("nn.LstmLayer", init=False)
+class LstmLayer(Module):
+    child_names = ("lstmUnit",)
+    nHidden: int
+    reverse: bool = False
+
+    def __init__(
+        self, nIn: int, nHidden: int, maxT: int, dropout: float = 0, reverse: bool = False
+    ) -> None:
+        self.nHidden, self.maxT, self.dropout, self.reverse = nHidden, maxT, dropout, reverse
+        self.lstmUnit = _initialised(_lstm_unit(nIn, nHidden, dropout))
+
+    def compute(self, input: Any) -> list[Any]:
+        direction, outputs = -1 if self.reverse else 1, []
+        first = items_of(input)[0]
+        cell, hidden = (ops.full((first.shape[0], self.nHidden), 0, first) for _ in range(2))
+        for step in input[::direction]:
+            cell, hidden, output = items_of(self.lstmUnit.call([step, cell, hidden]), 3)
+            outputs.append(output)
+        return outputs[::direction]
+
+
+@layer("nn.BiRnnJoin", init=False)
+class BiRnnJoin(Module):
+    child_names = ("joinUnit",)
+
+    def __init__(self, nIn: int, nOut: int, maxT: int) -> None:
+        self.maxT = maxT
+        self.joinUnit = _initialised(added(item(1, Linear(nIn, nOut)), item(2, Linear(nIn, nOut))))
+
+    def compute(self, input: Any) -> list[Any]:
+        forward, backward = map(items_of, items_of(input, 2))
+        pairs = zip(forward, items_of(backward, len(forward)), strict=True)
+        return [self.joinUnit.call(list(pair)) for pair in pairs]
+
+
+@layer("nn.SharedParallelTable", init=False)
+class SharedParallelTable(Module):
+    child_names = ("unit",)
+
+    def __init__(self, unit: Module, maxT: int) -> None:
+        self.unit, self.maxT = _initialised(unit), maxT
+
+    def compute(self, input: Any) -> list[Any]:
+        return [self.unit.call(step).copy() for step in items_of(input)]

@@ -1,0 +1,164 @@
+"""The nnx package, which the face detectors of 2011 and DeepMask use."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from t7.layers.activations import Threshold
+from t7.layers.arithmetic import Sqrt, Square
+from t7.layers.connections import SpatialConvolutionMap, tables
+from t7.layers.containers import Sequential
+from t7.layers.contrib.circuits import series
+from t7.layers.contrib.padding import SpatialPadding
+from t7.layers.enclosing import Enclosing
+from t7.layers.reductions import Sum
+from t7.layers.registry import layer
+from t7.layers.shapes import Replicate
+from t7.layers.table_arithmetic import CDivTable, CSubTable
+from t7.layers.upsampling import interpolate
+from t7.layers.weighted import Weighted
+from t7.runtime import functions as ops
+from t7.runtime.functions import Tensor, Window
+from t7.runtime.module import Module
+from t7.runtime.sizes import Size, require
+
+
+@layer("nn.SpatialLinear", init=False)
+class SpatialLinear(Weighted):
+    def __init__(self, fanin: int = 1, fanout: int = 1) -> None:
+        self.fanin, self.fanout, self.weightDecay = fanin, fanout, 0
+        self.initialise((fanout, fanin), fanout, fan_in=fanout)
+
+    def compute(self, input: Tensor) -> Tensor:
+        filters = ops.tensor(self.weight).reshape(*self.weight.shape, 1, 1)
+        return ops.convolution(input, filters, self.bias, Window.of((1, 1)))
+
+
+@layer("nn.SpatialClassifier", init=False)
+class SpatialClassifier(Module):
+    """Applies a module of rows to the planes of every pixel."""
+
+    child_names = ("classifier",)
+    spatialOutput: bool = False
+
+    def __init__(self, classifier: Module | None = None) -> None:
+        self.classifier, self.spatialOutput = classifier or Sequential(), True
+        self.modules = [self.classifier]
+
+    def add(self, module: Module) -> Self:
+        self.classifier.add(module)
+        return self
+
+    def compute(self, input: Tensor) -> Tensor:
+        require(input.ndim in (3, 4), f"expected 3 or 4 dimensions, got shape {input.shape}")
+        pixels = input.transpose(*range(input.ndim - 3), -2, -1, -3)
+        scores = self.classifier.call(pixels.reshape(-1, input.shape[-3]))
+        if not self.spatialOutput:
+            return scores
+        return scores.reshape(*pixels.shape[:-1], -1).transpose(*range(input.ndim - 3), -1, -3, -2)
+
+
+def _summing(planes: int, kernels: Sequence[np.ndarray]) -> Sequential:
+    """Gives every plane the weighted sum over all of them."""
+    network = Sequential()
+    for kernel in kernels:
+        height, width = kernel.shape
+        filters = SpatialConvolutionMap(tables.oneToOne(planes), width, height)
+        filters.weight[...], filters.bias = kernel, np.zeros(planes, np.float32)
+        padding = SpatialPadding(width // 2, (width - 1) // 2, height // 2, (height - 1) // 2)
+        network.add(series(padding, filters, Sum(1), Replicate(planes)))
+    return network.freeze()
+
+
+@layer("nn.SpatialNormalization", init=False)
+class SpatialNormalization(Enclosing):
+    """Local contrast normalisation. Built from one 2-D kernel, or from a list of two."""
+
+    nfeatures: int
+    fixedThres: float | None = None
+
+    def __init__(self, nInputPlane: int, kernel: ArrayLike, threshold: float | None = None) -> None:
+        given: Any = kernel if isinstance(kernel, list) and np.ndim(kernel[0]) == 2 else [kernel]
+        kernels = [np.array(part / np.sum(part), np.float32) for part in given]
+        self.nfeatures, self.fixedThres = nInputPlane, threshold
+        self.kernel = kernels if len(kernels) > 1 else kernels[0]
+        self.convo, self.convostd = _summing(nInputPlane, kernels), _summing(nInputPlane, kernels)
+        self.squareMod, self.sqrtMod, self.subtractMod = Square(), Sqrt(), CSubTable()
+        self.meanDiviseMod, self.stdDiviseMod, self.diviseMod = (CDivTable() for _ in range(3))
+        self.thresMod = Threshold()
+
+    def compute(self, input: Tensor) -> Tensor:
+        if input.ndim == 4:  # each image has a threshold of its own
+            return ops.stack([self.compute(input.select(0, i)) for i in range(input.shape[0])], 0)
+        image = input.unsqueeze(0) if input.ndim == 2 else input
+        coverage = self.convo.call(ops.full(image.shape, 1, image))
+        centred = image - self.convo.call(image) / coverage
+        deviation = ops.sqrt(self.convostd.call(centred**2)) / coverage
+        adaptive = ops.stop_gradient(ops.clamp(deviation.mean(), low=1e-3))
+        return centred / ops.larger(
+            deviation, adaptive if self.fixedThres is None else self.fixedThres
+        )
+
+
+@layer("nn.SpatialReSampling", init=False)
+class SpatialReSampling(Module):
+    """Bilinear resizing by ratios or to a size. Takes nnx's arguments, or a table of them."""
+
+    rwidth: float = 0
+    rheight: float = 0
+    owidth: int | None = None
+    oheight: int | None = None
+
+    def __init__(self, *values: Any, **options: Any) -> None:
+        names = "rwidth", "rheight", "owidth", "oheight", "mode", "yDim", "xDim"
+        is_table = values and isinstance(values[0], Mapping)
+        options |= values[0] if is_table else zip(names, values, strict=False)
+        require(options.keys() <= set(names), f"the options are {', '.join(names)}")
+        vars(self).update({name: value for name, value in options.items() if value is not None})
+
+    def output_size(self, images: Tensor, rounding: float) -> list[Size]:
+        sides = (self.oheight, self.rheight), (self.owidth, self.rwidth)
+        return [
+            fixed or math.floor(ratio * int(size) + rounding)
+            for (fixed, ratio), size in zip(sides, images.shape[-2:], strict=True)
+        ]
+
+    def compute(self, input: Tensor) -> Tensor:
+        return interpolate(input, self.output_size(input, rounding=0))
+
+
+@layer("nn.SpatialReSamplingEx", init=False)
+class SpatialReSamplingEx(SpatialReSampling):
+    mode: str = "simple"
+    yDim: int = 2
+    xDim: int = 3
+
+    def __init__(self, *values: Any, **options: Any) -> None:
+        super().__init__(*values, **options)
+        modes = "simple", "average", "bilinear"
+        require(self.mode in modes, f"the mode must be one of {', '.join(modes)}")
+        self.mode_c = modes.index(self.mode)
+
+    def compute(self, input: Tensor) -> Tensor:
+        image_axes = [input.axis(self.yDim - 1), input.axis(self.xDim - 1)]
+        order = [axis for axis in range(input.ndim) if axis not in image_axes] + image_axes
+        return self._resize(input.transpose(*order)).transpose(*np.argsort(order).tolist())
+
+    def _resize(self, images: Tensor) -> Tensor:
+        sizes = self.output_size(images, rounding=0.5)
+        if self.mode == "bilinear":
+            return interpolate(images, sizes)
+        for _ in sizes:  # the width, then the height
+            images = self._resize_rows(images, int(sizes[-1])).swapaxes(-1, -2)
+            sizes = sizes[::-1]
+        return images
+
+    def _resize_rows(self, images: Tensor, size: int) -> Tensor:
+        length = int(images.shape[-1])
+        if size >= length:
+            return ops.repeat(images, [math.ceil(size / length)]).narrow(-1, 0, size)
+        runs = images.narrow(-1, 0, length // size * size).reshape(*images.shape[:-1], size, -1)
+        return runs.mean(-1) if self.mode == "average" else runs.select(-1, 0)
