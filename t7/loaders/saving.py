@@ -85,6 +85,8 @@ class _Storer:
             if type(fields.get(name)) is np.ndarray:
                 fields[name] = self._casts[dtype](fields[name])
         _add_scratch(module, fields, dtype)
+        if hasattr(module, "write_state"):  # the reverse of `rescue_state`
+            module.write_state(fields, dtype)
         if isinstance(module, gModule):
             fields |= graphs.linked(module)
             del fields["steps"]

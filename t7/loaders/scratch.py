@@ -59,7 +59,7 @@ _STEPPED_RNN = (
     | _lazy("updateGradInputStep accGradParametersStep nSharedClone gradPrevOutput prevOutput")
 )
 
-# Each key names classes of nn, or of another package if it has a dot.
+# Each key names classes of nn, or of another package if it has a dot, or their Python base.
 _ROWS: dict[str, Row] = {
     "Module": _tensors("output gradInput") | _lazy("finput fgradInput _input _gradOutput"),
     # Containers and tables
@@ -169,7 +169,25 @@ _ROWS: dict[str, Row] = {
     "SpatialNormalization": _tensors("inConvo inMean inputZeroMean inputZeroMeanSq inConvoVar")
     | _tensors("inVar inStdDev inStdDevNotUnit thstd stdDev coef")
     | _lazy("input"),
-    "LstmLayer BiRnnJoin SharedParallelTable": _TABLES | _tables("clones"),
+    "SpatialReSamplingEx": _sizes("inputSize outputSize", 4),
+    "ccn2.SpatialResponseNormalization": _tensors("denoms"),
+    # Recurrent layers take their state from these at load, and put it back when saved.
+    "BiRnnJoin SharedParallelTable": _TABLES | _tables("clones"),
+    "LstmLayer": _TABLES
+    | _tables("clones")
+    | {"initState": lambda _, floating: [np.empty(0, floating), np.empty(0, floating)]}
+    | _lazy("rnnState drnnState"),
+    "SequenceLayer": _FUSED_RNN | _tensors("c0 cell grad_c0") | _lazy("_output _grad_x next_h"),
+    "SeqLayer": _lazy("zeroMask _zeroMask _hidden"),
+    "AbstractRecurrent": _STEPPED_RNN | _lazy("sharedClones cell"),
+    "Gated": _tensors("zeroTensor") | _tables("cells gradCells"),
+    "Recurrence": _tensors("typeTensor") | _lazy("zeroTensor"),
+    "Recurrent": _lazy("initialModule recurrentModule"),
+    "Sequencer": _tables("output _output tableoutput tablegradInput"),
+    "Repeater BiSequencer BiSequencerLM ExpandAs": _TABLES,
+    "MaskZero": _lazy("zeroMask _zeroMask"),
+    "TrimZero": _tensors("temp gradTemp"),
+    "SeqReverseSequence": _lazy("outputIndices gradIndices"),
 }
 
 _BY_CLASS = {
@@ -204,7 +222,7 @@ def scratch_of(cls: Any) -> Row:
     """A class's scratch fields. One that the class declares for its own use is none of them."""
     merged: Row = {}
     for base in cls.__mro__[::-1]:
-        merged |= _BY_CLASS.get(vars(base).get("typename", ""), {})
+        merged |= _BY_CLASS.get(vars(base).get("typename", f"nn.{base.__name__}"), {})
     declared = {name for base in cls.__mro__ for name in vars(base).get("__annotations__", ())}
     return {name: make for name, make in merged.items() if name not in declared}
 
