@@ -1,5 +1,8 @@
 """The errors that a file or an input can cause."""
 
+# What a stored field of the wrong kind raises, in code that takes it for the right one.
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError)
+
 
 class T7Error(Exception):
     """Base of every error that a file or an input can cause."""

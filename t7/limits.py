@@ -25,7 +25,10 @@ class Limits:
     """How many modules a network may have, counting a shared one each time that it is used."""
 
     module_depth: int = 100
-    """How deep modules may nest. The nodes of an nngraph are all at one depth."""
+    """How deep modules may nest, and the tables that they pass. An nngraph is one level."""
+
+    table_entries: int = 200_000
+    """How many entries, at all its levels together, a layer's input or output table may have."""
 
     def check(self, setting: str, amount: int, what: str) -> None:
         """Raise LimitError if `amount` is over the setting; `what` names the thing measured."""

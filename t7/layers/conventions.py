@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from t7.errors import ShapeError
+from t7.limits import limits
 from t7.runtime import functions as ops
 from t7.runtime.module import Module
 from t7.runtime.ops.base import replaced
@@ -61,6 +62,7 @@ def without_axis(x: Tensor, axis: int) -> Tensor:
 
 def slices_of(x: Tensor, axis: int) -> list[Tensor]:
     """Each slice along an axis, sharing the tensor's storage."""
+    limits.check("table_entries", example(x.shape[axis]), "the number of slices")
     return [without_axis(x.view_part(axis, start, 1), axis) for start in range(x.shape[axis])]
 
 

@@ -16,9 +16,6 @@ from t7.loaders.values import TorchObject
 from t7.runtime.locations import describe, path_of
 from t7.runtime.module import Module
 
-# What a field of the wrong kind raises in code that takes it for the right one.
-MALFORMED = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError)
-
 _WORDS: dict[type, str] = {
     bool: "a boolean",
     int: "a whole number",

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from t7.errors import FormatError, T7Error
+from t7.errors import MALFORMED, FormatError, T7Error
 from t7.layers.registry import find_class
 from t7.layers.unknown import Origin, UnknownModule
 from t7.loaders import graphs, layout, values
-from t7.loaders.checks import MALFORMED, as_declared, check_nesting, check_weights
+from t7.loaders.checks import as_declared, check_nesting, check_weights
 from t7.loaders.scratch import emptied, scratch_of
 from t7.loaders.upgrades import listed_children, plain_softmaxes, upgrade
 from t7.loaders.values import LuaFunction, TorchObject

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from t7.errors import FormatError
+from t7.errors import MALFORMED, FormatError
 from t7.layers.nngraph import gModule
 from t7.layers.unknown import UnknownModule
 from t7.loaders import graphs, reader, scratch, writer
 from t7.loaders.checkpoints import find_network
-from t7.loaders.checks import MALFORMED, check_nesting, declared_kinds
+from t7.loaders.checks import check_nesting, declared_kinds
 from t7.loaders.equivalents import stock_equivalent
 from t7.loaders.files import PathOrFile
 from t7.loaders.loading import naming

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from t7.errors import T7Error
+from t7.errors import MALFORMED, T7Error
 from t7.runtime import passes, storage
 from t7.runtime.locations import walk
 from t7.runtime.ops.base import Array
@@ -320,7 +320,7 @@ class Module:
     def heading(self) -> str:
         try:
             summary = self.summary()
-        except (T7Error, AttributeError, TypeError):  # a damaged model can still be looked at
+        except (T7Error, *MALFORMED):  # a damaged model can still be looked at
             summary = "bad fields"
         return printable(f"{self.typename}({summary})" if summary else self.typename)
 

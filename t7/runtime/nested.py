@@ -1,20 +1,36 @@
 """Torch7 passes a tensor or a table of tensors, to any depth. Here a table is a list."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+from t7.limits import limits
 
 
 def map_nested(function: Callable[[Any], Any], nested: Any) -> Any:
     if isinstance(nested, list | tuple):
-        return [map_nested(function, item) for item in nested]
+        check_table(nested)
+    return _mapped(function, nested)
+
+
+def _mapped(function: Callable[[Any], Any], nested: Any) -> Any:
+    if isinstance(nested, list | tuple):
+        return [_mapped(function, item) for item in nested]
     if isinstance(nested, dict) and not nested:  # how an empty table loads
         return []
     return function(nested)
 
 
+def check_table(table: Sequence[Any]) -> None:
+    """Refuse a table that holds itself, or whose shared parts are huge once spelt out."""
+    level, entries, depth = [table], 0, 0
+    while level:
+        entries, depth = entries + sum(map(len, level)), depth + 1
+        limits.check("table_entries", entries, "the number of entries in a table")
+        limits.check("module_depth", depth, "the depth of tables within tables")
+        level = [item for inner in level for item in inner if isinstance(item, list | tuple)]
+
+
 def leaves(nested: Any) -> Iterator[Any]:
-    if isinstance(nested, list | tuple):
-        for item in nested:
-            yield from leaves(item)
-    elif not isinstance(nested, dict) or nested:
-        yield nested
+    found: list[Any] = []
+    map_nested(found.append, nested)
+    return iter(found)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from t7.errors import T7Error
+from t7.errors import MALFORMED, T7Error
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array
 from t7.runtime.recording import Observer, Value, current
@@ -123,8 +123,11 @@ def _call_for(module: Module, input: Any) -> Call:
 def backward(module: Module, input: Any, grad_output: Any, scale: float | None) -> None:
     call = _call_for(module, input)
     seeds = pair_gradients(call.output_values, grad_output)
-    with np.errstate(all="ignore"):
-        call.tape.backward(call.entries, [(value, detached(g)) for value, g in seeds], scale)
+    try:
+        with np.errstate(all="ignore"):
+            call.tape.backward(call.entries, [(value, detached(g)) for value, g in seeds], scale)
+    except (*MALFORMED, MemoryError) as error:  # a field that only a gradient reads, say
+        raise T7Error(f"the backward pass failed: {type(error).__name__}: {error}") from error
     call.tape.backward_passes += 1
 
 

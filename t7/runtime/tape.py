@@ -130,7 +130,10 @@ class _PendingGradients:
 
 def as_array(item: Any, dtype: np.dtype | None) -> Array:
     """One of a user's inputs, with floating values in the model's type if it has one."""
-    array = np.asarray(item)
+    try:
+        array = np.asarray(item)
+    except ValueError:
+        raise ShapeError("expected an array of numbers, got a list of uneven parts") from None
     if array.dtype.kind not in "fiub":
         found = (
             f"an array of {array.dtype}" if isinstance(item, np.ndarray) else type(item).__name__

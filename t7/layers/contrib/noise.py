@@ -3,6 +3,7 @@
 from t7.errors import T7Error
 from t7.layers.contrib.gradients import straight_through
 from t7.layers.registry import layer
+from t7.limits import limits
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
@@ -57,6 +58,7 @@ class DoodleNoiseFill(Module):
     def compute(self, input: Tensor) -> Tensor:
         fits = input.ndim == 4 and input.shape[1] == self.n_colors
         require(fits, f"expected a batch of {self.n_colors} masks, got shape {input.shape}")
+        limits.check("table_entries", self.num_mask_noise_times, "num_mask_noise_times")
         parts = [input]
         for _ in range(self.num_mask_noise_times):
             parts.append(input * ops.uniform(input.shape, input) * self.mult_noise_mask)

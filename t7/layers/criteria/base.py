@@ -67,7 +67,7 @@ def _pair(input: Any, target: Any) -> list[Any]:
 
 
 def _number_if_scalar(loss: Any) -> Any:
-    return loss if loss is None or loss.ndim else float(loss)
+    return float(loss) if getattr(loss, "ndim", None) == 0 else loss
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
