@@ -1,0 +1,74 @@
+"""Taking a network's output from one of its inner layers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from t7.layers.nngraph import gModule
+from t7.recipes.recipe import RecipeError
+from t7.runtime.locations import walk
+from t7.runtime.module import Module
+from t7.runtime.recording import current
+
+
+class _Reached(BaseException):
+    """Ends the pass early. It is no Exception, so no container takes it for a layer's failure."""
+
+
+class UpTo(Module):
+    """A network that stops at one of its layers. The later ones never run, so need not fit."""
+
+    typename = "t7.UpTo"
+    child_names = ("network",)
+
+    def __init__(self, network: Module, layer: str) -> None:
+        self.network, self.last = network, _find(network, layer)
+
+    def compute(self, input: Any) -> Any:
+        recording = current()
+        observer, stack = recording.observer, recording.stack
+
+        def stop_there(modules: Sequence[Module], output: Any) -> None:
+            if observer:
+                observer(modules, output)
+            if modules[-1] is self.last:
+                raise _Reached(output)
+
+        recording.observer, recording.stack = stop_there, []  # errors keep the network's paths
+        try:
+            self.network.call(input)
+        except _Reached as reached:
+            return reached.args[0]
+        finally:
+            recording.observer, recording.stack = observer, stack
+        raise RecipeError(f"the network never runs its {self.last.typename} as a layer")
+
+
+def _find(network: Module, layer: str) -> Module:
+    """The layer with this name, or at this path: `model[3][1]`, `[3][1]`, `3.1` or `-2`."""
+    names = dict(reversed(list(_names(network))))
+    if layer in names:
+        return names[layer]
+    path = layer.removeprefix("model")
+    if re.fullmatch(r"-?\d{1,9}(\.\d{1,9})*", path):
+        first, *rest = map(int, path.split("."))
+        first += len(network.children()) if first < 0 else 0
+        path = "".join(f"[{position}]" for position in (first, *rest))
+    paths = dict(walk(network, ""))
+    if path not in paths:
+        named = f", or a name: {', '.join(reversed(names))}" if names else ""
+        raise RecipeError(
+            f"the model has no layer {layer!r}; give a position that `t7 inspect` shows, "
+            f"such as model[0]{named:.1000}"
+        )
+    return paths[path]
+
+
+def _names(network: Module) -> Iterator[tuple[str, Module]]:
+    for module in network.listModules():
+        if isinstance(name := vars(module).get("name"), str):
+            yield name, module
+        for step in module.steps if isinstance(module, gModule) else ():
+            name = step.annotations.get("name") if isinstance(step.annotations, dict) else None
+            if step.module is not None and isinstance(name, str):
+                yield name, module.children()[step.module][1]

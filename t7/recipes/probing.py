@@ -1,0 +1,207 @@
+"""What a model takes and gives, found by running it on shapes."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.loaders.resampling import Size
+from t7.recipes.recipe import RecipeError
+from t7.runtime import graph, passes
+from t7.runtime.module import Module
+from t7.runtime.nested import map_nested
+from t7.runtime.tensor import NotTraceable
+
+Shape = tuple[int, ...]
+
+_USUAL_SIDES = (224, 227, 256, 299, 32, 64, 96, 128, 112, 48, 28, 512)
+_USUAL_GREY_SIDES = (28, 32, 64, 48, 96, 128, 224, 256, 512)
+_OTHER_SIDES = range(8, 400)
+_ONLY_REARRANGE = ("View", "Reshape", "Squeeze", "Identity", "Copy", "Contiguous", "Dropout")
+_END_OF_FEATURES = ("ReLU", "Threshold", "Pooling", "Normalize")
+
+
+class Layout(NamedTuple):
+    """How a model wants samples of (C, H, W) arranged."""
+
+    batched: bool
+    rank: int
+    """Of one sample: 3 as it is, 2 for a grey picture without its channel axis, 1 flattened."""
+
+    many: bool = False
+    """Whether a batch may hold more than one sample."""
+
+    def shape(self, count: int, sample: Shape) -> Shape:
+        kept = (math.prod(sample),) if self.rank == 1 else sample[-self.rank :]
+        return (count, *kept) if self.batched else kept
+
+    def arrange(self, samples: np.ndarray) -> np.ndarray:
+        """(N, C, H, W) as the model takes it. N is 1 unless the layout takes `many`."""
+        return samples.reshape(self.shape(len(samples), samples.shape[1:]))
+
+
+_LAYOUTS = (
+    Layout(True, 3, many=True),
+    Layout(True, 2, many=True),
+    Layout(True, 1, many=True),
+    Layout(False, 3),
+    Layout(True, 3),
+    Layout(False, 1),
+)
+
+
+class Outcome(NamedTuple):
+    shapes: Any
+    """An array of the output's shape that takes no memory, or a nested list of them."""
+
+    ending: str
+    """The class of the last layer that computes anything, without its package."""
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.ending.endswith(("SoftMax", "Sigmoid")) and "Log" not in self.ending
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One way in which a model was found to take a picture, and what it then gave."""
+
+    layout: Layout
+    sample: Shape
+    """(C, H, W)"""
+
+    outcome: Outcome
+    output: Shape | None
+    """Of one sample: (K,) or (C, H, W) where it can be read so. None for a table of outputs."""
+
+
+def try_shape(model: Module, shape: Shape) -> Outcome:
+    """What the model gives for an input of this shape, or the T7Error that it raises."""
+    ending = [""]
+
+    def watch(modules: Sequence[Module], output: Any) -> None:
+        name = modules[-1].typename.rpartition(".")[2]
+        is_leaf = not modules[-1].children() or "Pooling" in name
+        ending[0] = name if is_leaf and name not in _ONLY_REARRANGE else ending[0]
+
+    try:
+        outputs = graph.trace(model, graph.Input(shape), watch).outputs
+    except T7Error as error:
+        if not isinstance(error.__cause__ or error, NotTraceable):
+            raise
+        outputs = passes.infer(model, np.zeros(shape, np.float32), watch)
+    hollow = map_nested(lambda item: np.broadcast_to(0, tuple(map(int, item.shape))), outputs)
+    return Outcome(hollow, ending[0])
+
+
+def item_of(output: Any, item: int) -> Any:
+    """One of a table of outputs, counted from 1, or from -1 at the end. 0 keeps them all."""
+    if not item or not isinstance(output, list):
+        return output
+    if abs(item) > len(output):
+        raise RecipeError(f"item is {item}, but the model gives {len(output)} outputs")
+    return output[item - 1 if item > 0 else item]
+
+
+def one_sample(output: np.ndarray) -> np.ndarray:
+    """The output for one sample as (K,) or (C, H, W), if it is either under axes of length 1."""
+    if output.size == max(output.shape, default=1):
+        return output.reshape(-1)
+    while output.ndim > 3 and len(output) == 1:
+        output = output[0]
+    return output
+
+
+def signature_at(model: Module, layout: Layout, sample: Shape, item: int) -> Signature:
+    """Raises T7Error unless the model gives one result for each such sample."""
+    count = 2 if layout.many else 1
+    outcome = try_shape(model, layout.shape(count, sample))
+    output = item_of(outcome.shapes, item)
+    if isinstance(output, list):
+        return Signature(layout, sample, outcome, None)
+    # A View takes an input of the wrong size for a longer batch, without complaint.
+    if layout.many:
+        fits, output = output.ndim > 1 and len(output) == count, output[:1]
+    else:
+        fits = output.ndim != 2 or len(output) == 1 or output.shape[1] >= sample[2] / 2 > 1
+        fits = fits and not (output.ndim == 2 and len(output) > 1 and _has_linear(model))
+    if not fits:
+        raise RecipeError("the model does not give one result for each picture of this size")
+    return Signature(layout, sample, outcome, one_sample(output).shape)
+
+
+def find_signature(
+    model: Module, channels: Sequence[int], size: Size | None, item: int = 0
+) -> Signature:
+    """The first way of feeding a picture that works: at `size`, or else at some square size."""
+    first_error = None
+    for layout, sample in _candidates(model, channels, size):
+        try:
+            return signature_at(model, layout, sample, item)
+        except T7Error as error:
+            first_error = first_error or error
+    raise first_error or RecipeError("no picture has as many channels as the model takes")
+
+
+def kind_of(sample: Shape, output: Shape | None, ending: str, labels: int) -> str:
+    """Which of `recipe.OUTPUTS` an output most likely is, given the number of class names."""
+    is_features = ending.endswith(_END_OF_FEATURES) or ending == "LeakyReLU"
+    if output is None or len(output) not in (1, 3):
+        return "array"
+    if len(output) == 1:
+        is_flat_picture = "Convolution" in ending and output[0] > 10_000
+        is_scores = not is_features and not is_flat_picture and output[0] > 1
+        return "labels" if is_scores or labels == output[0] else "array"
+    if len(sample) != 3:
+        return "array"
+    share = min(output[1] / sample[1], output[2] / sample[2])
+    if output[0] > 1 and (labels == output[0] or ending.endswith("SoftMax")):
+        return "mask"
+    if output[0] in (1, 3):
+        return "picture" if share >= 1 / 4 else "array"
+    return "mask" if share >= 1 / 8 and output[0] <= 256 and not is_features else "array"
+
+
+def least_multiple(model: Module, signature: Signature, item: int) -> int:
+    """The step between the sizes that work, for networks that join branches of different scales."""
+    channels, height, width = signature.sample
+    for step in (2**power for power in range(10)):
+        with contextlib.suppress(T7Error):
+            signature_at(model, signature.layout, (channels, height + step, width + step), item)
+            return step
+    return 1
+
+
+def first_weight(model: Module) -> np.ndarray | None:
+    return next((vars(module)[name] for module, name in model.parameter_slots()), None)
+
+
+def input_planes(model: Module) -> int | None:
+    """How many planes the first layer with weights takes, if it is a convolution."""
+    first = next((vars(module) for module, _ in model.parameter_slots()), {})
+    return first["nInputPlane"] if isinstance(first.get("nInputPlane"), int) else None
+
+
+def _has_linear(model: Module) -> bool:
+    return bool(model.findModules("nn.Linear"))
+
+
+def _candidates(
+    model: Module, channels: Sequence[int], size: Size | None
+) -> Iterator[tuple[Layout, Shape]]:
+    planes, weight = input_planes(model), first_weight(model)
+    channels = sorted(channels, key=lambda count: count != planes)
+    for count in channels:
+        sides = _USUAL_GREY_SIDES if count == 1 else _USUAL_SIDES
+        if weight is not None and weight.ndim == 2 and planes is None:
+            sides = (max(1, math.isqrt(weight.shape[1] // count)), *sides)
+        for height, width in [size] if size else zip(sides, sides, strict=True):
+            layouts = (layout for layout in _LAYOUTS if layout.rank != 2 or count == 1)
+            yield from ((layout, (count, height, width)) for layout in layouts)
+    if size is None and planes in channels and _has_linear(model):
+        for side in _OTHER_SIDES:
+            yield from ((layout, (planes, side, side)) for layout in _LAYOUTS[::3])
