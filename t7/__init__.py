@@ -2,6 +2,7 @@
 
 from t7 import nn, ops, optim
 from t7.errors import T7Error
+from t7.export import to_torch
 from t7.layers.registry import layer
 from t7.limits import limits
 from t7.loaders.from_torchfile import from_torchfile
@@ -25,4 +26,5 @@ __all__ = [
     "ops",
     "optim",
     "save",
+    "to_torch",
 ]
