@@ -12,7 +12,7 @@ from t7.loaders import reader, values
 from t7.loaders.values import LuaFunction, Storage, TorchObject
 from t7.runtime.graph import Input, trace
 from t7.runtime.nested import map_nested
-from tests.corpus import CORPUS
+from tests.layers.recorded import CASES
 from tests.loaders.raw import dumps
 
 NUMBERS = [0, 1, -1, 2, 3, -3, 7, 64, 0.5, -0.0, 1000, 10**5, 2**31, -(2**31), 2**40, 2**53]
@@ -21,32 +21,11 @@ LARGEST_SEED = 40_000
 
 
 def seeds():
-    """One small file for each case of the corpus, or of a few networks where it is absent."""
-    if CORPUS is None:
-        return list(map(_case_file, _own_networks()))
-    paths = [p for kind in ("nn", "contrib", "legacy") for p in CORPUS.glob(f"reference/{kind}/*")]
+    """One small file for each recorded case."""
     kept = ("model", "criterion", "input", "target", "gradOutput")
-    cases = [case for path in sorted(paths) for case in reader.read(path)]
+    cases = [case for path in sorted(CASES.glob("*/*.t7")) for case in reader.read(path)]
     files = [dumps({name: case.get(name) for name in kept}) for case in cases]
     return [data for data in files if len(data) <= LARGEST_SEED]
-
-
-def _own_networks():
-    nn = t7.nn
-    node = nn.SpatialFullConvolution(2, 2, 3, 3, 1, 1, 1, 1)()
-    yield nn.gModule([node], [nn.CAddTable()([nn.Tanh()(node), node])])
-    features = nn.Sequential().add(nn.SpatialConvolution(2, 4, 3, 3)).add(nn.ReLU(True))
-    features.add(nn.SpatialBatchNormalization(4)).add(nn.SpatialMaxPooling(2, 2))
-    yield features.add(nn.View(16)).add(nn.Linear(16, 3)).add(nn.LogSoftMax())
-    resized = nn.Sequential().add(nn.SpatialUpSamplingNearest(2))
-    resized.add(nn.SpatialAveragePooling(2, 2, 2, 2)).add(nn.SpatialCrossMapLRN(3))
-    yield nn.Concat(2).add(resized).add(nn.SpatialZeroPadding(1, -1, 0, 0))
-
-
-def _case_file(model):
-    file, input = io.BytesIO(), np.linspace(-1, 1, 144, dtype=np.float32).reshape(2, 2, 6, 6)
-    t7.save(file, {"model": model, "input": input, "gradOutput": model.forward(input)})
-    return file.getvalue()
 
 
 def damaged(data, random):

@@ -1,0 +1,53 @@
+"""Files that other people saved and published."""
+
+import json
+
+import pytest
+
+import t7
+from t7.inspection import inspect_file
+from t7.regression.cases import Case, read_cases
+from t7.regression.replay import assert_passes
+from tests.corpus import CORPUS, corpus_files
+from tests.loaders.stored import saved
+
+
+def entries(expectation):
+    if CORPUS is None:
+        return corpus_files("wild")
+    index = json.loads((CORPUS / "wild/index.json").read_text(encoding="utf-8"))
+    return [pytest.param(e, id=e["file"]) for e in index if e["expect"] == expectation]
+
+
+def wild(name):
+    return CORPUS / "wild" / name
+
+
+def recorded(entry):
+    if "expected" in entry:
+        return read_cases(wild(entry["expected"]))
+    return [Case(entry["file"], t7.load(wild(entry["input"])), t7.load(wild(entry["output"])))]
+
+
+@pytest.mark.parametrize("entry", entries("matches"))
+def test_output_matches_before_and_after_saving(entry):
+    stored = t7.load(wild(entry["file"]))
+    for case in recorded(entry):
+        for checkpoint in (stored, t7.load(saved(stored))):
+            assert_passes(case, (checkpoint[case.key] if case.key else checkpoint).evaluate())
+        assert_passes(case, t7.load_model(wild(entry["file"]), case.key))
+
+
+@pytest.mark.parametrize("entry", entries("loads"))
+def test_file_opens_and_shows_its_classes(entry):
+    report = inspect_file(wild(entry["file"]))
+    assert report["holds"]
+    for network in report["networks"]:
+        assert all("(" not in name for name in network["unsupported"]), "a sound layer was refused"
+        assert network["layers"][0]["class"] == network["class"]
+
+
+@pytest.mark.parametrize("entry", entries("refused"))
+def test_file_is_refused_with_its_cause(entry):
+    with pytest.raises(t7.T7Error, match="truncated" if "truncated" in entry["why"] else "byte"):
+        t7.load_model(wild(entry["file"]))
