@@ -1,18 +1,27 @@
 """Case files: lists of tables, each holding an input and what a model made of it."""
 
+import dataclasses
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import t7
 from t7.errors import FormatError
+from t7.loaders import reader
+from t7.loaders.loading import naming
+from t7.loaders.modules import Skipped, to_modules
+from t7.loaders.saving import save
+from t7.recipes.recipe import Recipe
+from t7.regression import fingerprints
+from t7.regression.layers import LayerOutput
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 
-VERSION = 1  # of the fields that `t7 record` adds; a case from Torch7 need not state one
+VERSION = 1  # a case written in Torch7 need not state one
 
 
 class NotCasesError(FormatError):
@@ -21,12 +30,13 @@ class NotCasesError(FormatError):
 
 @dataclass(eq=False)
 class Case:
-    """One table of a case file. docs/regression.md describes the fields."""
+    """One table of a case file, under the stored names. docs/regression.md describes them."""
 
     name: str
     input: Any
     output: Any
     path: Path | None = None
+    """The file that it came from, which is not stored."""
     model: Module | None = None
     criterion: Any = None
     target: Any = None
@@ -34,24 +44,72 @@ class Case:
     gradInput: Any = None
     gradParameters: Any = None
     modelAfter: Module | None = None
-    notDerivative: bool = False
+    notDerivative: bool | None = None
+    layers: list[LayerOutput] | None = None
+    modelFile: str | None = None
+    modelHash: str | None = None
     key: str | None = None
-    seed: int = 0
+    test: str | None = None
+    type: str | None = None
+    mode: dict[str, bool] | None = None
+    seed: int | None = None
+    recipe: Recipe | None = None
 
 
-def read_cases(path: str | os.PathLike[str]) -> list[Case]:
+_KINDS = {
+    "model": Module,
+    "criterion": Module,
+    "modelAfter": Module,
+    "notDerivative": bool,
+    "modelFile": str,
+    "modelHash": str,
+    "key": str,
+    "test": str,
+    "type": str,
+    "mode": dict,
+    "seed": int,
+}
+
+
+def read_cases(path: str | os.PathLike[str], skipped: Skipped | None = None) -> list[Case]:
     """The cases in a file."""
-    stored = t7.load(path)
+    stored = reader.read(path)
     tables = stored if isinstance(stored, list) else [stored]
-    if not any(isinstance(table, dict) and {"input", "output"} & set(table) for table in tables):
-        raise NotCasesError(f"{path}: this is not a list of cases, each with an input and output")
+    if not any(isinstance(table, dict) and {"input", "output"} <= set(table) for table in tables):
+        raise NotCasesError(f"{path}: it holds no cases (tables with an input and an output)")
     cases = []
-    for number, table in enumerate(tables, 1):
-        try:
-            cases.append(_case(table, f"case {number}", Path(path)))
-        except FormatError as error:
-            raise FormatError(f"{path}: case {number}: {error}") from None
+    with naming(path):
+        for number, table in enumerate(to_modules(tables, skipped=skipped), 1):
+            try:
+                cases.append(_case(table, f"case {number}", Path(path)))
+            except FormatError as error:
+                raise FormatError(f"case {number}: {error}") from None
     return cases
+
+
+def write_cases(path: str | os.PathLike[str], cases: Iterable[Case]) -> None:
+    make_folder_for(path)
+    save(path, [_table(case) for case in cases])
+
+
+def make_folder_for(path: str | os.PathLike[str]) -> None:
+    with suppress(OSError):  # writing the file then fails, with its name
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+
+
+def _table(case: Case) -> dict[str, Any]:
+    table = {"version": VERSION} | _present(case)
+    table.pop("path", None)
+    if case.recipe:
+        table["recipe"] = case.recipe.to_table()
+    if case.layers:
+        table["layers"] = [_present(layer) for layer in case.layers]
+    return table
+
+
+def _present(record: Case | LayerOutput) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(record))
+    return {name: value for name in names if (value := getattr(record, name)) is not None}
 
 
 def _case(table: Any, default_name: str, path: Path) -> Case:
@@ -62,26 +120,28 @@ def _case(table: Any, default_name: str, path: Path) -> Case:
     for name in ("input", "output"):
         if name not in table:
             raise FormatError(f"it has no {name}")
+    if (_field(table, "seed", int) or 0) < 0:
+        raise FormatError("its seed is negative")
+    recipe = _field(table, "recipe", dict)
     return Case(
         str(table.get("name", default_name)),
         tensors(table["input"], "input"),
         tensors(table["output"], "output"),
         path,
-        model=_field(table, "model", Module),
-        criterion=table.get("criterion"),
-        target=table.get("target"),
+        target=tensors(table.get("target"), "target"),
         gradOutput=tensors(table.get("gradOutput"), "gradOutput"),
         gradInput=_gradients(table, "gradInput"),
         gradParameters=_gradients(table, "gradParameters"),
-        modelAfter=_field(table, "modelAfter", Module),
-        notDerivative=bool(table.get("notDerivative")),
-        key=_field(table, "key", str),
-        seed=_field(table, "seed", int) or 0,
+        layers=[_layer(item) for item in _field(table, "layers", list) or ()] or None,
+        recipe=recipe and Recipe.from_table(recipe),
+        **{name: _field(table, name, kind) for name, kind in _KINDS.items()},
     )
 
 
 def _field(table: dict[Any, Any], name: str, kind: type) -> Any:
     value = table.get(name)
+    if isinstance(value, dict) and not value:  # how an empty table of any kind loads
+        return None
     if value is not None and not isinstance(value, kind):
         raise FormatError(f"its {name} should be {kind.__name__}, not {type(value).__name__}")
     return value
@@ -89,11 +149,12 @@ def _field(table: dict[Any, Any], name: str, kind: type) -> Any:
 
 def tensors(value: Any, name: str) -> Any:
     """`value` if it is None, a number, a tensor or a nested list of them."""
-    if value is not None and not all(
-        isinstance(leaf, np.ndarray | int | float) for leaf in leaves(value)
-    ):
-        raise FormatError(f"its {name} is not a tensor or a list of tensors")
-    return map_nested(lambda leaf: leaf, value)  # an empty table becomes a list
+    try:
+        if value is None or all(isinstance(x, np.ndarray | int | float) for x in leaves(value)):
+            return map_nested(lambda leaf: leaf, value)  # an empty table becomes a list
+    except RecursionError:
+        raise FormatError(f"its {name} contains itself") from None
+    raise FormatError(f"its {name} is not a tensor or a list of tensors")
 
 
 def _gradients(table: dict[Any, Any], name: str) -> Any:
@@ -105,3 +166,12 @@ def _gradients(table: dict[Any, Any], name: str) -> Any:
     if "gradOutput" not in table and "criterion" not in table:
         raise FormatError(f"it has {name} but no gradOutput")
     return gradients
+
+
+def _layer(table: Any) -> LayerOutput:
+    match table:
+        case {"path": str(path), "typename": str(typename), "output": output}:
+            return LayerOutput(path, typename, output=tensors(output, f"output of {path}"))
+        case {"path": str(path), "typename": str(typename), "fingerprint": stored}:
+            return LayerOutput(path, typename, fingerprint=fingerprints.checked(stored))
+    raise FormatError("each of its layers needs a path, a typename, and an output or a fingerprint")

@@ -5,6 +5,7 @@ whole list where a field is a list.
 """
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from t7.errors import T7Error
+from t7.runtime.nested import leaves
 from t7.runtime.ops.base import Array
 
 SMALLEST_SCALE = 1e-3
@@ -37,6 +39,14 @@ class Tolerances:
         return default if self.gradient is None else self.gradient
 
 
+DEFAULT_TOLERANCES = Tolerances()
+
+
+def is_single(nested: Any) -> bool:
+    """Whether any of these arrays has no more than float32's precision."""
+    return any(getattr(leaf, "dtype", None) in ("float32", "float16") for leaf in leaves(nested))
+
+
 @dataclass(frozen=True)
 class Difference:
     """The worst disagreement within one field."""
@@ -53,12 +63,16 @@ class Difference:
     def passed(self) -> bool:
         return self.error <= self.tolerance
 
+    @property
+    def severity(self) -> float:
+        return self.error / (self.tolerance or sys.float_info.min)
+
     def __str__(self) -> str:
         if math.isinf(self.error):
             return f"{self.where}: {self.detail}"
-        sign = "<=" if self.passed else ">"
-        measure = f"error {self.error:.2g} {sign} {self.tolerance:g}"
-        return f"{measure} at {self.where}: {self.detail}" if self.error else measure
+        if self.passed:
+            return f"error {self.error:.2g} <= {self.tolerance:g} at {self.where}"
+        return f"error {self.error:.2g} > {self.tolerance:g} at {self.where}: {self.detail}"
 
 
 class _Mismatch(Exception):
@@ -67,13 +81,15 @@ class _Mismatch(Exception):
         self.where = where
 
 
-def compare(field: str, expected: Any, got: Any, tolerance: float) -> Difference:
+def compare(
+    field: str, expected: Any, got: Any, tolerance: float, scale: float | None = None
+) -> Difference:
     """Compare numbers, arrays, or lists or dicts of them. None in `expected` matches anything."""
     try:
         pairs = list(paired(field, expected, got))
     except _Mismatch as mismatch:
         return Difference(field, math.inf, tolerance, mismatch.where, str(mismatch))
-    scale = max([SMALLEST_SCALE, *(magnitude(wanted) for _, wanted, _ in pairs)])
+    scale = scale or scale_of([wanted for _, wanted, _ in pairs])
     worst = Difference(field, 0.0, tolerance, field)
     for where, wanted, found in pairs:
         gaps = distances(wanted, found)
@@ -85,9 +101,11 @@ def compare(field: str, expected: Any, got: Any, tolerance: float) -> Difference
     return worst
 
 
-def magnitude(array: Array) -> float:
-    """The largest finite size. An infinite scale would make every error zero."""
-    return float(np.max(np.abs(array, dtype=float), where=np.isfinite(array), initial=0))
+def scale_of(expected: Any) -> float:
+    """The largest finite size in nested arrays. An infinite scale would make every error zero."""
+    sizes = (np.abs(leaf, dtype=float) for leaf in leaves(expected) if leaf is not None)
+    largest = (float(np.max(size, where=np.isfinite(size), initial=0)) for size in sizes)
+    return max([SMALLEST_SCALE, *largest])
 
 
 def distances(expected: Array, got: Array) -> Array:
@@ -109,7 +127,7 @@ def paired(where: str, expected: Any, got: Any) -> Iterator[tuple[str, Array, Ar
             yield from paired(f"{where}[{position}]", *pair)
     elif isinstance(expected, dict):
         for name, item in expected.items():
-            yield from paired(f"{where} {name}", item, got.get(name))
+            yield from paired(f"{where}.{name}", item, got.get(name))
     elif got is None or isinstance(got, list | dict) or np.shape(got) != np.shape(expected):
         raise _Mismatch(where, expected, got)
     else:

@@ -1,20 +1,23 @@
 """Running a case again, and comparing what comes out with what was recorded."""
 
-import copy
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from t7.errors import T7Error
+from t7.regression import running
 from t7.regression.cases import Case
-from t7.regression.compare import Difference, Tolerances, compare
-from t7.runtime.locations import walk
+from t7.regression.compare import DEFAULT_TOLERANCES, Tolerances, compare, is_single
+from t7.regression.diagnosis import diagnose
+from t7.regression.results import Result
+from t7.runtime import passes
 from t7.runtime.module import Module
-from t7.runtime.nested import leaves, map_nested
-from t7.text import printable
+from t7.runtime.nested import leaves
+
+# Turns a model in evaluate mode into another way to run its forward pass, as `t7.compile` does.
+Runner = Callable[[Module], Callable[[Any], Any]]
 
 # Torch7's backward pass of these is wrong by mistake. t7 computes the true derivative.
 WRONG_UPSTREAM = {
@@ -23,30 +26,6 @@ WRONG_UPSTREAM = {
     "nn.MaskZero",
     "nn.LookupTableMaskZero",
 }
-_GRADIENTS = ("gradInput", "gradParameters")
-
-
-@dataclass(eq=False)
-class Result:
-    case: Case
-    differences: list[Difference] = field(default_factory=list)
-    """One for each field that was compared."""
-    known: list[Difference] = field(default_factory=list)
-    """Gradients that differ because Torch7's are wrong. They neither pass nor fail."""
-    problem: str | None = None
-    """Why the model could not finish."""
-    output: Any = None
-
-    @property
-    def passed(self) -> bool:
-        return self.problem is None and all(item.passed for item in self.differences)
-
-    def __str__(self) -> str:
-        lines = [f"{'pass' if self.passed else 'FAIL'} {self.case.name}"]
-        lines += [self.problem] if self.problem else []
-        lines += [str(item) for item in self.differences if not item.passed]
-        lines += [f"known difference: {item}" for item in self.known]
-        return "\n  ".join(map(printable, lines))
 
 
 def replay(
@@ -54,81 +33,93 @@ def replay(
     model: Module | None = None,
     *,
     float32: bool = False,
-    tolerances: Tolerances = Tolerances(),  # noqa: B008
+    tolerances: Tolerances = DEFAULT_TOLERANCES,
+    strict: bool = False,
+    runner: Runner | None = None,
+    original: Callable[[], Module] | None = None,
 ) -> Result:
-    """Run a copy of the case's model or criterion, or of `model`, and compare every field."""
-    subject = copy.deepcopy(next(s for s in (case.criterion, model, case.model) if s is not None))
-    input, target = case.input, case.target
-    if float32:
-        subject, input, target = subject.float(), _single(input), _single(target)
-    result, got = Result(case), {}
-    try:
-        is_loss = case.criterion is not None
-        for name, value in (
-            _loss(case, subject, input, target) if is_loss else _passes(case, subject, input)
-        ):
-            got[name] = value
-    except T7Error as error:
-        result.problem = str(error)
-    result.output = got.get("output")
-    single = _is_single([case.output, result.output, input if is_loss else None])
-    excused = case.notDerivative and not is_loss and _wrong_upstream(subject)
-    for name, value in got.items():
-        is_gradient = name in _GRADIENTS
-        tolerance = (tolerances.for_gradients if is_gradient else tolerances.for_outputs)(single)
-        expected = _statistics(case.modelAfter) if name == "modelAfter" else getattr(case, name)
-        if expected is not None:
-            difference = compare(name, expected, value, tolerance)
-            is_known = excused and is_gradient and tolerance < difference.error < math.inf
-            (result.known if is_known else result.differences).append(difference)
+    """Run a copy of the case's criterion or model, or of `model`, and compare every field.
+
+    `strict` fails a case for a layer that differs even if the output does not. `original` gives the
+    model that was recorded, to compare layers with where the case holds none.
+    """
+    case = running.in_float32(case) if float32 else case
+    subject = next((s for s in (case.criterion, model, case.model) if s is not None), None)
+    if subject is None:
+        raise T7Error("the case holds no model")
+    if not any(map(np.size, leaves(case.output))):
+        raise T7Error("the expected output is empty, so there is nothing to compare")
+    result = Result(case.name, case.path)
+    if runner and not _only_evaluates(subject, case):
+        result.status, result.reason = "skip", "it is a loss, or it needs training mode"
+        return result
+    got = _run(running.prepared(subject, case), case, runner, result)
+    single = is_single([case.output, got.get("output"), case.criterion and case.input])
+    _compare_fields(got, case, subject, tolerances, single, result)
+    if result.reason or not all(item.passed for item in result.differences):
+        result.status = "fail"
+    if case.criterion is None:
+        diagnose(result, case, subject, got, tolerances.for_outputs(single), original)
+    if strict and result.layer:
+        result.status = "fail"
     return result
 
 
-def assert_passes(case: Case, model: Module | None = None, *, float32: bool = False) -> Result:
-    """Replay a case in a test."""
+def assert_passes(case: Case, model: Module | None = None, **options: Any) -> Result:
+    """`replay`, for a test."""
     __tracebackhide__ = True
-    result = replay(case, model, float32=float32)
+    result = replay(case, model, **options)
     if not result.passed:
         raise AssertionError(str(result))
     return result
 
 
-def _loss(case: Case, criterion: Any, input: Any, target: Any) -> Iterator[tuple[str, Any]]:
-    yield "output", criterion.forward(input, target)
-    if case.gradInput is not None:
-        yield "gradInput", criterion.backward(input, target)
+def _run(model: Module, case: Case, runner: Runner | None, result: Result) -> dict[str, Any]:
+    """The fields that the model gives before it finishes or fails."""
+    got = {}
+    forward = runner and runner(model.evaluate())
+    try:
+        with running.seeded(case.seed):
+            if forward:
+                got["output"] = forward(case.input)
+            else:
+                for name, value in running.computed_fields(model, case):
+                    got[name] = value
+    except T7Error as error:
+        result.reason = str(error)
+    result.output = got.get("output")
+    return got
 
 
-def _passes(case: Case, model: Module, input: Any) -> Iterator[tuple[str, Any]]:
-    yield "output", model.forward(input)
-    if case.gradOutput is not None:
-        model.zeroGradParameters()
-        yield "gradInput", model.backward(input, case.gradOutput)
-        yield "gradParameters", model.parameters()[1]
-    yield "modelAfter", _statistics(model)
+def _compare_fields(
+    got: dict[str, Any],
+    case: Case,
+    model: Module,
+    tolerances: Tolerances,
+    single: bool,
+    result: Result,
+) -> None:
+    excused = case.notDerivative and any(m.typename in WRONG_UPSTREAM for m in model.listModules())
+    for name, value in got.items():
+        if (expected := getattr(case, name)) is None:
+            continue
+        is_gradient = name.startswith("grad")
+        tolerance = (tolerances.for_gradients if is_gradient else tolerances.for_outputs)(single)
+        expected = running.running_statistics(expected) if name == "modelAfter" else expected
+        difference = compare(name, expected, value, tolerance)
+        is_known = excused and is_gradient and tolerance < difference.error < math.inf
+        (result.known if is_known else result.differences).append(difference)
 
 
-def _statistics(model: Module | None) -> dict[str, Any] | None:
-    if model is None:
-        return None
-    return {
-        f"{path}.{name}": vars(module)[name]
-        for path, module in walk(model)
-        for name in ("running_mean", "running_var")
-        if name in vars(module)
-    }
-
-
-def _wrong_upstream(model: Module) -> bool:
-    return any(module.typename in WRONG_UPSTREAM for module in model.listModules())
-
-
-def _single(nested: Any) -> Any:
-    def cast(leaf: Any) -> Any:
-        return leaf.astype(np.float32) if getattr(leaf, "dtype", None) == np.float64 else leaf
-
-    return map_nested(cast, nested)
-
-
-def _is_single(nested: Any) -> bool:
-    return any(getattr(leaf, "dtype", None) in ("float32", "float16") for leaf in leaves(nested))
+def _only_evaluates(model: Module, case: Case) -> bool:
+    """Whether evaluate mode gives what the case's mode does. Most layers have no use for a mode."""
+    if case.criterion is not None:
+        return False
+    ready = running.prepared(model, case)
+    if not any(module.train for module in ready.listModules()):
+        return True
+    outputs = []
+    for variant in (ready.clone().evaluate(), ready):
+        with running.seeded(case.seed):
+            outputs.append(passes.infer(variant, case.input))
+    return compare("output", outputs[0], outputs[1], 0).passed

@@ -1,0 +1,41 @@
+"""The pytest plugin of t7.
+
+pytest loads this file for every suite in the environment, so it stands outside the t7 package and
+imports that, and numpy with it, only for a test that needs them.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("t7").addoption(
+        "--t7-update", action="store_true", help="write the baselines of the t7_baseline fixture"
+    )
+    parser.addini(
+        "t7_cases",
+        "patterns of the Torch7 case files to collect as tests",
+        type="args",
+        default=["*.cases.t7", "*.expected.t7"],
+    )
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix != ".t7":
+        return None
+    patterns = parent.config.getini("t7_cases")
+    if not parent.session.isinitpath(file_path) and not any(map(file_path.match, patterns)):
+        return None
+    from t7.regression.testing import CaseFile
+
+    return CaseFile.from_parent(parent, path=file_path)
+
+
+@pytest.fixture
+def t7_baseline(request: pytest.FixtureRequest) -> Callable[..., object]:
+    """`t7_baseline(model, input)` compares the output with a baseline that --t7-update writes."""
+    from t7.regression.testing import Baseline
+
+    return Baseline(request.node, update=request.config.getoption("--t7-update"))

@@ -1,0 +1,93 @@
+"""Running a model as a case asks. Recording and replaying share this, so they cannot disagree."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from t7.layers.unknown import require_known
+from t7.recipes.features import UpTo
+from t7.recipes.modes import set_modes
+from t7.recipes.recipe import Recipe
+from t7.regression.cases import Case
+from t7.runtime import passes, random
+from t7.runtime.locations import walk
+from t7.runtime.module import Module
+from t7.runtime.nested import map_nested
+
+FLOAT_TYPE = "torch.FloatTensor"
+_SWITCHES = {"batch_statistics": "batchStatistics", "dropout": "dropout"}
+
+
+@contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Draw dropout masks and noise from this seed, and leave the caller's stream as it was."""
+    bits = random.generator().bit_generator
+    state, bits.state = bits.state, np.random.PCG64(seed or 0).state
+    try:
+        yield
+    finally:
+        bits.state = state
+
+
+def prepared(model: Module, case: Case) -> Module:
+    """A copy in the case's mode and type. A pass changes running statistics and recurrent state."""
+    ready = model.clone()
+    if case.mode is not None:
+        switches = {name: bool(case.mode.get(stored)) for name, stored in _SWITCHES.items()}
+        set_modes(ready, Recipe().changed(switches))
+    elif case.model is not None and case.model is not model:
+        modes = {path: module.train for path, module in walk(case.model)}
+        for path, module in walk(ready):
+            module.train = modes.get(path, case.model.train)
+    if case.type == FLOAT_TYPE:
+        ready.float()
+    if case.recipe and case.recipe.layer:
+        return UpTo(ready, case.recipe.layer)
+    require_known(ready)
+    return ready
+
+
+def mode_of(recipe: Recipe) -> dict[str, bool]:
+    """A recipe's two switches, as a case stores them."""
+    return {stored: getattr(recipe, name) for name, stored in _SWITCHES.items()}
+
+
+def in_float32(case: Case) -> Case:
+    """The case, to be run in float32 whatever it was recorded in."""
+
+    def cast(leaf: Any) -> Any:
+        return leaf.astype(np.float32) if getattr(leaf, "dtype", None) == np.float64 else leaf
+
+    narrowed = copy.copy(case)
+    narrowed.type, narrowed.input = FLOAT_TYPE, map_nested(cast, case.input)
+    narrowed.target = map_nested(cast, case.target)
+    return narrowed
+
+
+def computed_fields(model: Any, case: Case) -> Iterator[tuple[str, Any]]:
+    """Run a prepared model or criterion, and give each field as soon as it is known."""
+    if case.criterion is not None:
+        yield "output", model.forward(case.input, case.target)
+        if case.gradInput is not None:
+            yield "gradInput", model.backward(case.input, case.target)
+    elif case.gradOutput is None:
+        yield "output", passes.infer(model, case.input)
+    else:
+        yield "output", model.forward(case.input)
+        model.zeroGradParameters()
+        yield "gradInput", model.backward(case.input, case.gradOutput)
+        yield "gradParameters", model.parameters()[1]
+    if case.modelAfter is not None:
+        yield "modelAfter", running_statistics(model)
+
+
+def running_statistics(model: Module) -> dict[str, Any]:
+    return {
+        f"{path}.{name}": vars(module)[name]
+        for path, module in walk(model)
+        for name in ("running_mean", "running_var")
+        if name in vars(module)
+    }
