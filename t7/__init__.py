@@ -1,5 +1,8 @@
 """Run, fine-tune and regression-test Lua Torch7 models."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from t7 import nn, ops, optim
 from t7.errors import T7Error
 from t7.export import to_torch
@@ -11,9 +14,13 @@ from t7.loaders.saving import save
 from t7.loaders.weights import load_weights
 from t7.runtime.random import manual_seed
 
+if TYPE_CHECKING:
+    from t7.training.finetuning import finetune
+
 __version__ = "0.1.0"
 __all__ = [
     "T7Error",
+    "finetune",
     "from_torchfile",
     "layer",
     "limits",
@@ -28,3 +35,12 @@ __all__ = [
     "save",
     "to_torch",
 ]
+
+# Imported on first use, so that `import t7` stays quick.
+_LAZY = {"finetune": "t7.training.finetuning"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 't7' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -9,6 +9,7 @@ from t7 import __version__
 from t7.cli.check import check
 from t7.cli.console import BAD_INPUT, note
 from t7.cli.convert import convert
+from t7.cli.finetune import finetune
 from t7.cli.inspect import inspect
 from t7.cli.record import record
 from t7.errors import T7Error
@@ -37,8 +38,10 @@ def _before_any_command(
 
 
 app.command()(inspect)
+app.command()(finetune)
 app.command()(record)
 app.command()(check)
+
 app.command()(convert)
 
 

@@ -1,0 +1,110 @@
+"""`t7 finetune`"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from t7.cli.console import note
+from t7.cli.options import Key, Plugins, Skips, open_model
+from t7.cli.recipe_options import with_recipe_options
+from t7.text import printable
+
+_INTERRUPTED = 130  # the shell's status for Ctrl-C
+
+
+def _setting(help: str, default: str | bool = False, metavar: str | None = None) -> Any:
+    """Its value stays None unless it is given, so that --resume can supply the run's own."""
+    return typer.Option(
+        help=help, show_default=default, metavar=metavar, rich_help_panel="Training"
+    )
+
+
+@with_recipe_options
+def finetune(
+    model: Annotated[Path, typer.Argument(help="The .t7 file to start from.")],
+    data: Annotated[
+        Path,
+        typer.Option(
+            help="A folder with one folder per class or with input/ and target/, or a CSV list."
+        ),
+    ],
+    recipe: str | None,
+    overrides: dict[str, Any],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="Where the best model goes.", show_default="MODEL-tuned.t7"
+        ),
+    ] = None,
+    val: Annotated[
+        Path | None, typer.Option(help="Validation data, laid out as --data is.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue the run that wrote this output.")
+    ] = False,
+    epochs: Annotated[int | None, _setting("Passes over the data.", "10")] = None,
+    batch_size: Annotated[int | None, _setting("Examples in a step.", "16")] = None,
+    optimizer: Annotated[
+        str | None, _setting("adam, sgd, adagrad, rmsprop or adadelta.", "adam")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, _setting("The highest rate.", "by the model's size")
+    ] = None,
+    schedule: Annotated[str | None, _setting("cosine, step or constant.", "cosine")] = None,
+    weight_decay: Annotated[float | None, _setting("As in torch/optim.", "0")] = None,
+    freeze: Annotated[
+        str | None,
+        _setting("Keep all but the head, or the first N layers, as they are.", metavar="trunk|N"),
+    ] = None,
+    augment: Annotated[str | None, _setting("Any of flip,turn,shift,light.")] = None,
+    patch: Annotated[
+        int | None, _setting("The side of the pieces cut from pairs, or 0.", "96, or 256 for masks")
+    ] = None,
+    val_split: Annotated[
+        float | None, _setting("The share held out, without --val.", "0.1")
+    ] = None,
+    task: Annotated[str | None, _setting("labels, mask or picture.", "from the data")] = None,
+    seed: Annotated[int | None, _setting("Makes the run repeatable.", "0")] = None,
+    key: Key = None,
+    plugins: Plugins = None,
+    skips: Skips = None,
+) -> None:
+    """Train a model further on your own images."""
+    from t7.training import finetuning, metrics
+
+    output = output or Path(f"{model.stem}-tuned.t7")
+    finetuning.require_apart(model, output)
+    loaded = open_model(model, key, plugins, skips)
+    with _progress_bar() as progress:
+        result = finetuning.finetune(
+            loaded, data, output, val=val, recipe=recipe, overrides=overrides, resume=resume,
+            report=note, progress=progress, epochs=epochs, batch_size=batch_size,
+            optimizer=optimizer, learning_rate=learning_rate, schedule=schedule,
+            weight_decay=weight_decay, freeze=freeze, augment=augment, patch=patch,
+            val_split=val_split, task=task, seed=seed,
+        )  # fmt: skip
+    if result.skipped:
+        note(f"skipped {len(result.skipped)} example(s), named above")
+    figures = metrics.describe(result.best, result.score_name)
+    print(printable(f"{output}: epoch {result.best.number}, {figures}"))
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """Shown only on a terminal. Ctrl-C ends the command with a word on how to go on."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    try:
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+            line = bar.add_task("starting", total=None)
+            yield lambda text, done, total: bar.update(
+                line, description=text, completed=done, total=total
+            )
+    except KeyboardInterrupt:
+        note("interrupted; the same command with --resume continues from the last save")
+        raise typer.Exit(_INTERRUPTED) from None

@@ -1,0 +1,1 @@
+"""Fine-tuning a model on a folder or a list of images."""

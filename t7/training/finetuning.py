@@ -1,0 +1,189 @@
+"""`t7.finetune`: from a model and its data to a run that is ready to go."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.loaders.loading import Loaded, load_checkpoint
+from t7.recipes import choosing
+from t7.recipes.choosing import RecipeSource
+from t7.recipes.library import with_files_read
+from t7.recipes.recipe import Recipe
+from t7.runtime.module import Module
+from t7.text import printable
+from t7.training.data import Data, Report, find_data
+from t7.training.head import freeze
+from t7.training.loop import Loop, Progress
+from t7.training.matching import Matcher
+from t7.training.settings import Settings
+from t7.training.state import Epoch, Files, State
+
+AnyPath = str | os.PathLike[str]
+
+_CLASS_FLAGS = ("labels", "colours")
+_OWN_PREPROCESSING = ("mean", "std", "inputSize")
+
+
+@dataclass(frozen=True)
+class Result:
+    output: Path
+    classes: tuple[str, ...]
+    score_name: str
+    """What the epochs' scores are: "accuracy", "iou" or "psnr"."""
+
+    history: tuple[Epoch, ...]
+    best: Epoch
+    """The epoch whose model `output` holds."""
+
+    skipped: Mapping[Path, str]
+    """The inputs that could not be used, and why."""
+
+
+def _to_standard_error(line: str) -> None:
+    print(printable(line), file=sys.stderr)
+
+
+def finetune(
+    model: AnyPath | Module | Loaded,
+    data: AnyPath,
+    output: AnyPath,
+    *,
+    val: AnyPath | None = None,
+    key: str | None = None,
+    recipe: RecipeSource = None,
+    overrides: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    report: Report = _to_standard_error,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Result:
+    """Train a copy of `model` on a folder or a list of images, and save the best epoch's.
+
+    `settings` are the command's flags: epochs, batch_size, optimizer, learning_rate, schedule,
+    weight_decay, freeze, augment, patch, val_split, task and seed. See docs/training.md.
+    """
+    files = _files_for(Path(output), model)
+    settings, overrides = _given(settings), _given(overrides or {})
+    flags = {name: str(value) for name, value in _given(overrides | {"recipe": recipe}).items()}
+    if _resumes(files.last, resume, report):
+        loaded, state = _reopened(files.last)
+        state.continue_with(settings, flags)
+        recipe, overrides = None, _class_settings(loaded.checkpoint)
+    else:
+        state, loaded = State(Settings(**settings), flags), _opened(model, key)
+    examples = _data_for(state, Path(data), Path(val) if val else None, report)
+
+    classes = with_files_read({name: overrides.pop(name, ()) for name in _CLASS_FLAGS})
+    choice = choosing.choose(loaded.model, loaded.checkpoint, recipe, overrides)
+    matcher = Matcher(choice, examples, state.settings, report)
+    task = matcher.task(classes["labels"], np.asarray(classes["colours"]).tolist())
+    _freeze(loaded.model, matcher.head, state)
+
+    checkpoint = _checkpoint(loaded, task.recipe, state)
+    loop = Loop(
+        checkpoint,
+        state,
+        examples,
+        task,
+        choice.signature.layout,
+        matcher.head,
+        files,
+        report,
+        progress,
+    )
+    loop.run()
+    history, skipped = tuple(state.history), loop.reader.skipped
+    return Result(files.best, task.recipe.labels, task.score_name, history, state.best(), skipped)
+
+
+def _resumes(last: Path, wanted: bool, report: Report) -> bool:
+    if wanted and last.exists():
+        report(f"resuming from {last}")
+        return True
+    if wanted:
+        report(f"there is no {last} to resume from, so training starts afresh")
+    elif last.exists():
+        report(f"this run will replace {last}; --resume continues that one instead")
+    return False
+
+
+def _reopened(last: Path) -> tuple[Loaded, State]:
+    loaded = load_checkpoint(last, "model")
+    state = State.from_checkpoint(loaded.checkpoint, last)
+    for position, layer in enumerate(loaded.model.listModules(), 1):
+        layer.freeze(position in state.frozen)  # parents come first, so a child has the last word
+    return loaded, state
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _files_for(output: Path, model: object) -> Files:
+    """Checked now, rather than after the first epoch."""
+    if output.is_dir():
+        raise T7Error(f"{output} is a folder; name the file to write, such as tuned.t7")
+    files = Files.beside(output)
+    if isinstance(model, str | os.PathLike):
+        require_apart(Path(model), output)
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise T7Error(f"cannot write {output}: {error.strerror}") from error
+    if not os.access(output if output.exists() else output.parent, os.W_OK):
+        raise T7Error(f"cannot write {output}: it is read-only")
+    return files
+
+
+def require_apart(model: Path, output: Path) -> None:
+    if model.exists() and output.exists() and model.samefile(output):
+        raise T7Error(f"{output} is the model being trained; give the output another name")
+
+
+def _opened(model: AnyPath | Module | Loaded, key: str | None) -> Loaded:
+    if isinstance(model, Module):
+        return Loaded(model.clone().float().evaluate(), None, None)
+    return model if isinstance(model, Loaded) else load_checkpoint(model, key)
+
+
+def _class_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    stored = Recipe.from_table(checkpoint.get(choosing.STORED_UNDER, {}))
+    return {name: getattr(stored, name) for name in _CLASS_FLAGS}
+
+
+def _data_for(state: State, source: Path, val: Path | None, report: Report) -> Data:
+    data = find_data(source, val, state.settings.val_split, state.settings.seed, report)
+    if state.data not in ("", data.fingerprint()):
+        raise T7Error(
+            "the examples are not those that the run began with; "
+            "give the same --data and --val, or start again without --resume"
+        )
+    state.data = data.fingerprint()
+    checked = f"{len(data.validation):,} to validate on"
+    report(
+        f"{len(data.training):,} examples to train on, and "
+        + (checked if data.validation else "none to validate on, so the last epoch is kept")
+    )
+    return data
+
+
+def _freeze(network: Module, head: list[Module], state: State) -> None:
+    """The state keeps which layers are frozen, as a model's file does not."""
+    freeze(network, head, state.settings.freeze)
+    layers = enumerate(network.listModules(), 1)
+    state.frozen = [position for position, layer in layers if layer.frozen]
+
+
+def _checkpoint(loaded: Loaded, recipe: Recipe, state: State) -> dict[str, Any]:
+    """Lua scripts read `classes`, `mean` and so on, so those stay unless a flag overrules them."""
+    is_overruled = state.recipe_flags.keys() - _CLASS_FLAGS
+    source = loaded.checkpoint if isinstance(loaded.checkpoint, dict) and not is_overruled else {}
+    table = {name: source[name] for name in _OWN_PREPROCESSING if name in source}
+    table |= {"classes": list(recipe.labels)} if recipe.labels else {}
+    return table | {"model": loaded.model, choosing.STORED_UNDER: recipe.to_table()}

@@ -1,0 +1,149 @@
+"""The epochs of a run: learning, validating and saving."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.loaders.saving import save
+from t7.recipes.modes import set_modes
+from t7.recipes.probing import Layout
+from t7.runtime.module import Module
+from t7.runtime.random import manual_seed
+from t7.training import metrics
+from t7.training.batches import Reader, batch_count, stackable
+from t7.training.data import Data, Report
+from t7.training.engine import Engine
+from t7.training.state import STORED_UNDER, Epoch, Files, State, Tally
+from t7.training.tasks import Sample, Task
+from t7.training.updates import Updater, rate_factor
+
+Progress = Callable[[str, int, int], None]
+"""Gets the figures so far, how many of the run's steps are done, and how many there are."""
+
+SECONDS_BETWEEN_SAVES = 300
+
+
+@dataclass
+class Loop:
+    checkpoint: dict[str, Any]
+    """What the output holds. Its model is the one being trained."""
+
+    state: State
+    data: Data
+    task: Task
+    layout: Layout
+    head: Sequence[Module]
+    files: Files
+    report: Report
+    progress: Progress | None
+
+    def __post_init__(self) -> None:
+        self.model, self.settings = self.checkpoint["model"], self.state.settings
+        self.reader = Reader(self.task, self.report)
+        self.updater = Updater(self.model, self.head, self.state, self.task.caution)
+        self.engine = Engine(self.model, self.task.recipe.item)
+        self.saved_at = time.monotonic()
+
+    def run(self) -> None:
+        history, epochs = self.state.history, self.settings.epochs
+        self.report(self.updater.describe())
+        if self.data.validation and not history:
+            history.append(Epoch(0, None, None, *self._validate()))
+            self.report(f"before: {metrics.describe(history[0], self.task.score_name)}")
+        for number in range(self.state.epochs_done + 1, epochs + 1):
+            epoch = Epoch(number, *self._train(number), *self._validate())
+            history.append(epoch)
+            self.state.batches, self.state.tally = 0, Tally()
+            # The state goes last: a run that dies before it repeats this epoch, to the same end.
+            if self.state.best() is epoch:
+                self.model.evaluate()
+                save(self.files.best, self.checkpoint)
+            metrics.write_table(self.files.metrics, history, self.task.score_name)
+            self._save_state()
+            self.report(f"epoch {number}/{epochs}: {metrics.describe(epoch, self.task.score_name)}")
+        if (history[0].val_score or 0) > (self.state.best().val_score or 0):
+            self.report("the model validated better before training; try a lower --learning-rate")
+        metrics.draw_curve(self.files.curve, history, self.task.score_name)
+
+    def _train(self, number: int) -> tuple[float, float]:
+        settings, state = self.settings, self.state
+        per_epoch = batch_count(len(self.data.training), settings.batch_size)
+        steps, seed = settings.epochs * per_epoch, (settings.seed, number)
+        self._enter_training_mode()
+        for batch in self.reader.batches(
+            self.data.training, settings.batch_size, seed, state.batches
+        ):
+            step = (number - 1) * per_epoch + state.batches
+            self._seed_layers(step + 1)
+            if batch:
+                self._learn(batch, rate_factor(settings.schedule, step, steps))
+            state.batches += 1
+            if time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES:
+                self._save_state()
+                self._enter_training_mode()
+            if self.progress and batch:
+                so_far = metrics.figures(*state.tally.means(), self.task.score_name)
+                self.progress(f"epoch {number}/{settings.epochs}: {so_far}", step + 1, steps)
+        return _means(state.tally, "training")
+
+    def _learn(self, batch: Sequence[Sample], rate_factor: float) -> None:
+        for input, samples in self._groups(batch):
+            loss, score, gradient = self.task.judge(self.engine.forward(input), samples)
+            if not math.isfinite(loss):
+                self._diverged("the loss")
+            self.engine.backward(gradient * (len(samples) / len(batch)))
+            self.state.tally.add(len(samples), loss, score)
+        if not self.updater.are_gradients_finite():
+            self._diverged("a gradient")
+        self.updater.step(rate_factor)
+
+    def _validate(self) -> tuple[float | None, float | None]:
+        if not self.data.validation:
+            return None, None
+        set_modes(self.model, self.task.recipe)
+        self._seed_layers(0)
+        singly = self.data.has_pairs or self.task.recipe.batch_statistics
+        size, tally = 1 if singly else self.settings.batch_size, Tally()
+        for batch in self.reader.batches(self.data.validation, size, None):
+            for input, samples in self._groups(batch):
+                tally.add(len(samples), *self.task.judge(self.engine.predict(input), samples)[:2])
+        if not math.isfinite(tally.loss):
+            self._diverged("the validation loss")
+        return _means(tally, "validation")
+
+    def _groups(self, batch: Sequence[Sample]) -> Iterator[tuple[np.ndarray, list[Sample]]]:
+        for samples in stackable(batch, self.layout.many):
+            yield self.layout.arrange(np.stack([sample.input for sample in samples])), samples
+
+    def _enter_training_mode(self) -> None:
+        # In training mode, that layer would turn the model's one output into a table.
+        for layer in self.model.training().findModules("w2nn.AuxiliaryLossTable"):
+            layer.train = False
+
+    def _seed_layers(self, step: int) -> None:
+        manual_seed(self.settings.seed << 64 | step)
+
+    def _save_state(self) -> None:
+        self.model.evaluate()
+        save(self.files.last, self.checkpoint | {STORED_UNDER: self.state.to_table()})
+        self.saved_at = time.monotonic()
+
+    def _diverged(self, what: str) -> NoReturn:
+        done = self.state.epochs_done
+        kept = f"{self.files.best} holds the best model so far" if done else "no model was written"
+        raise T7Error(
+            f"{what} is not finite in epoch {done + 1}, so training stopped; {kept}. "
+            f"Try --learning-rate {min(self.updater.rates.values()) / 10:.1g} or less, "
+            "and check that the recipe scales pictures as the model expects"
+        )
+
+
+def _means(tally: Tally, part: str) -> tuple[float, float]:
+    if not tally.count:
+        raise T7Error(f"none of the {part} examples can be used")
+    return tally.means()

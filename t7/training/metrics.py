@@ -1,0 +1,53 @@
+"""A run's figures: as a line of text, as a table and as a learning curve."""
+
+import dataclasses
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from t7.loaders.files import replacing
+from t7.training.state import Epoch
+
+_SCORE_FORMATS = {"accuracy": "accuracy {:.1%}", "iou": "IoU {:.3f}", "psnr": "PSNR {:.2f} dB"}
+
+
+def figures(loss: float, score: float, score_name: str) -> str:
+    return f"loss {loss:.4g}, {_SCORE_FORMATS[score_name].format(score)}"
+
+
+def describe(epoch: Epoch, score_name: str) -> str:
+    parts = ("training", epoch.loss, epoch.score), ("validation", epoch.val_loss, epoch.val_score)
+    return "; ".join(
+        f"{name} {figures(loss, score, score_name)}"
+        for name, loss, score in parts
+        if loss is not None and score is not None
+    )
+
+
+def write_table(path: Path, history: Sequence[Epoch], score_name: str) -> None:
+    lines = [f"epoch,loss,{score_name},val_loss,val_{score_name}"]
+    for row in map(dataclasses.astuple, history):
+        lines.append(",".join("" if number is None else f"{number:.6g}" for number in row))
+    with replacing(path) as file:
+        file.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def draw_curve(path: Path, history: Sequence[Epoch], score_name: str) -> None:
+    """Only where the `plot` extra is installed."""
+    if not find_spec("matplotlib"):
+        return
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.5), layout="constrained")
+    for axes, field, title in zip(
+        figure.subplots(1, 2), ("loss", "score"), ("loss", score_name), strict=True
+    ):
+        for label, name in (("training", field), ("validation", f"val_{field}")):
+            points = {e.number: getattr(e, name) for e in history if getattr(e, name) is not None}
+            if points:
+                axes.plot(list(points), list(points.values()), marker=".", label=label)
+        axes.set(xlabel="epoch", ylabel=title)
+        axes.locator_params("x", integer=True)
+        axes.legend()
+    with replacing(path) as file:
+        figure.savefig(file, format="png")

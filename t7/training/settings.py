@@ -1,0 +1,76 @@
+"""The choices that make a fine-tuning run what it is."""
+
+import math
+from dataclasses import dataclass
+
+from t7 import optim
+from t7.errors import T7Error
+from t7.training.augmentation import AUGMENTATIONS
+
+SCHEDULES = ("cosine", "step", "constant")
+TASKS = ("labels", "mask", "picture")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """docs/training.md describes each. None leaves a choice to suit the model and the data."""
+
+    epochs: int = 10
+    batch_size: int = 16
+    optimizer: str = "adam"
+    learning_rate: float | None = None
+    schedule: str = "cosine"
+    weight_decay: float = 0
+    freeze: str | int | None = None
+    augment: str = ""
+    patch: int | None = None
+    val_split: float = 0.1
+    task: str | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if str(self.freeze).isdecimal():
+            object.__setattr__(self, "freeze", int(str(self.freeze)))
+        rate = self.learning_rate
+        for name, holds, expected in (
+            ("epochs", _is_whole(self.epochs, 1), "1 or more"),
+            ("batch_size", _is_whole(self.batch_size, 1), "1 or more"),
+            ("optimizer", self.optimizer in optim.__all__, _one_of(*optim.__all__)),
+            ("learning_rate", rate is None or 0 < rate < math.inf, "above 0"),
+            ("learning_rate", not rate or self.optimizer != "adadelta", "left out for adadelta"),
+            ("schedule", self.schedule in SCHEDULES, _one_of(*SCHEDULES)),
+            ("weight_decay", 0 <= self.weight_decay < math.inf, "0 or more"),
+            (
+                "freeze",
+                self.freeze in (None, "trunk") or _is_whole(self.freeze, 0),
+                "trunk or a count",
+            ),
+            (
+                "augment",
+                {*self.augmentations} <= {*AUGMENTATIONS},
+                f"among {', '.join(AUGMENTATIONS)}",
+            ),
+            ("patch", self.patch is None or _is_whole(self.patch, 0), "0 or more"),
+            ("val_split", 0 <= self.val_split < 1, "at least 0 and below 1"),
+            ("task", self.task in (None, *TASKS), _one_of(*TASKS)),
+            ("seed", _is_whole(self.seed, 0), "a whole number from 0 to 2^53"),
+        ):
+            if not holds:
+                raise T7Error(f"{flag(name)} must be {expected}, not {getattr(self, name)!r}")
+
+    @property
+    def augmentations(self) -> list[str]:
+        return self.augment.replace(",", " ").split()
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _is_whole(value: object, least: int) -> bool:
+    """Within what a Lua number holds exactly."""
+    return type(value) is int and least <= value <= 2**53
+
+
+def _one_of(*choices: str) -> str:
+    return f"one of {', '.join(choices)}"

@@ -1,0 +1,127 @@
+"""How far a run has come, and the checkpoint that stores it."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from t7.errors import T7Error
+from t7.training.settings import Settings, flag
+
+VERSION = 1
+STORED_UNDER = "finetune"
+
+
+class Files(NamedTuple):
+    best: Path
+    last: Path
+    metrics: Path
+    curve: Path
+
+    @classmethod
+    def beside(cls, output: Path) -> Self:
+        endings = (".last.t7", ".metrics.csv", ".curve.png")
+        stem = output.stem if output.suffix.lower() in (".t7", ".net") else output.name
+        return cls(output, *(output.with_name(stem + ending) for ending in endings))
+
+
+@dataclass
+class Tally:
+    """Sums over the examples seen."""
+
+    count: int = 0
+    loss: float = 0
+    score: float = 0
+
+    def add(self, count: int, loss: float, score: float) -> None:
+        self.count += count
+        self.loss += count * loss
+        self.score += count * score
+
+    def means(self) -> tuple[float, float]:
+        return self.loss / self.count, self.score / self.count
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Epoch 0 is the model before training. A score is an accuracy, an IoU or a PSNR."""
+
+    number: int
+    loss: float | None = None
+    score: float | None = None
+    val_loss: float | None = None
+    val_score: float | None = None
+
+
+@dataclass
+class State:
+    settings: Settings
+    recipe_flags: dict[str, str]
+    data: str = ""
+    """The fingerprint of the examples."""
+
+    frozen: list[int] = field(default_factory=list)
+    """Positions in `listModules()`, counted from 1."""
+
+    history: list[Epoch] = field(default_factory=list)
+    batches: int = 0
+    """How many of the unfinished epoch's are done; `tally` is of those."""
+
+    tally: Tally = field(default_factory=Tally)
+    optimizer: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def epochs_done(self) -> int:
+        return self.history[-1].number if self.history else 0
+
+    def best(self) -> Epoch:
+        """The trained epoch that validated best or, without validation, the last."""
+        return max(
+            (epoch for epoch in self.history if epoch.number),
+            key=lambda epoch: (epoch.val_score or 0, -(epoch.val_loss or 0), epoch.number),
+        )
+
+    def to_table(self) -> dict[str, Any]:
+        return vars(self) | {
+            "version": VERSION,
+            "settings": _present(self.settings),
+            "history": list(map(_present, self.history)),
+            "tally": _present(self.tally),
+        }
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Any, path: Path) -> Self:
+        try:
+            table = dict(checkpoint[STORED_UNDER])
+            if (version := table.pop("version")) != VERSION:
+                raise T7Error(
+                    f"{path}: its training state has version {version!r:.40}, "
+                    f"and this t7 reads version {VERSION}; upgrade t7"
+                )
+            table["settings"], table["tally"] = (
+                Settings(**table["settings"]),
+                Tally(**table["tally"]),
+            )
+            table["history"] = [Epoch(**epoch) for epoch in table["history"]]
+            table["frozen"] = list(table["frozen"])
+            return cls(**table)
+        except (KeyError, TypeError, ValueError) as error:
+            raise T7Error(f"{path}: this holds no training state to resume from") from error
+
+    def continue_with(self, settings: Mapping[str, Any], recipe_flags: Mapping[str, str]) -> None:
+        """Refuse anything that would make it another run. Only `epochs` may change."""
+        asked = dataclasses.replace(self.settings, **settings)
+        before = vars(self.settings) | self.recipe_flags
+        for name, value in (vars(asked) | dict(recipe_flags)).items():
+            if name != "epochs" and value != before.get(name):
+                was = "without it" if before.get(name) in (None, "") else f"with {before[name]}"
+                raise T7Error(
+                    f"{flag(name)} is {value}, but the run began {was}; "
+                    "leave it out, or start again without --resume"
+                )
+        self.settings = asked
+
+
+def _present(record: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if value is not None}

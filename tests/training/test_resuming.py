@@ -1,0 +1,56 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import t7
+from tests.training.samples import STORED_RUN, finetune, interrupted, numbers_in
+
+
+@pytest.mark.parametrize(("step", "freeze"), [(2, 0), (4, "trunk"), (9, 0)])
+def test_a_resumed_run_ends_as_an_unbroken_one(step, freeze, tmp_path, start, data, out):
+    settings, whole = STORED_RUN | {"freeze": freeze}, tmp_path / "whole.t7"
+    unbroken = finetune(start, data, whole, **settings)
+    interrupted(step, start, data, out, **settings)
+    assert finetune(start, data, out, resume=True).history == unbroken.history
+    for ending in (".t7", ".last.t7"):
+        models = (t7.load_model(path.with_suffix(ending)) for path in (out, whole))
+        np.testing.assert_array_equal(*map(numbers_in, models))
+
+
+def test_a_checkpoint_of_version_1_resumes(tmp_path, start, data, out):
+    shutil.copy(Path(__file__).with_name("version1.last.t7"), out.with_suffix(".last.t7"))
+    steps = []
+    resumed = finetune(
+        start, data, out, resume=True, progress=lambda _, done, __: steps.append(done)
+    )
+    assert steps == [7, 8, 9, 10, 11, 12]
+    unbroken = finetune(start, data, tmp_path / "whole.t7", **STORED_RUN)
+    assert resumed.history[-1].loss == pytest.approx(unbroken.history[-1].loss, rel=1e-3)
+
+
+def test_the_seed_decides_the_run(start, data, out):
+    first, again, other = (finetune(start, data, out, epochs=1, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_only_the_number_of_epochs_may_change(start, data, out):
+    finetune(start, data, out, epochs=1, resume=True)
+    assert len(finetune(start, data, out, epochs=2, seed=0, resume=True).history) == 3
+    with pytest.raises(t7.T7Error, match="--batch-size is 4, but the run began with 16"):
+        finetune(start, data, out, batch_size=4, resume=True)
+    with pytest.raises(t7.T7Error, match="--mean is 1, but the run began without it"):
+        finetune(start, data, out, overrides={"mean": 1}, resume=True)
+    (data / "down" / "0.png").unlink()
+    with pytest.raises(t7.T7Error, match="not those that the run began with"):
+        finetune(start, data, out, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("state", "message"), [({"version": 2}, "has version 2"), (None, "holds no training state")]
+)
+def test_another_kind_of_checkpoint_is_refused(state, message, start, data, out):
+    t7.save(out.with_suffix(".last.t7"), t7.load(start) | {"finetune": state})
+    with pytest.raises(t7.T7Error, match=message):
+        finetune(start, data, out, resume=True)
