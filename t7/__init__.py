@@ -12,6 +12,7 @@ from t7.loaders.from_torchfile import from_torchfile
 from t7.loaders.loading import load, load_all, load_model
 from t7.loaders.saving import save
 from t7.loaders.weights import load_weights
+from t7.runtime.kernels.thread_count import set_num_threads
 from t7.runtime.random import manual_seed
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ __all__ = [
     "ops",
     "optim",
     "save",
+    "set_num_threads",
     "to_torch",
 ]
 

@@ -4,6 +4,7 @@ The plain form is numpy. It serves float64 and volumes, and is the tuned form's 
 Only the tuned form imports numba, and only once it is needed.
 """
 
+import importlib
 from functools import cache
 from types import ModuleType
 
@@ -16,7 +17,7 @@ _SMALLEST_TUNED_GLUE = 1 << 14  # elements; numpy finishes less before a kernel 
 
 @cache
 def _tuned() -> ModuleType:
-    return plain
+    return importlib.import_module("t7.runtime.kernels.tuned")
 
 
 def for_work(x: np.ndarray) -> ModuleType:

@@ -1,0 +1,120 @@
+"""Chooses the kernel for a convolution, and prepares its weights. Eager mode and plans share it."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t7.runtime.kernels import direct, dots, microkernel, pooling, winograd
+from t7.runtime.kernels.finishing import Epilogue
+from t7.runtime.kernels.images import Lookup, has_adjacent_channels
+from t7.runtime.kernels.jobs import Job
+from t7.runtime.kernels.patches import patches_of
+from t7.runtime.kernels.window import Axis, Window
+
+Array = np.ndarray
+_MOST_UNPACKED_SAMPLES = 4
+POINT = Window.of((1, 1))
+
+
+class Operands(NamedTuple):
+    """Arrays here are (batch, height, width, channels)."""
+
+    x: Array
+    lookup: Lookup
+    target: Array
+    epilogue: Epilogue
+    residual: Array | None = None
+
+
+@dataclass
+class Convolver:
+    """Makes the jobs of convolutions, and keeps their prepared weights."""
+
+    allow_winograd: bool = False
+    reused: bool = False  # whether the prepared weights will serve many passes
+    preparations: list[Job] = field(default_factory=list)  # to be run before the jobs made so far
+    algorithm: str = ""  # of the latest job
+    _prepared: dict[Any, Any] = field(default_factory=dict)
+
+    def _prepare(self, filters: Array, algorithm: str, prepare: Any, *options: Any) -> Array:
+        key = filters.ctypes.data, filters.shape, filters.strides, algorithm
+        if key not in self._prepared:
+            prepared, job = prepare(filters, *options)
+            self.preparations += [job] if job else []
+            self._prepared[key] = prepared, filters  # holding these keeps their address unique
+        self.algorithm = algorithm
+        return self._prepared[key][0]
+
+    def convolve(self, operands: Operands, filters: Array, window: Window) -> Job:
+        """The filters are (groups, outputs, inputs, height, width)."""
+        x, lookup, target, epilogue, residual = operands
+        groups, outputs, inputs = filters.shape[:3]
+        assert (x.shape[3], target.shape[3]) == (groups * inputs, groups * outputs)
+        assert filters.shape[3:] == window.size and len(x) == len(target)
+        finish = epilogue.finish(target, residual)
+        if groups > 1 and outputs == inputs == 1:
+            weights = self._prepare(filters, "depthwise", _reordered, (3, 4, 0, 1, 2))
+            return pooling.pooling_job(x, lookup, window, target, finish, weights=weights)
+        if groups == 1 and self.allow_winograd:
+            size = winograd.best_size(window, inputs, target.shape, self.reused)
+            if size:
+                packed = self._prepare(filters, f"winograd {size}x{size}", winograd.pack, size)
+                return winograd.convolution_job(x, lookup, window, packed, target, finish)
+        patches = patches_of(x, lookup, window, target.shape[1:3], groups)
+        if groups == 1 and dots.suits_thin(outputs, inputs):
+            weights = self._prepare(filters, "thin", _reordered, (0, 1, 3, 4, 2))
+            return dots.thin_job(patches, weights, target, finish)
+        packed = self._prepare(filters, "direct", microkernel.pack)
+        return direct.convolution_job(patches, packed, target, finish)
+
+    def linear(self, operands: Operands, weight: Array) -> Job:
+        x, _, target, epilogue, residual = operands
+        if len(x) <= _MOST_UNPACKED_SAMPLES and has_adjacent_channels(weight):
+            self.algorithm = "rows"
+            return dots.rows_job(x, weight, target, epilogue.finish(target, residual))
+        return self.convolve(operands, weight[None, :, :, None, None], POINT)
+
+    def convolve_transposed(self, operands: Operands, filters: Array, window: Window) -> list[Job]:
+        """The filters are (groups, inputs, outputs, height, width).
+
+        Outputs a stride apart see the same taps, so each such phase is an ordinary convolution.
+        """
+        jobs = []
+        phases = map(_phases, window.axes(), operands.target.shape[1:3])
+        for down, across in itertools.product(*phases):
+            part = np.s_[:, down.outputs, across.outputs]
+            residual = None if operands.residual is None else operands.residual[part]
+            sliding = Window(*zip(down.axis, across.axis, strict=True))
+            phase = operands._replace(target=operands.target[part], residual=residual)
+            taps = filters.swapaxes(1, 2)[..., down.taps, across.taps][..., ::-1, ::-1]
+            jobs.append(self.convolve(phase, taps, sliding))
+        return jobs
+
+
+def _reordered(filters: Array, axes: tuple[int, ...]) -> tuple[Array, None]:
+    return np.array(filters.transpose(axes), order="C"), None
+
+
+class _Phase(NamedTuple):
+    outputs: slice
+    taps: slice
+    axis: Axis  # of the convolution with those taps, reversed; its padding may be negative
+
+
+def _phases(axis: Axis, length: int) -> Iterator[_Phase]:
+    common = math.gcd(axis.stride, axis.dilation)
+    step, dilation = axis.stride // common, axis.dilation // common
+    for phase in range(min(axis.stride, length)):
+        offsets = {tap: phase + axis.padding - tap * axis.dilation for tap in range(axis.size)}
+        taps = [tap for tap, offset in offsets.items() if offset % axis.stride == 0]
+        chosen = slice(taps[0], None, step) if taps else slice(0)
+        padding = -offsets[taps[-1]] // axis.stride if taps else 0
+        yield _Phase(slice(phase, None, axis.stride), chosen, Axis(len(taps), 1, padding, dilation))
+
+
+def grouped(weight: Array, groups: int) -> Array:
+    return weight.reshape(groups, len(weight) // groups, *weight.shape[1:])

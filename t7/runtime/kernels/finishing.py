@@ -1,0 +1,87 @@
+"""What a kernel does to a value on its way out: scale, bias, residual and activation."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from t7.runtime.kernels import buffers
+from t7.runtime.kernels.compiling import inlined
+from t7.runtime.kernels.images import Image, image_of
+from t7.runtime.kernels.intrinsics import (
+    Vector,
+    fma,
+    if_at_most,
+    if_less,
+    load,
+    load_before,
+    store_before,
+)
+from t7.runtime.kernels.jobs import Address
+from t7.runtime.kernels.target import LANES
+
+NO_ACTIVATION, CLAMP, LEAKY = range(3)
+PerChannel = np.ndarray | float
+
+
+class Finish(NamedTuple):
+    """The kernel's form of an Epilogue. Its vectors can be read a register past their ends."""
+
+    scale: Address
+    bias: Address
+    residual: Image
+    activation: int
+    low: float
+    below: float
+    high: float
+    slopes: Address
+
+
+def channel_vector(values: PerChannel, channels: int) -> Address:
+    if not isinstance(values, np.ndarray):
+        return Address.of(buffers.filled(values, channels + LANES))
+    padded = np.zeros(channels + LANES, np.float32)
+    padded[:channels] = values
+    return Address.of(padded)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """activation(value * scale + bias + residual)"""
+
+    scale: PerChannel = 1.0
+    bias: PerChannel = -0.0  # unlike 0.0, this changes no value
+    activation: int = NO_ACTIVATION
+    limits: tuple[float, float, float] = (0.0, 0.0, 0.0)  # low, below, high
+    slopes: PerChannel = 0.0
+
+    def finish(self, target: np.ndarray, residual: np.ndarray | None = None) -> Finish:
+        assert residual is None or residual.shape == target.shape
+        scale, bias, slopes = (
+            channel_vector(values, target.shape[-1])
+            for values in (self.scale, self.bias, self.slopes)
+        )
+        return Finish(scale, bias, image_of(residual), self.activation, *self.limits, slopes)
+
+
+@inlined
+def activate(finish: Finish, value: Vector, channel: int) -> Vector:
+    """Every comparison with a NaN is false, which lets it through."""
+    if finish.activation == CLAMP:
+        return if_at_most(
+            value, finish.low, finish.below, if_less(finish.high, value, finish.high, value)
+        )
+    if finish.activation == LEAKY:
+        return if_less(value, 0.0, value * load(finish.slopes, channel), value)
+    return value
+
+
+@inlined
+def finish_vector(
+    finish: Finish, value: Vector, target: int, residual: int, channel: int, end: int
+) -> None:
+    """Write the channels from `channel` of the pixel at `target`, but none from `end` on."""
+    value = fma(value, load(finish.scale, channel), load(finish.bias, channel))
+    if residual:
+        value = value + load_before(residual, channel, end)
+    store_before(target, channel, end, activate(finish, value, channel))

@@ -1,0 +1,218 @@
+"""The register-blocked product that convolution, Linear and their gradients all run on.
+
+Weights are packed into panels of WIDE output channels, and a narrower last one:
+`panel[term, channel]`. Inputs are not packed. A table gives, for each run of adjacent terms,
+the address of that run in each of the tile's ROWS rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from t7.runtime.kernels import buffers
+from t7.runtime.kernels.compiling import inlined, kernel
+from t7.runtime.kernels.intrinsics import (
+    Vector,
+    call_address,
+    fma,
+    gather,
+    load,
+    load_like,
+    prefetch,
+    read,
+    read_int,
+    read_record,
+    store,
+    zeros,
+)
+from t7.runtime.kernels.jobs import Address, Job, ceil_div, items_per_task
+from t7.runtime.kernels.target import FLOAT, LANES, WIDE
+
+ROWS, FEWER_ROWS = 6, 4
+HALF = WIDE // 2
+
+
+class Product(NamedTuple):
+    """What stays the same for all the tiles that meet one panel."""
+
+    panel: int
+    width: int  # of the panel
+    runs: int
+    run_length: int
+    term_stride: int  # bytes between the terms of an input's run
+    sums_stride: int  # bytes between the rows of the result
+    accumulate: int  # add to the result, rather than overwrite it
+    prefetch_step: int  # bytes of the next panel to fetch with each term
+
+
+@inlined
+def panel_width(channels_left: int) -> int:
+    return WIDE if channels_left > HALF else HALF if channels_left > LANES else LANES
+
+
+def packed_width(channels: int) -> int:
+    whole = (channels - 1) // WIDE * WIDE
+    return whole + panel_width(channels - whole)
+
+
+@inlined
+def tile_rows(rows_left: int) -> int:
+    """Ending on two tiles of four wastes less than a six and an almost empty one."""
+    return ROWS if rows_left > 2 * FEWER_ROWS or FEWER_ROWS < rows_left <= ROWS else FEWER_ROWS
+
+
+@inlined
+def _put(product: Product, sums: int, row: int, value: Vector) -> None:
+    address = sums + row * product.sums_stride
+    store(address, 0, value + load_like(value, address, 0) if product.accumulate else value)
+
+
+@inlined
+def _multiply(product: Product, zero: Vector, rows: int, table: int, sums: int, ahead: int) -> None:
+    sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
+    panel = product.panel
+    for run in range(product.runs):
+        entry = run * ROWS
+        row0, row1 = read_int(table, entry), read_int(table, entry + 1)
+        row2, row3 = read_int(table, entry + 2), read_int(table, entry + 3)
+        row4, row5 = read_int(table, entry + 4), read_int(table, entry + 5)
+        term = 0
+        for _ in range(product.run_length):
+            weights = load_like(zero, panel, 0)
+            sum0 = fma(read(row0 + term, 0), weights, sum0)
+            sum1 = fma(read(row1 + term, 0), weights, sum1)
+            sum2 = fma(read(row2 + term, 0), weights, sum2)
+            sum3 = fma(read(row3 + term, 0), weights, sum3)
+            if rows == ROWS:
+                sum4 = fma(read(row4 + term, 0), weights, sum4)
+                sum5 = fma(read(row5 + term, 0), weights, sum5)
+            prefetch(ahead)
+            ahead += product.prefetch_step
+            panel += product.width * FLOAT
+            term += product.term_stride
+    _put(product, sums, 0, sum0)
+    _put(product, sums, 1, sum1)
+    _put(product, sums, 2, sum2)
+    _put(product, sums, 3, sum3)
+    if rows == ROWS:
+        _put(product, sums, 4, sum4)
+        _put(product, sums, 5, sum5)
+
+
+@kernel
+def microkernel(
+    table: int,
+    sums: int,
+    ahead: int,
+    rows: int,
+    panel: int,
+    width: int,
+    runs: int,
+    run_length: int,
+    term_stride: int,
+    sums_stride: int,
+    accumulate: int,
+    prefetch_step: int,
+) -> None:
+    """A kernel of its own, so that it is compiled once. The others are given its address."""
+    product = Product(
+        panel, width, runs, run_length, term_stride, sums_stride, accumulate, prefetch_step
+    )
+    if product.width == WIDE and rows == ROWS:
+        _multiply(product, zeros(WIDE), ROWS, table, sums, ahead)
+    elif product.width == WIDE:
+        _multiply(product, zeros(WIDE), FEWER_ROWS, table, sums, ahead)
+    elif HALF > LANES and product.width == HALF:
+        _multiply(product, zeros(HALF), ROWS, table, sums, ahead)
+    else:
+        _multiply(product, zeros(LANES), ROWS, table, sums, ahead)
+
+
+@inlined
+def multiply_tile(
+    function: int, product: Product, rows: int, table: int, sums: int, ahead: int
+) -> int:
+    """Write a tile of the result, and give the address at which prefetching should go on.
+
+    A tile has `tile_rows` rows or, on a narrow panel, ROWS. All of those are read and written.
+    """
+    call_address(function, (table, sums, ahead, rows, *product[:]))
+    return ahead + product.prefetch_step * product.runs * product.run_length
+
+
+@inlined
+def prefetch_step(width: int, rows: int) -> int:
+    """Spreads the fetching of the next panel over the tiles that meet this one."""
+    return ceil_div(width * FLOAT, ceil_div(rows, ROWS))
+
+
+class Filters(NamedTuple):
+    """A (groups, outputs, inputs, height, width) array with any strides, in bytes."""
+
+    address: Address
+    groups: int
+    outputs: int
+    inputs: int
+    height: int
+    width: int
+    group_stride: int
+    output_stride: int
+    input_stride: int
+    row_stride: int
+    column_stride: int
+
+
+def filters_of(array: np.ndarray) -> Filters:
+    assert array.dtype == np.float32
+    return Filters(Address.of(array), *array.shape, *array.strides)
+
+
+@inlined
+def output_lanes(filters: Filters, address: int, output: int) -> Vector:
+    """One tap of the filters from `output` on. Lanes past the last filter repeat it."""
+    first = min(output, filters.outputs - 1)
+    address += first * filters.output_stride
+    if filters.output_stride == FLOAT and filters.outputs - first >= LANES:
+        return load(address, 0)
+    return gather(address, filters.output_stride, filters.outputs - first)
+
+
+class _Packing(NamedTuple):
+    filters: Filters
+    packed: Address
+    group_size: int  # floats
+    inputs_per_task: int
+
+
+@kernel
+def _pack(address: int, task: int, scratch: int) -> None:
+    job = read_record(_Packing, address)
+    filters = job.filters
+    panels = ceil_div(filters.outputs, WIDE)
+    chunks = ceil_div(filters.inputs, job.inputs_per_task)
+    group, first = task // chunks // panels, task // chunks % panels * WIDE
+    start = task % chunks * job.inputs_per_task
+    width, terms = (
+        panel_width(filters.outputs - first),
+        filters.height * filters.width * filters.inputs,
+    )
+    panel = job.packed + (group * job.group_size + first * terms) * FLOAT
+    for channel in range(start, min(start + job.inputs_per_task, filters.inputs)):
+        plane = filters.address + group * filters.group_stride + channel * filters.input_stride
+        for lane in range(0, width, LANES):
+            for y in range(filters.height):
+                for x in range(filters.width):
+                    tap = plane + y * filters.row_stride + x * filters.column_stride
+                    term = (y * filters.width + x) * filters.inputs + channel
+                    store(panel, term * width + lane, output_lanes(filters, tap, first + lane))
+
+
+def pack(array: np.ndarray) -> tuple[np.ndarray, Job]:
+    """Panels for (groups, outputs, inputs, height, width) filters, and the job that fills them."""
+    filters = filters_of(array)
+    taps = filters.height * filters.width
+    packed = buffers.empty((filters.groups, packed_width(filters.outputs) * taps * filters.inputs))
+    panels = filters.groups * ceil_div(filters.outputs, WIDE)
+    chunk = items_per_task(filters.inputs * panels, max(taps, 1) * WIDE)
+    record = _Packing(filters, Address.of(packed), packed.shape[1], chunk)
+    return packed, Job(_pack, record, panels * ceil_div(filters.inputs, chunk))

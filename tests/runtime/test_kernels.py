@@ -1,0 +1,166 @@
+"""Each tuned kernel against its plain twin in float64, on seeded random problems."""
+
+import numpy as np
+import pytest
+
+from t7.runtime.kernels import plain, tuned
+from t7.runtime.kernels.window import Window
+from t7.runtime.ops.pooling import AveragePool, MaxPool
+
+seeds = pytest.mark.parametrize("seed", range(40))
+
+
+class Problem:
+    def __init__(self, seed, memory):
+        self.rng, self.memory = np.random.default_rng(seed), memory
+
+    def number(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def channels(self):
+        return int(
+            self.rng.choice([1, 2, 3, 8, 16, 32, 64, self.number(1, 70), self.number(1, 70)])
+        )
+
+    def array(self, *shape, mean=0.0):
+        return self.memory.copy(self.rng.standard_normal(shape) + mean)
+
+    def images(self, batch, channels, *sizes, mean=0.0):
+        """In Torch7's layout, or channels-last, or as a slice of wider channels-last images."""
+        layout = self.number(0, 3)
+        if layout == 0:
+            return self.array(batch, channels, *sizes, mean=mean)
+        stored = self.array(batch, *sizes, channels + 5 * (layout == 1), mean=mean)
+        return np.moveaxis(stored[..., -channels:], -1, 1)
+
+    def window(self, rank=2, dilated=True):
+        size = [self.number(1, 5) for _ in range(rank)]
+        stride = [int(self.rng.choice([1, 1, 2, 3])) for _ in size]
+        dilation = [int(self.rng.choice([1, 1, 2, 3])) if dilated else 1 for _ in size]
+        return Window.of(size, stride, [self.number(0, k // 2) for k in size], dilation)
+
+    def sizes_for(self, window):
+        return [axis.reach + self.number(0, 14) for axis in window.axes()]
+
+
+@pytest.fixture
+def problem(seed, guarded):
+    return Problem(seed, guarded)
+
+
+def assert_twins_agree(name, *arguments, tolerance=1e-5):
+    def wide(value):
+        if isinstance(value, list):
+            return list(map(wide, value))
+        return value.astype(np.float64) if isinstance(value, np.ndarray) else value
+
+    got, expected = getattr(tuned, name)(*arguments), getattr(plain, name)(*map(wide, arguments))
+    assert (got.shape, got.dtype) == (expected.shape, np.float32)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * largest, err_msg=name)
+
+
+def check_convolution(problem, window, groups, inputs, outputs, sizes):
+    x = problem.images(problem.number(1, 3), inputs * groups, *sizes)
+    weight = problem.array(outputs * groups, inputs, *window.size)
+    grad = problem.images(len(x), outputs * groups, *window.positions(sizes))
+    assert_twins_agree("convolve", x, weight, problem.array(len(weight)), window, groups)
+    bias = problem.array(x.shape[1])
+    assert_twins_agree("convolve_transposed", grad, weight, bias, window, groups, sizes)
+    assert_twins_agree("input_gradient", grad, weight, window, groups, sizes)
+    assert_twins_agree("weight_gradient", x, grad, window, groups)
+
+
+@seeds
+def test_convolution(problem, seed):
+    window = problem.window(rank=1 if seed % 8 == 0 else 2)
+    groups = int(problem.rng.choice([1, 1, 1, 2, 3]))
+    shape = groups, problem.channels(), problem.channels(), problem.sizes_for(window)
+    check_convolution(problem, window, *shape)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_depthwise_convolution(problem):
+    window = problem.window()
+    check_convolution(problem, window, problem.number(2, 70), 1, 1, problem.sizes_for(window))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_3x3_convolution_whose_gradient_is_winograd(problem):
+    window = Window.of((3, 3), padding=[problem.number(0, 3)] * 2)
+    sizes = [problem.number(5, 30), problem.number(5, 30)]
+    check_convolution(problem, window, 1, problem.number(16, 70), problem.number(16, 70), sizes)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_convolution_whose_sum_is_split(problem):
+    window = Window.of((3, 3), padding=(1, 1))
+    check_convolution(problem, window, 1, problem.number(600, 700), problem.number(17, 90), [5, 9])
+
+
+@seeds
+def test_linear(problem):
+    rows, inputs, outputs = (
+        problem.number(1, 9) ** 2 // 3 + 1,
+        problem.channels(),
+        problem.channels(),
+    )
+    x, weight = problem.array(rows, inputs), problem.array(outputs, inputs)
+    assert_twins_agree("linear", x, weight, problem.array(outputs))
+    grad = problem.array(rows, outputs)
+    assert_twins_agree("linear", grad, weight.T, None)
+    assert_twins_agree("linear", grad.T, x.T, None)
+
+
+@seeds
+def test_pooling(problem, seed):
+    window, rounding = (
+        problem.window(1 if seed % 8 == 0 else 2, seed % 2),
+        ("floor", "ceil")[seed % 3 > 0],
+    )
+    x = problem.images(2, problem.channels(), *problem.sizes_for(window), mean=-5)
+    x[...] = np.round(x)  # ties go to the first maximum
+    x[0, 0, ..., 0] = np.nan
+    sizes = MaxPool(window, rounding).shape(x.shape)[2:]
+    grad = problem.images(*x.shape[:2], *sizes)
+    shares = AveragePool(window, rounding, seed % 4 == 0).shares(x.shape, np.float32)
+    assert_twins_agree("max_pool", x, window, sizes)
+    assert_twins_agree("max_pool_gradient", x, grad, window)
+    assert_twins_agree("sum_pool", x, window, shares)
+    assert_twins_agree("sum_pool_gradient", grad, window, shares, x.shape[2:])
+
+
+@seeds
+def test_normalization(problem, seed):
+    sizes = [problem.number(1, 40) for _ in range(seed % 3)]
+    x = problem.images(problem.number(2, 4), problem.channels(), *sizes, mean=1000)
+    grad, per_sample = problem.images(*x.shape), bool(sizes) and seed % 2 == 0
+    moments = plain.moments(x.astype(np.float64), per_sample)
+    np.testing.assert_allclose(tuned.moments(x, per_sample), moments, rtol=1e-4)
+    mean = moments[0].astype(np.float32)
+    scale, shift, slope = problem.array(3, *mean.shape)
+    assert_twins_agree("centred_sums", x, grad, mean)
+    assert_twins_agree("channel_sums", x)
+    assert_twins_agree("normalize", x, mean, scale, shift)
+    assert_twins_agree("normalize_gradient", x, grad, mean, slope, shift, scale)
+    assert_twins_agree("local_response", grad, seed % 3, seed % 4, 0.3, (0.75, 0.6)[seed % 2], 2.0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_glue(problem, seed):
+    x = problem.images(2, problem.channels(), problem.number(4, 9), problem.number(4, 9))
+    other, mode = (
+        problem.images(*x.shape),
+        ("constant", "edge", "reflect", "symmetric", "wrap")[seed % 5],
+    )
+    x[0, 0, 0, :3] = np.nan, np.inf, -np.inf
+    assert_twins_agree("add", x, other)
+    assert_twins_agree("clamp", x, 0, np.inf)
+    assert_twins_agree("clamp", x, -0.5, 0.25)
+    assert_twins_agree("threshold", x, 0.5, -2)
+    assert_twins_agree("leaky", x, problem.array(x.shape[1], 1, 1))
+    assert_twins_agree("clamp_gradient", x, other, -0.5, 0.25)
+    assert_twins_agree("concatenate", [x, other], seed % 4)
+    assert_twins_agree("pad", x, [(0, 0), (0, seed % 2), (1, 3), (2, 0)], mode, 1.5)
+    assert_twins_agree("repeat", x, (1, 1, 2, 3))
+    assert_twins_agree("copy", x)
