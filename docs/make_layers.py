@@ -1,7 +1,5 @@
 """Rewrite the list of classes in layers.md from the registry: `python -m docs.make_layers`."""
 
-import inspect
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -10,39 +8,56 @@ from t7.layers.registry import CLASSES
 PAGE = Path(__file__).with_name("layers.md")
 MARKER = "<!-- Generated from here on: run `python -m docs.make_layers`. -->"
 
+# Each row of the table, and the files under t7/layers whose classes it lists.
+FAMILIES = {
+    "Containers": "containers nngraph",
+    "Decorators, casts and weight normalisation": "decorators casts weight_norm",
+    "Convolution": "convolution connections patches",
+    "Pooling": "pooling adaptive_pooling fractional_pooling subsampling",
+    "Sequences of frames": "temporal",
+    "Padding and upsampling": "padding upsampling",
+    "Normalisation": "normalization local_contrast",
+    "Linear and lookup": "linear sparse lookup prototypes",
+    "Activations": "activations softmax cudnn",
+    "Arithmetic and reductions": "arithmetic reductions",
+    "Shapes and indexing": "shapes indexing",
+    "Tables": "tables table_arithmetic",
+    "Noise and gradients": "dropout gradients",
+    "Criteria": "criteria",
+    "Style transfer": "contrib.style contrib.noise",
+    "Padding of texture_nets, DeepMask and nnx": "contrib.padding",
+    "waifu2x": "contrib.waifu2x",
+    "dpnn and DenseNet": "contrib.dpnn contrib.densenet",
+    "Spatial transformers": "contrib.transformers",
+    "imagine-nn": "contrib.imagine",
+    "nnx": "contrib.nnx",
+    "cuda-convnet2": "contrib.convnet",
+    "torch-rnn, char-rnn and CRNN": "contrib.language contrib.crnn",
+    "Whole sequences, from torch-rnn and rnn": "contrib.sequences",
+    "Element-Research's rnn": "contrib.rnn_steps contrib.rnn_sequencers contrib.rnn_helpers",
+}
+_FAMILY_OF_FILE = {file: family for family, files in FAMILIES.items() for file in files.split()}
 
-def stored_names() -> dict[Any, list[str]]:
-    """The Lua names of each of t7's own classes."""
-    names: dict[Any, list[str]] = {}
-    for name, meanings in sorted(CLASSES.items()):
-        for cls in (meaning.cls for meaning in meanings):
-            if cls.__module__.startswith("t7."):
-                names.setdefault(cls, []).append(name)
-    return names
+
+def families() -> dict[str, list[Any]]:
+    """t7's own classes, by family and in alphabetical order."""
+    classes = {meaning.cls for meanings in CLASSES.values() for meaning in meanings}
+    found: dict[str, list[Any]] = {family: [] for family in FAMILIES}
+    for cls in sorted(classes, key=lambda cls: label(cls).lower()):
+        if cls.__module__.startswith("t7."):
+            file = cls.__module__.removeprefix("t7.layers.")
+            found[_FAMILY_OF_FILE.get(file) or _FAMILY_OF_FILE[file.split(".")[0]]].append(cls)
+    return found
 
 
-def constructor(cls: Any) -> str:
-    if cls.__init__ is object.__init__:
-        return f"{cls.__name__}()"
-    _, *parameters = inspect.signature(cls.__init__).parameters.values()
-    plain = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
-    return f"{cls.__name__}{plain}"
-
-
-def row(cls: Any, names: list[str]) -> str:
-    cells = [", ".join(f"`{name}`" for name in names), f"`{constructor(cls)}`"]
-    return f"| {' | '.join(cells)} |"
+def label(cls: Any) -> str:
+    stored = f"`{cls.typename.removeprefix('nn.')}`"
+    return stored if cls.typename.endswith(f".{cls.__name__}") else f"{stored} ({cls.__name__})"
 
 
 def catalogue() -> list[str]:
-    names = stored_names()
-    classes = sorted(names, key=lambda cls: (cls.__module__.count("."), cls.__module__, names[cls]))
-    lines = []
-    for module, family in itertools.groupby(classes, lambda cls: cls.__module__):
-        title = module.removeprefix("t7.layers.").replace(".", ": ").replace("_", " ")
-        lines += ["", f"### {title.capitalize()}", "", "| In a file | In `t7.nn` |", "|---|---|"]
-        lines += [row(cls, names[cls]) for cls in family]
-    return lines
+    rows = [f"| {name} | {', '.join(map(label, each))} |" for name, each in families().items()]
+    return ["", "| Family | Classes |", "|---|---|", *rows]
 
 
 def page() -> str:

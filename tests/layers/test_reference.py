@@ -27,7 +27,16 @@ CHECKED_ELSEWHERE = {
         VolumetricUpSamplingNearest VolumetricUpSamplingTrilinear
         VolumetricAdaptiveMaxPooling VolumetricAdaptiveAveragePooling
         SpatialFullDilatedConvolution VolumetricFullDilatedConvolution""",
-    "test_core_layers.py": "GPU Rack InstanceLogSoftMax",
+    "test_core_layers.py": "Rack InstanceLogSoftMax",
+    "contrib/test_ccn2.py": """Ccn2SpatialConvolution Ccn2SpatialConvolutionLocal
+        Ccn2SpatialMaxPooling Ccn2SpatialAvgPooling Ccn2SpatialCrossMaxPooling
+        Ccn2SpatialResponseNormalization Ccn2SpatialCrossResponseNormalization""",
+    "contrib/test_nnx.py": """SpatialClassifier SpatialLinear SpatialNormalization SpatialPadding
+        SpatialReSampling SpatialReSamplingEx""",
+    "contrib/test_image_layers.py": """DummyGradOutput GradNormalization GradWeight CopyGrad Print
+        PrintTable VGG_postprocess SpatialConstDiagonal EdgeFilter RandomBinaryConvolution
+        ShakeShakeTable DoodleNoiseFill""",
+    "contrib/test_recurrent.py": "Recurrence Repeater BiSequencerLM SeqLSTMP TrimZero ExpandAs",
 }
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from t7 import ops
+from t7.runtime import functions as ops
 from t7.runtime.functions import Window
 from t7.runtime.ops.pointwise import FUNCTIONS, OPERATORS, Binary, Unary
 from t7.runtime.tensor import apply
