@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from t7.cli.console import note
+from t7.cli.device import Device, Tf32, check_device
 from t7.cli.options import Key, Plugins, Skips, open_model
 from t7.cli.recipe_options import with_recipe_options
 from t7.text import printable
@@ -68,6 +69,8 @@ def finetune(
     ] = None,
     task: Annotated[str | None, _setting("labels, mask or picture.", "from the data")] = None,
     seed: Annotated[int | None, _setting("Makes the run repeatable.", "0")] = None,
+    device: Device = None,
+    tf32: Tf32 = False,
     key: Key = None,
     plugins: Plugins = None,
     skips: Skips = None,
@@ -76,15 +79,16 @@ def finetune(
     from t7.training import finetuning, metrics
 
     output = output or Path(f"{model.stem}-tuned.t7")
-    finetuning.require_apart(model, output)
+    finetuning.require_apart(model, output, resume)
+    check_device(device, tf32)
     loaded = open_model(model, key, plugins, skips)
     with _progress_bar() as progress:
         result = finetuning.finetune(
             loaded, data, output, val=val, recipe=recipe, overrides=overrides, resume=resume,
-            report=note, progress=progress, epochs=epochs, batch_size=batch_size,
-            optimizer=optimizer, learning_rate=learning_rate, schedule=schedule,
-            weight_decay=weight_decay, freeze=freeze, augment=augment, patch=patch,
-            val_split=val_split, task=task, seed=seed,
+            device=device, tf32=tf32, report=note, progress=progress,
+            epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
+            schedule=schedule, weight_decay=weight_decay, freeze=freeze, augment=augment,
+            patch=patch, val_split=val_split, task=task, seed=seed,
         )  # fmt: skip
     if result.skipped:
         note(f"skipped {len(result.skipped)} example(s), named above")

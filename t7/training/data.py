@@ -1,7 +1,6 @@
 """Finding the examples in a folder or a list, and setting some aside for validation."""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
@@ -54,15 +53,6 @@ def find_data(source: Path, val: Path | None, split: float, seed: int, report: R
     if isinstance(data.validation[0].target, Path) != data.has_pairs:
         raise T7Error(f"one of {source} and {val} holds pairs of images, and the other labels")
     return data
-
-
-def in_natural_order(labels: Iterable[str]) -> list[str]:
-    """Each label once, with "2" before "10"."""
-    return sorted(set(labels), key=lambda label: (re.sub(r"\d+", _widened, label), label))
-
-
-def _widened(digits: re.Match[str]) -> str:
-    return digits[0].zfill(20)
 
 
 def _training_and_test_folders(source: Path) -> dict[str, Path]:

@@ -1,5 +1,6 @@
 """`t7.finetune`: from a model and its data to a run that is ready to go."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Mapping
@@ -18,11 +19,12 @@ from t7.recipes.recipe import Recipe
 from t7.runtime.module import Module
 from t7.text import printable
 from t7.training.data import Data, Report, find_data
+from t7.training.engine import DeviceEngine, Engine
 from t7.training.head import freeze
 from t7.training.loop import Loop, Progress
 from t7.training.matching import Matcher
 from t7.training.settings import Settings
-from t7.training.state import Epoch, Files, State
+from t7.training.state import STORED_UNDER, Epoch, Files, State
 
 AnyPath = str | os.PathLike[str]
 
@@ -59,6 +61,8 @@ def finetune(
     recipe: RecipeSource = None,
     overrides: Mapping[str, Any] | None = None,
     resume: bool = False,
+    device: str | None = None,
+    tf32: bool = False,
     report: Report = _to_standard_error,
     progress: Progress | None = None,
     **settings: Any,
@@ -68,15 +72,19 @@ def finetune(
     `settings` are the command's flags: epochs, batch_size, optimizer, learning_rate, schedule,
     weight_decay, freeze, augment, patch, val_split, task and seed. See docs/training.md.
     """
-    files = _files_for(Path(output), model)
+    files = _files_for(Path(output))
+    if isinstance(model, str | os.PathLike):
+        require_apart(Path(model), files.best, resume)
+    loaded = _opened(model, key)
+    origin = "" if isinstance(model, Module) else _fingerprint(loaded)
     settings, overrides = _given(settings), _given(overrides or {})
     flags = {name: str(value) for name, value in _given(overrides | {"recipe": recipe}).items()}
     if _resumes(files.last, resume, report):
         loaded, state = _reopened(files.last)
-        state.continue_with(settings, flags)
+        state.continue_with(settings, flags, origin)
         recipe, overrides = None, _class_settings(loaded.checkpoint)
     else:
-        state, loaded = State(Settings(**settings), flags), _opened(model, key)
+        state = State(Settings(**settings), flags, origin)
     examples = _data_for(state, Path(data), Path(val) if val else None, report)
 
     classes = with_files_read({name: overrides.pop(name, ()) for name in _CLASS_FLAGS})
@@ -85,17 +93,18 @@ def finetune(
     task = matcher.task(classes["labels"], np.asarray(classes["colours"]).tolist())
     _freeze(loaded.model, matcher.head, state)
 
-    checkpoint = _checkpoint(loaded, task.recipe, state)
+    network, item = loaded.model, task.recipe.item
     loop = Loop(
-        checkpoint,
-        state,
-        examples,
-        task,
-        choice.signature.layout,
-        matcher.head,
-        files,
-        report,
-        progress,
+        checkpoint=_checkpoint(loaded, task.recipe, state),
+        state=state,
+        data=examples,
+        task=task,
+        engine=DeviceEngine(network, item, device, tf32) if device else Engine(network, item),
+        layout=choice.signature.layout,
+        head=matcher.head,
+        files=files,
+        report=report,
+        progress=progress,
     )
     loop.run()
     history, skipped = tuple(state.history), loop.reader.skipped
@@ -125,31 +134,39 @@ def _given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _files_for(output: Path, model: object) -> Files:
+def _files_for(output: Path) -> Files:
     """Checked now, rather than after the first epoch."""
     if output.is_dir():
         raise T7Error(f"{output} is a folder; name the file to write, such as tuned.t7")
-    files = Files.beside(output)
-    if isinstance(model, str | os.PathLike):
-        require_apart(Path(model), output)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise T7Error(f"cannot write {output}: {error.strerror}") from error
     if not os.access(output if output.exists() else output.parent, os.W_OK):
         raise T7Error(f"cannot write {output}: it is read-only")
-    return files
+    return Files.beside(output)
 
 
-def require_apart(model: Path, output: Path) -> None:
-    if model.exists() and output.exists() and model.samefile(output):
-        raise T7Error(f"{output} is the model being trained; give the output another name")
+def require_apart(model: Path, output: Path, resume: bool) -> None:
+    for written in [output] if resume else [output, Files.beside(output).last]:
+        if model.exists() and written.exists() and model.samefile(written):
+            raise T7Error(f"{written} is the model being trained; give the output another name")
 
 
 def _opened(model: AnyPath | Module | Loaded, key: str | None) -> Loaded:
     if isinstance(model, Module):
         return Loaded(model.clone().float().evaluate(), None, None)
     return model if isinstance(model, Loaded) else load_checkpoint(model, key)
+
+
+def _fingerprint(loaded: Loaded) -> str:
+    """Of the weights. A run's own checkpoint has none: it stands for whatever that began with."""
+    if isinstance(loaded.checkpoint, dict) and STORED_UNDER in loaded.checkpoint:
+        return ""
+    digest = hashlib.sha256()
+    for layer, name in loaded.model.parameter_slots():
+        digest.update(np.ascontiguousarray(getattr(layer, name)).data)
+    return digest.hexdigest()
 
 
 def _class_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from t7.loaders.saving import save
 from t7.recipes.modes import set_modes
 from t7.recipes.probing import Layout
 from t7.runtime.module import Module
-from t7.runtime.random import manual_seed
 from t7.training import metrics
 from t7.training.batches import Reader, batch_count, stackable
 from t7.training.data import Data, Report
@@ -28,7 +27,7 @@ Progress = Callable[[str, int, int], None]
 SECONDS_BETWEEN_SAVES = 300
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Loop:
     checkpoint: dict[str, Any]
     """What the output holds. Its model is the one being trained."""
@@ -36,6 +35,7 @@ class Loop:
     state: State
     data: Data
     task: Task
+    engine: Engine
     layout: Layout
     head: Sequence[Module]
     files: Files
@@ -46,11 +46,15 @@ class Loop:
         self.model, self.settings = self.checkpoint["model"], self.state.settings
         self.reader = Reader(self.task, self.report)
         self.updater = Updater(self.model, self.head, self.state, self.task.caution)
-        self.engine = Engine(self.model, self.task.recipe.item)
         self.saved_at = time.monotonic()
 
     def run(self) -> None:
         history, epochs = self.state.history, self.settings.epochs
+        if self.state.epochs_done >= epochs:
+            self.report(
+                f"all {self.state.epochs_done} epochs are done; a higher --epochs adds more"
+            )
+            return
         self.report(self.updater.describe())
         if self.data.validation and not history:
             history.append(Epoch(0, None, None, *self._validate()))
@@ -64,11 +68,11 @@ class Loop:
                 self.model.evaluate()
                 save(self.files.best, self.checkpoint)
             metrics.write_table(self.files.metrics, history, self.task.score_name)
+            metrics.draw_curve(self.files.curve, history, self.task.score_name)
             self._save_state()
             self.report(f"epoch {number}/{epochs}: {metrics.describe(epoch, self.task.score_name)}")
         if (history[0].val_score or 0) > (self.state.best().val_score or 0):
             self.report("the model validated better before training; try a lower --learning-rate")
-        metrics.draw_curve(self.files.curve, history, self.task.score_name)
 
     def _train(self, number: int) -> tuple[float, float]:
         settings, state = self.settings, self.state
@@ -126,7 +130,7 @@ class Loop:
             layer.train = False
 
     def _seed_layers(self, step: int) -> None:
-        manual_seed(self.settings.seed << 64 | step)
+        self.engine.seed(self.settings.seed << 64 | step)
 
     def _save_state(self) -> None:
         self.model.evaluate()

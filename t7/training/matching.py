@@ -12,7 +12,8 @@ from t7.loaders.rows import tidy_label
 from t7.recipes import outputs, probing
 from t7.recipes.choosing import Choice
 from t7.runtime.random import manual_seed
-from t7.training.data import MASK_FOLDERS, Data, Report, in_natural_order
+from t7.training.classes import census, in_natural_order, places_among, require_distinct
+from t7.training.data import MASK_FOLDERS, Data, Report
 from t7.training.head import find_head, resize_head
 from t7.training.settings import Settings
 from t7.training.tasks import Classification, ImageToImage, Segmentation, Task
@@ -68,12 +69,14 @@ class Matcher:
             )
         found = in_natural_order(str(example.target) for example in self.data.training)
         own = list(map(tidy_label, self.recipe.labels))
+        require_distinct(self.data.training, {*labels, *own})
         classes = list(labels) or (own if sorted(own) == sorted(found) else found)
         known = set(classes)
         for path, label in self.data.training + self.data.validation:
             if label not in known:
                 where = "the labels file" if labels else "the training data"
                 raise T7Error(f"{path}: its class {label!r} is not in {where}")
+        self.report(census(classes, self.data.training))
         self._give_classes(classes, named=True)
         return Classification(self.recipe, self.settings.augmentations, self._ending())
 
@@ -158,8 +161,7 @@ class Matcher:
         if len(classes) == old_count and not (named and own and own != list(classes)):
             self.recipe = self.recipe.changed({"labels": classes} if named else {})
             return
-        places = {label: place for place, label in enumerate(own) if named}
-        origins = [places.get(label) for label in classes]
+        origins = places_among(classes, own if named else [])
         manual_seed(self.settings.seed)
         resize_head(self.head, old_count, origins)
         self._check_outputs(len(classes))

@@ -8,11 +8,16 @@ from pathlib import Path
 from t7.loaders.files import replacing
 from t7.training.state import Epoch
 
-_SCORE_FORMATS = {"accuracy": "accuracy {:.1%}", "iou": "IoU {:.3f}", "psnr": "PSNR {:.2f} dB"}
+_SCORES = {
+    "accuracy": ("accuracy", "{:.1%}"),
+    "iou": ("IoU", "{:.3f}"),
+    "psnr": ("PSNR", "{:.2f} dB"),
+}
 
 
 def figures(loss: float, score: float, score_name: str) -> str:
-    return f"loss {loss:.4g}, {_SCORE_FORMATS[score_name].format(score)}"
+    title, form = _SCORES[score_name]
+    return f"loss {loss:.4g}, {title} {form.format(score)}"
 
 
 def describe(epoch: Epoch, score_name: str) -> str:
@@ -39,14 +44,15 @@ def draw_curve(path: Path, history: Sequence[Epoch], score_name: str) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 3.5), layout="constrained")
-    for axes, field, title in zip(
-        figure.subplots(1, 2), ("loss", "score"), ("loss", score_name), strict=True
-    ):
+    losses, scores = figure.subplots(1, 2)
+    losses.set(ylabel="loss", yscale="log")  # the untrained model's loss would flatten the rest
+    scores.set(ylabel=_SCORES[score_name][0])
+    for axes, field in ((losses, "loss"), (scores, "score")):
         for label, name in (("training", field), ("validation", f"val_{field}")):
             points = {e.number: getattr(e, name) for e in history if getattr(e, name) is not None}
             if points:
                 axes.plot(list(points), list(points.values()), marker=".", label=label)
-        axes.set(xlabel="epoch", ylabel=title)
+        axes.set(xlabel="epoch")
         axes.locator_params("x", integer=True)
         axes.legend()
     with replacing(path) as file:

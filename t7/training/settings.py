@@ -31,7 +31,9 @@ class Settings:
     def __post_init__(self) -> None:
         if str(self.freeze).isdecimal():
             object.__setattr__(self, "freeze", int(str(self.freeze)))
-        rate = self.learning_rate
+        if not isinstance(self.augment, str):
+            object.__setattr__(self, "augment", ",".join(self.augment))
+        rate, freeze, changes = self.learning_rate, self.freeze, {*self.augmentations}
         for name, holds, expected in (
             ("epochs", _is_whole(self.epochs, 1), "1 or more"),
             ("batch_size", _is_whole(self.batch_size, 1), "1 or more"),
@@ -40,16 +42,8 @@ class Settings:
             ("learning_rate", not rate or self.optimizer != "adadelta", "left out for adadelta"),
             ("schedule", self.schedule in SCHEDULES, _one_of(*SCHEDULES)),
             ("weight_decay", 0 <= self.weight_decay < math.inf, "0 or more"),
-            (
-                "freeze",
-                self.freeze in (None, "trunk") or _is_whole(self.freeze, 0),
-                "trunk or a count",
-            ),
-            (
-                "augment",
-                {*self.augmentations} <= {*AUGMENTATIONS},
-                f"among {', '.join(AUGMENTATIONS)}",
-            ),
+            ("freeze", freeze in (None, "trunk") or _is_whole(freeze, 0), "trunk or a count"),
+            ("augment", changes <= AUGMENTATIONS.keys(), f"among {', '.join(AUGMENTATIONS)}"),
             ("patch", self.patch is None or _is_whole(self.patch, 0), "0 or more"),
             ("val_split", 0 <= self.val_split < 1, "at least 0 and below 1"),
             ("task", self.task in (None, *TASKS), _one_of(*TASKS)),

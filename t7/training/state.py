@@ -23,7 +23,7 @@ class Files(NamedTuple):
     def beside(cls, output: Path) -> Self:
         endings = (".last.t7", ".metrics.csv", ".curve.png")
         stem = output.stem if output.suffix.lower() in (".t7", ".net") else output.name
-        return cls(output, *(output.with_name(stem + ending) for ending in endings))
+        return cls(output, *(output.parent / (stem + ending) for ending in endings))
 
 
 @dataclass
@@ -58,6 +58,9 @@ class Epoch:
 class State:
     settings: Settings
     recipe_flags: dict[str, str]
+    origin: str = ""
+    """The fingerprint of the weights in the file that the run began with, if it was a file."""
+
     data: str = ""
     """The fingerprint of the examples."""
 
@@ -99,18 +102,22 @@ class State:
                     f"{path}: its training state has version {version!r:.40}, "
                     f"and this t7 reads version {VERSION}; upgrade t7"
                 )
-            table["settings"], table["tally"] = (
-                Settings(**table["settings"]),
-                Tally(**table["tally"]),
-            )
+            table["settings"] = Settings(**table["settings"])
+            table["tally"] = Tally(**table["tally"])
             table["history"] = [Epoch(**epoch) for epoch in table["history"]]
             table["frozen"] = list(table["frozen"])
             return cls(**table)
         except (KeyError, TypeError, ValueError) as error:
             raise T7Error(f"{path}: this holds no training state to resume from") from error
 
-    def continue_with(self, settings: Mapping[str, Any], recipe_flags: Mapping[str, str]) -> None:
+    def continue_with(
+        self, settings: Mapping[str, Any], recipe_flags: Mapping[str, str], origin: str
+    ) -> None:
         """Refuse anything that would make it another run. Only `epochs` may change."""
+        if self.origin and origin and origin != self.origin:
+            raise T7Error(
+                "the run began with another model; give that one, or start again without --resume"
+            )
         asked = dataclasses.replace(self.settings, **settings)
         before = vars(self.settings) | self.recipe_flags
         for name, value in (vars(asked) | dict(recipe_flags)).items():

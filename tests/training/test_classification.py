@@ -140,3 +140,5 @@ def test_bad_options_are_named(options, message, start, data, out):
 def test_the_model_is_never_overwritten(start, data):
     with pytest.raises(t7.T7Error, match="give the output another name"):
         finetune(start, data, start)
+    with pytest.raises(t7.T7Error, match="give the output another name"):
+        finetune(start.rename(start.with_suffix(".last.t7")), data, start)

@@ -1,9 +1,12 @@
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 import t7
-from t7.training.data import find_data, in_natural_order
+from t7.loaders.lists import Example
+from t7.training.classes import in_natural_order, places_among, require_distinct
+from t7.training.data import find_data
 
 
 def found(folder, names, split=0.0):
@@ -54,3 +57,23 @@ def test_an_unclear_layout_is_named(names, message, tmp_path):
 
 def test_numbered_classes_come_in_their_order():
     assert in_natural_order(["10", "2", "b10", "b9", "2"]) == ["2", "10", "b9", "b10"]
+
+
+def labelled(labels):
+    return [Example(Path(f"{number}.png"), label) for number, label in enumerate(labels)]
+
+
+@pytest.mark.parametrize(
+    "labels", [("cat", "Cat"), ("cat", "cat."), ("cat", "\uff43at"), ("3", "3.0"), ("30", "3E+01")]
+)
+def test_two_spellings_of_a_class_are_refused_unless_both_are_known(labels):
+    with pytest.raises(t7.T7Error, match=r"1\.png looks like the class .* of 0\.png"):
+        require_distinct(labelled(labels), labels[:1])
+    require_distinct(labelled(labels), labels)
+    assert places_among([labels[1], "dog"], ["bird", labels[0]]) == [1, None]
+
+
+def test_letters_and_versions_stay_apart():
+    labels = ["a", "A", "C", "C++", "1.1", "1.10"]
+    require_distinct(labelled(labels), ())
+    assert places_among(labels, labels[::2]) == [0, None, 1, None, 2, None]

@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 
 import t7
-from tests.training.samples import STORED_RUN, finetune, interrupted, numbers_in
+from tests.training.samples import (
+    STORED_RUN,
+    classifier,
+    finetune,
+    interrupted,
+    numbers_in,
+    write_classifier,
+)
 
 
 @pytest.mark.parametrize(("step", "freeze"), [(2, 0), (4, "trunk"), (9, 0)])
@@ -45,6 +52,14 @@ def test_only_the_number_of_epochs_may_change(start, data, out):
     (data / "down" / "0.png").unlink()
     with pytest.raises(t7.T7Error, match="not those that the run began with"):
         finetune(start, data, out, resume=True)
+
+
+def test_a_run_resumes_only_from_its_own_model_or_checkpoint(tmp_path, start, data, out):
+    first = finetune(start, data, out, epochs=1)
+    assert finetune(out.with_suffix(".last.t7"), data, out, resume=True) == first
+    other = write_classifier(tmp_path / "other.t7", classifier(4))
+    with pytest.raises(t7.T7Error, match="began with another model"):
+        finetune(other, data, out, resume=True)
 
 
 @pytest.mark.parametrize(
