@@ -124,10 +124,42 @@ def _combine(rule: str, left: Size, right: Size) -> Size:
         return right
     if left is right and rule in ("min", "max"):
         return left
+    if (cancelled := _cancelled(rule, left, right)) is not None:
+        return cancelled
     for size in (left, right):
         if isinstance(size, Symbolic):
             return Symbolic(value, size.guards, rule, (left, right))
     return value
+
+
+def offset_form(size: Size) -> tuple[Symbolic | None, int]:
+    """The size as a symbolic part plus a number."""
+    if not isinstance(size, Symbolic):
+        return None, size
+    match size.rule, size.operands:
+        case ("+", (Symbolic() as part, int(number)) | (int(number), Symbolic() as part)):
+            inner, offset = offset_form(part)
+            return inner, offset + number
+        case ("-", (Symbolic() as part, int(number))):
+            inner, offset = offset_form(part)
+            return inner, offset - number
+    return size, 0
+
+
+def _cancelled(rule: str, left: Size, right: Size) -> Size | None:
+    """A simpler form, by which a size that comes back to itself is known for the same one."""
+    if rule in ("+", "-") and isinstance(left, Symbolic):
+        (part, offset), (other, number) = offset_form(left), offset_form(right)
+        total = ARITHMETIC[rule](offset, number)
+        if other is part and rule == "-":
+            return total
+        if other is None and part is not None and part is not left:
+            return part + total
+    if rule == "//" and isinstance(left, Symbolic) and left.rule == "*":
+        for factor, rest in (left.operands, left.operands[::-1]):
+            if factor is right or (type(factor) is type(right) is int and factor == right):
+                return rest
+    return None
 
 
 def example(size: Size) -> int:
