@@ -5,12 +5,16 @@ The modules that import an extra at their top are themselves imported only when 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from t7.export.extras import require_extra
 from t7.runtime.module import Module
+from t7.runtime.recording import FLOAT32
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from t7.export.torch_module import TorchModule
 
 
@@ -20,3 +24,16 @@ def to_torch(model: Module) -> TorchModule:
     from t7.export.torch_module import convert
 
     return convert(model)
+
+
+def to_onnx(model: Module, shapes: Sequence[Sequence[int]], *, fixed: bool = False) -> ModelProto:
+    """The model in its present mode, in float32, for inputs of these shapes: one for each.
+
+    The sizes that the network leaves free stay so, unless `fixed`.
+    """
+    require_extra("onnx", "writing .onnx")
+    from t7.export import freedom, onnx_model, tracing
+
+    model = model if model.floating_type() == FLOAT32 else model.clone().float()
+    trace = tracing.trace if fixed else freedom.trace_freely
+    return onnx_model.build(model, trace(model, freedom.as_inputs(shapes)))

@@ -33,6 +33,11 @@ def child_name(step: str) -> str:
     return "_".join(re.findall(r"\w+", step))
 
 
+def layer_name(path: str) -> str:
+    """ "model[3][1]" is "3.1". The model itself stays "model"."""
+    return ".".join(re.findall(r"\w+", path)[1:]) or path
+
+
 def named_arrays(model: Module, prefix: str = "") -> Iterator[tuple[str, Array]]:
     """A shared array comes under each of its names, as in PyTorch's state_dict."""
     for name, array in own_arrays(model).items():

@@ -1,0 +1,142 @@
+"""Which sizes of its inputs a network leaves free, found by tracing it at other sizes."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from t7.errors import T7Error
+from t7.export.tracing import trace
+from t7.runtime.graph import Graph, Input
+from t7.runtime.module import Module
+from t7.runtime.nested import leaves, map_nested
+from t7.runtime.ops.reductions import Linear
+from t7.runtime.sizes import evaluate
+
+Sizes = Mapping[str, int]
+
+# By rank. An axis with no name stays fixed. Three axes may be a picture's or sequences'.
+_AXIS_NAMES: dict[int, Sequence[str]] = {
+    1: ["size0"],
+    2: ["batch", "length"],
+    3: ["size0", "size1", "size2"],
+    4: ["batch", "", "height", "width"],
+    5: ["batch", "", "depth", "height", "width"],
+}
+_LEADING = ("batch", "size0")
+_TOGETHER = (_LEADING, ("height", "width"), ("size1", "size2"))  # some networks take only squares
+
+
+def as_inputs(shapes: Sequence[Sequence[int]]) -> Any:
+    """One shape stands for a tensor, and several for a table of them."""
+    inputs = [Input(tuple(shape)) for shape in shapes]
+    return inputs[0] if len(inputs) == 1 else inputs
+
+
+def trace_freely(model: Module, inputs: Any) -> Graph:
+    """The graph for these Inputs, with each size symbolic that may as well be another."""
+    return _Search(model, inputs).run()
+
+
+class _Search:
+    def __init__(self, model: Module, inputs: Any) -> None:
+        self.model, self.inputs = model, inputs
+        self.given: dict[str, int] = {}
+        self.names: list[list[str]] = []  # of each input's axes
+        listed = list(leaves(inputs))
+        for number, input in enumerate(listed):
+            suffix = f"_{number}" * (len(listed) > 1)
+            roles = _AXIS_NAMES.get(len(input.shape), [""] * len(input.shape))
+            self.names.append([role and role + suffix for role in roles])
+            self.given.update((n, s) for n, s in zip(self.names[-1], input.shape, strict=True) if n)
+        self.fixed = trace(model, inputs)
+
+    def run(self) -> Graph:
+        graph, free = self.fixed, dict[str, int]()
+        for group in dict.fromkeys(map(tuple, self._groups())):
+            added = {name: self._example(name) for name in group if name not in free}
+            if added and (found := self._graph_with(free, added)):
+                graph, free = found, free | added
+        return graph
+
+    def _groups(self) -> Iterator[list[str]]:
+        """Sizes that may have to change together come before each size alone."""
+        for roles in (*_TOGETHER, *zip(dict.fromkeys(map(_role, self.given)))):
+            yield [name for name in self.given if _role(name) in roles]
+        yield from ([name] for name in self.given)
+
+    def _example(self, name: str) -> int:
+        """Several layers take a batch of one for a single sample."""
+        return max(self.given[name], 2) if _role(name) in _LEADING else self.given[name]
+
+    def _trace(self, sizes: Sizes, symbolic: bool = False) -> Graph | None:
+        names = iter(self.names)
+
+        def resized(input: Input) -> Input:
+            shape = [
+                size if name not in sizes else (name, sizes[name]) if symbolic else sizes[name]
+                for name, size in zip(next(names), input.shape, strict=True)
+            ]
+            return Input(shape, input.dtype)
+
+        try:
+            return trace(self.model, map_nested(resized, self.inputs))
+        except T7Error:
+            return None
+
+    def _graph_with(self, free: Sizes, added: Sizes) -> Graph | None:
+        sizes = {**free, **added}
+        # The second keeps each remainder that halving leaves, which a U-Net may depend on.
+        doubled = sizes | {name: 2 * size for name, size in added.items()}
+        lengthened = sizes | {name: size + (1 << size.bit_length()) for name, size in added.items()}
+        for larger in (doubled, lengthened):
+            if probe := self._trace(larger):
+                break
+        graph = probe and self._trace(sizes, symbolic=True)
+        if not (probe and graph) or _shapes(graph, larger) != _shapes(probe):
+            return None
+        if _squeezed(graph, self.given) != _squeezed(self.fixed):
+            return None
+        is_spatial = any(_role(name) in ("depth", "height", "width") for name in added)
+        if is_spatial and _takes_pixels_for_samples(graph, sizes, larger):
+            return None
+        others = itertools.chain([larger], _neighbours(sizes))
+        return graph if all(self._serves(graph, other) for other in others) else None
+
+    def _serves(self, graph: Graph, sizes: Sizes) -> bool:
+        """Whether the model, if it runs at these sizes, takes the branches that the graph took."""
+        try:
+            if all(guard.holds(sizes) for guard in graph.guards):
+                return True
+        except ZeroDivisionError:  # a size has shrunk to nothing on the way
+            return True
+        actual = self._trace(sizes)
+        is_single = any(size == 1 and _role(name) in _LEADING for name, size in sizes.items())
+        return actual is None or (is_single and _squeezed(graph, sizes) == _squeezed(actual))
+
+
+def _role(name: str) -> str:
+    return name.partition("_")[0]
+
+
+def _neighbours(sizes: Sizes) -> Iterator[Sizes]:
+    """Other sizes that a user may come with: for one axis, and for all inputs' axes of its role."""
+    for name, size in sizes.items():
+        for other in sorted({1, 2, 3, size // 2, size - 1, size + 1, size + 2, 2 * size + 1} - {0}):
+            yield {**sizes, name: other}
+            if len(alike := [each for each in sizes if _role(each) == _role(name)]) > 1:
+                yield {**sizes, **dict.fromkeys(alike, other)}
+
+
+def _shapes(graph: Graph, sizes: Sizes | None = None) -> list[tuple[int, ...]]:
+    return [evaluate(value.shape, sizes or {}) for value in leaves(graph.outputs)]
+
+
+def _squeezed(graph: Graph, sizes: Sizes | None = None) -> list[list[int]]:
+    return [[size for size in shape if size != 1] for shape in _shapes(graph, sizes)]
+
+
+def _takes_pixels_for_samples(graph: Graph, sizes: Sizes, larger: Sizes) -> bool:
+    """A classifier's View makes a longer batch of a picture that is too large, and goes on."""
+    rows = [node.result.shape[0] for node in graph.nodes if isinstance(node.op, Linear)]
+    leading = [value.shape[0] for value in leaves(graph.outputs) if value.shape]
+    return all(evaluate(each, sizes) != evaluate(each, larger) for each in (rows, leading))
