@@ -16,10 +16,12 @@ from t7.runtime.kernels.thread_count import set_num_threads
 from t7.runtime.random import manual_seed
 
 if TYPE_CHECKING:
+    from t7.running.pipeline import Pipeline
     from t7.training.finetuning import finetune
 
 __version__ = "0.1.0"
 __all__ = [
+    "Pipeline",
     "T7Error",
     "finetune",
     "from_torchfile",
@@ -39,7 +41,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `import t7` stays quick.
-_LAZY = {"finetune": "t7.training.finetuning"}
+_LAZY = {"Pipeline": "t7.running.pipeline", "finetune": "t7.training.finetuning"}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,9 @@ from t7.cli.console import BAD_INPUT, note
 from t7.cli.convert import convert
 from t7.cli.finetune import finetune
 from t7.cli.inspect import inspect
+from t7.cli.recipes import recipes
 from t7.cli.record import record
+from t7.cli.run import run
 from t7.errors import T7Error
 
 app = typer.Typer(
@@ -37,6 +39,8 @@ def _before_any_command(
     pass
 
 
+app.command()(run)
+app.command()(recipes)
 app.command()(inspect)
 app.command()(finetune)
 app.command()(record)

@@ -2,11 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from t7.recipes.recipe import Recipe
 
 
 def _numbers(text: str) -> Any:
@@ -65,3 +68,12 @@ def with_recipe_options(command: Callable[..., None]) -> Callable[..., None]:
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_flags
+
+
+def notes_for_tensors(recipe: "Recipe", overrides: dict[str, Any]) -> Iterator[str]:
+    """What a recipe and its flags come to when no input is a picture."""
+    from t7.recipes.describing import describe
+
+    yield from (line for line in describe(recipe) if line.startswith("mode"))
+    for name in sorted(overrides.keys() - {"batch_statistics", "dropout", "labels", "colours"}):
+        yield f"--{name} changes nothing: tensors are fed as they are"

@@ -1,21 +1,17 @@
 """`t7 record`: save what a model computes, as a baseline for `t7 check`."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from t7.cli import options
 from t7.cli.console import note
-from t7.cli.recipe_options import with_recipe_options
+from t7.cli.recipe_options import notes_for_tensors, with_recipe_options
 from t7.errors import T7Error
 from t7.text import printable
-
-if TYPE_CHECKING:
-    from t7.recipes.recipe import Recipe
 
 
 class Layers(StrEnum):
@@ -73,7 +69,7 @@ def record(
     options.note_skips(skipped)
     choice = choose(loaded.model, loaded.checkpoint, recipe, overrides)
     has_pictures = any(recording.is_picture(found.path) for found in files)
-    for line in choice.notes if has_pictures else _notes_for_tensors(choice.recipe, overrides):
+    for line in choice.notes if has_pictures else notes_for_tensors(choice.recipe, overrides):
         note(line)
     blanks = [recording.file_case(found, choice) for found in files]
     blanks += recording.random_cases(shapes, count, seed) if shapes else []
@@ -89,11 +85,3 @@ def record(
             note(f"{case.name}: the results hold NaN or infinity, which prove little")
     write_cases(output, cases)
     print(printable(f"recorded {len(cases)} case{'s' * (len(cases) > 1)} in {output}"))
-
-
-def _notes_for_tensors(recipe: "Recipe", overrides: dict[str, Any]) -> Iterator[str]:
-    from t7.recipes.describing import describe
-
-    yield from (line for line in describe(recipe) if line.startswith("mode"))
-    for name in overrides.keys() - {"batch_statistics", "dropout"}:
-        yield f"--{name} changes nothing: tensors are fed as they are"

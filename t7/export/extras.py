@@ -4,7 +4,13 @@ import importlib
 
 from t7.errors import T7Error
 
-_EXTRA_OF = {"onnx": "onnx", "onnxruntime": "onnx", "torch": "torch", "safetensors": "torch"}
+_EXTRA_OF = {
+    "onnx": "onnx",
+    "onnxruntime": "onnx",
+    "torch": "torch",
+    "safetensors": "torch",
+    "distributed": "dask",
+}
 
 
 class MissingExtraError(T7Error, ImportError):

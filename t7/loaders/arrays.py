@@ -1,13 +1,15 @@
 """NumPy's .npy and .npz files, without their pickles."""
 
+import io
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from t7.errors import T7Error
 from t7.limits import limits
-from t7.loaders.files import reading
+from t7.loaders.files import reading, write_bytes
+from t7.runtime.nested import leaves
 
 
 def read_arrays(path: str | Path) -> list[np.ndarray]:
@@ -27,6 +29,18 @@ def read_arrays(path: str | Path) -> list[np.ndarray]:
     if not all(isinstance(array, np.ndarray) and array.dtype.kind in "biuf" for array in arrays):
         raise T7Error(f"{path}: holds something other than arrays of real numbers")
     return [array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays]
+
+
+def write_arrays(path: Path, arrays: Any) -> None:
+    """An array as .npy, or the arrays of a nested list in their order as .npz."""
+    flat, encoded = [np.ascontiguousarray(array) for array in leaves(arrays)], io.BytesIO()
+    if path.suffix.lower() == ".npz":
+        np.savez(encoded, *flat)
+    elif len(flat) == 1:
+        np.save(encoded, flat[0])
+    else:
+        raise T7Error(f"cannot write {path}: there are {len(flat)} arrays, so use .npz")
+    write_bytes(path, encoded.getbuffer())
 
 
 def _load(file: IO[bytes], path: str | Path) -> list[np.ndarray]:

@@ -102,6 +102,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             temporary.unlink(missing_ok=True)
 
 
+def write_bytes(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
+    """`replacing`, in a folder that is made if need be."""
+    with _reporting_os_errors(path):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(content)
+
+
 def require_binary(file: Any, method: str) -> IO[bytes]:
     if isinstance(file, io.TextIOBase) or not hasattr(file, method):
         raise TypeError(f"expected a path or a file open in binary mode, not {type(file).__name__}")

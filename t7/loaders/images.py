@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from t7.errors import ShapeError, T7Error
 from t7.loaders import colour
-from t7.loaders.files import reading, replacing
+from t7.loaders.files import reading, write_bytes
 
 _GREY_MODES = {"1", "L", "LA", "La"}
 _FORMATS_WITH_ALPHA = {"PNG", "WEBP", "TIFF", "AVIF", "JPEG2000", "TGA", "QOI"}
@@ -40,12 +40,20 @@ def read_image(path: str | Path, channels: int | None = None) -> Picture:
     if channels not in (None, 1, 3):
         raise ShapeError(f"an image gives 1 or 3 channels, not {channels}")
     with _opened(path) as image:
-        picture = _deep_grey(image) if image.mode[0] in "IF" else _eight_bit(image)
+        picture = _decoded(image)
     pixels = picture.pixels
     if channels not in (None, len(pixels)):
         pixels = colour.from_rgb(pixels, "y") if channels == 1 else colour.to_rgb(pixels, "y")
         pixels.clip(0, 1, out=pixels)
     return Picture(pixels, picture.alpha, picture.note)
+
+
+def picture_of(image: Image.Image) -> Picture:
+    """`read_image`, for an image that Pillow has open."""
+    try:
+        return _decoded(ImageOps.exif_transpose(image))
+    except (OSError, ValueError) as error:
+        raise T7Error(f"cannot use this image: {error}") from error
 
 
 def read_mask(path: str | Path, colours: np.ndarray | None = None) -> np.ndarray:
@@ -81,11 +89,9 @@ def write_image(path: str | Path, pixels: np.ndarray, alpha: np.ndarray | None =
             _add_alpha(image, _band(alpha.reshape(planes.shape[1:])), image_format)
         encoded = io.BytesIO()
         image.save(encoded, image_format, **_SAVE_OPTIONS.get(image_format, {}))
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
     except (OSError, ValueError) as error:
         raise T7Error(f"cannot write {path}: {error}") from error
-    with replacing(path) as file:
-        file.write(encoded.getbuffer())
+    write_bytes(path, encoded.getbuffer())
 
 
 def writable_format(path: str | Path) -> str:
@@ -114,6 +120,10 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
             raise T7Error(f"{path}: not an image in a format that Pillow reads") from error
         except Exception as error:  # Pillow's decoders raise many types on a damaged file.
             raise T7Error(f"{path}: cannot use this image: {error}") from error
+
+
+def _decoded(image: Image.Image) -> Picture:
+    return _deep_grey(image) if image.mode[0] in "IF" else _eight_bit(image)
 
 
 def _eight_bit(image: Image.Image) -> Picture:

@@ -71,7 +71,7 @@ def _ready(path: PathOrFile, checkpoint: Any, key: str | int | None) -> Loaded:
 
 
 @contextmanager
-def naming(path: PathOrFile) -> Iterator[None]:
+def naming(path: PathOrFile | None) -> Iterator[None]:
     """Put the file's name in front of any error about its contents."""
     try:
         yield

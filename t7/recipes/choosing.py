@@ -48,6 +48,10 @@ class Choice:
             raise RecipeError(str(self.found))
         return self.found
 
+    def require_pictures(self) -> None:
+        if self.signature and self.recipe.input != "picture":
+            raise RecipeError(f"this model starts from {self.recipe.input}; give it no picture")
+
 
 def choose(
     model: Module,

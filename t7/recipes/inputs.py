@@ -57,7 +57,13 @@ class Space(NamedTuple):
 
 def prepare(recipe: Recipe, pixels: np.ndarray) -> np.ndarray:
     """Grey or RGB (C, H, W) pixels in 0..1 as one sample for the model, also (C, H, W)."""
-    return padded(recipe, encode(recipe, framed(recipe, pixels)))
+    return sample_of(recipe, framed(recipe, pixels))
+
+
+def sample_of(recipe: Recipe, frame: np.ndarray) -> np.ndarray:
+    """`prepare`, for pixels that are `framed` already."""
+    sample = padded(recipe, encode(recipe, frame))
+    return sample if recipe.tile else standardized(recipe, sample)
 
 
 def framed(recipe: Recipe, planes: np.ndarray, resample: str | None = None) -> np.ndarray:
@@ -84,6 +90,14 @@ def padded(recipe: Recipe, values: np.ndarray) -> np.ndarray:
     _check_size(values, target)
     margins = [(border, new - old - border) for old, new in zip(size, target, strict=True)]
     return np.pad(values, [(0, 0), *margins], "edge")
+
+
+def standardized(recipe: Recipe, values: np.ndarray) -> np.ndarray:
+    """A sample or a tile, brought to mean 0 and deviation 1 if the recipe asks for that."""
+    if not recipe.standardize:
+        return values
+    spread = values.std(ddof=1, dtype=np.float64) if values.size > 1 else 0
+    return ((values - values.mean(dtype=np.float64)) / (spread or 1)).astype(np.float32)
 
 
 def size_of(planes: np.ndarray) -> Size:

@@ -196,7 +196,7 @@ def _candidates(
     planes, weight = input_planes(model), first_weight(model)
     channels = sorted(channels, key=lambda count: count != planes)
     for count in channels:
-        sides = _USUAL_GREY_SIDES if count == 1 else _USUAL_SIDES
+        sides: Shape = _USUAL_GREY_SIDES if count == 1 else _USUAL_SIDES
         if weight is not None and weight.ndim == 2 and planes is None:
             sides = (max(1, math.isqrt(weight.shape[1] // count)), *sides)
         for height, width in [size] if size else zip(sides, sides, strict=True):

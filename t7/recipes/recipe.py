@@ -112,7 +112,7 @@ def _names(value: Any) -> tuple[str, ...]:
 
 
 def _colours(value: Any) -> tuple[tuple[int, ...], ...]:
-    rows = value if isinstance(value, list | tuple) else [None]
+    rows: Any = value if isinstance(value, list | tuple) else [None]
     fits = all(isinstance(row, list | tuple) and len(row) == 3 for row in rows)
     _expect(fits, "a list of [red, green, blue]")
     return tuple(tuple(map(_whole(0, 255), row)) for row in rows)

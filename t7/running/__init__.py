@@ -1,0 +1,1 @@
+"""Running a model on pictures and tensors, from one to very many."""

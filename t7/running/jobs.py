@@ -1,0 +1,81 @@
+"""Inputs with places for their outputs, and a report on each."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from t7.errors import T7Error
+from t7.loaders.folders import ARRAY_SUFFIXES
+from t7.running import streaming
+from t7.running.results import Result
+from t7.running.stages import Stages
+from t7.runtime.nested import map_nested
+
+Record = dict[str, Any]
+"""A line of `--json`, less the `input` and `output` that the job gives."""
+
+
+class Job(NamedTuple):
+    input: Path | None
+    """None for a generator."""
+
+    output: Path | None
+    """None where the answer is only printed."""
+
+
+class Report(NamedTuple):
+    job: Job
+    records: Sequence[Record] = ()
+    """One, unless a classifier was given a batch of tensors."""
+
+    note: str | None = None
+    error: str | None = None
+
+
+def run_jobs(stages: Stages, jobs: Sequence[Job], top: int) -> Iterator[Report]:
+    """A report on each job, in order. One that fails does not stop the others."""
+
+    def finish(pair: tuple[Job, Result | T7Error]) -> Report:
+        job, result = pair
+        if isinstance(result, T7Error):
+            return Report(job, error=str(result))
+        try:
+            return _finished(job, result, top)
+        except T7Error as error:
+            return Report(job, error=f"{job.input}: {error}" if job.input else str(error))
+
+    pairs = zip(jobs, streaming.results(stages, (job.input for job in jobs)), strict=True)
+    has_files = any(job.output for job in jobs)
+    return streaming.in_background(finish, pairs) if has_files else map(finish, pairs)
+
+
+def _finished(job: Job, result: Result, top: int) -> Report:
+    is_raw = job.output is not None and job.output.suffix.lower() in ARRAY_SUFFIXES
+    if job.output and job.output.suffix.lower() == ".npy" and isinstance(result.output, list):
+        job = job._replace(output=job.output.with_suffix(".npz"))
+    if job.output:
+        result.save(job.output)
+    try:
+        records = _records(result, result.kind, top, is_raw)
+    except T7Error:
+        if not is_raw:
+            raise
+        records = _records(result, "array", top, is_raw)  # The numbers were saved all the same.
+    return Report(job, records, result.note)
+
+
+def _records(result: Result, kind: str, top: int, is_raw: bool) -> list[Record]:
+    if kind == "labels":
+        tops = [[guess._asdict() for guess in row.top[:top]] for row in result.rows()]
+        if len(tops) == 1:
+            return [{"top": tops[0]}]
+        return [{"row": number, "top": guesses} for number, guesses in enumerate(tops)]
+    if kind == "keypoints":
+        return [{"keypoints": [point._asdict() for point in result.keypoints]}]
+    if is_raw:
+        return [{"shape": map_nested(lambda tensor: list(tensor.shape), result.output)}]
+    size = {"width": result.picture.shape[2], "height": result.picture.shape[1]}
+    if kind != "mask":
+        return [size]
+    shares = [{"label": label, "share": share} for label, share in result.shares.items()]
+    return [size | {"classes": shares}]

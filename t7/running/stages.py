@@ -1,0 +1,123 @@
+"""A model with its recipe: from a source to an input, and from inputs to results."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from t7.errors import T7Error
+from t7.limits import limits
+from t7.loaders.arrays import read_arrays
+from t7.loaders.folders import ARRAY_SUFFIXES
+from t7.loaders.images import Picture, picture_of, read_image
+from t7.loaders.loading import Loaded, naming
+from t7.recipes import inputs
+from t7.recipes.choosing import RecipeSource, choose
+from t7.recipes.modes import set_modes
+from t7.recipes.probing import item_of
+from t7.running import feeding
+from t7.running.engine import engine_for
+from t7.running.results import Origin, Result
+from t7.runtime import random
+
+Source = str | PathLike[str] | Image.Image | np.ndarray | list[Any] | None
+"""A picture or its file; tensors or their .npy or .npz file; or nothing, for a generator."""
+
+_MOST_IN_BATCH = 64
+# More than this many input values gain nothing from sharing a pass on a CPU, but do on a GPU.
+_BATCH_VALUES, _DEVICE_BATCH_VALUES = 2**19, 2**23
+
+
+class Prepared(NamedTuple):
+    input: Any
+    origin: Origin | None
+    """None where the input is tensors, and not a picture."""
+
+    path: Path | None
+
+
+class Stages:
+    """`prepare` may run on any thread, ahead of `compute`."""
+
+    def __init__(
+        self,
+        loaded: Loaded,
+        recipe: RecipeSource,
+        overrides: Mapping[str, Any] | None,
+        device: str | None,
+        tf32: bool,
+    ) -> None:
+        self.choice = choose(loaded.model, loaded.checkpoint, recipe, overrides)
+        self.recipe = self.choice.recipe
+        set_modes(loaded.model, self.recipe)
+        self._engine = engine_for(self.choice.network, device, tf32)
+        self._batch_values = _DEVICE_BATCH_VALUES if device else _BATCH_VALUES
+
+    def prepare(self, source: Source) -> Prepared:
+        if source is None:
+            return Prepared(self._generator_input(), None, None)
+        if isinstance(source, Image.Image):
+            return self._from_picture(picture_of(source), None)
+        if not isinstance(source, str | PathLike):
+            return Prepared(source, None, None)
+        path = Path(source)
+        if path.suffix.lower() in ARRAY_SUFFIXES:
+            arrays = read_arrays(path)
+            return Prepared(arrays if len(arrays) > 1 else arrays[0], None, path)
+        picture = read_image(path)
+        with naming(path):
+            return self._from_picture(picture, path)
+
+    def compute(self, batch: Sequence[Prepared]) -> list[Result]:
+        """`batch` is one input, or as many pictures of one size as `room_for` allows."""
+        choice = self.choice
+        is_probability = choice.takes_pictures and choice.signature.outcome.gives_probabilities
+        with naming(batch[0].path):
+            pairs = zip(self._outputs(batch), batch, strict=True)
+        return [Result(output, self.recipe, one.origin, is_probability) for output, one in pairs]
+
+    def room_for(self, prepared: Prepared) -> int:
+        """How many such inputs may share a pass, without changing each other's results."""
+        recipe = self.recipe
+        if not prepared.origin or recipe.tile or recipe.batch_statistics:
+            return 1
+        if not self.choice.signature.layout.many or self.choice.signature.output is None:
+            return 1
+        return min(max(self._batch_values // prepared.input.size, 1), _MOST_IN_BATCH)
+
+    def _outputs(self, batch: Sequence[Prepared]) -> list[Any]:
+        choice, first = self.choice, batch[0]
+        if first.origin is None:
+            output = feeding.feed_tensors(self._engine, first.input)
+            return [item_of(output, self.recipe.item)]
+        if self.recipe.tile:
+            return [feeding.feed_tiles(self._engine, choice, first.input)]
+        try:
+            return feeding.feed_samples(self._engine, choice, [one.input for one in batch])
+        except T7Error as error:
+            raise feeding.too_small(choice, first.origin.size) or error from None
+
+    def _from_picture(self, picture: Picture, path: Path | None) -> Prepared:
+        self.choice.require_pictures()
+        recipe = self.recipe
+        frame = inputs.framed(recipe, picture.pixels)
+        origin = Origin(
+            inputs.size_of(picture.pixels),
+            frame if recipe.residual or (recipe.chroma and recipe.colour == "y") else None,
+            picture.alpha if recipe.output in ("picture", "array") else None,
+            picture.note,
+        )
+        return Prepared(inputs.sample_of(recipe, frame), origin, path)
+
+    def _generator_input(self) -> np.ndarray:
+        if self.recipe.input == "picture":
+            raise T7Error("give the model an input: pictures, folders of them, or .npy files")
+        signature = self.choice.signature
+        shape = signature.layout.shape(self.recipe.samples, signature.sample)
+        limits.check("tensor_bytes", 4 * int(np.prod(shape)), "the input's size in bytes")
+        if self.recipe.input == "zeros":
+            return np.zeros(shape, np.float32)
+        return random.generator().standard_normal(shape, np.float32)
