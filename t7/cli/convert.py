@@ -1,67 +1,114 @@
 """`t7 convert`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from t7.cli import options
-from t7.cli.console import note
+from t7.cli.console import FOUND_DIFFERENCE, note
 from t7.errors import T7Error
+from t7.export import freedom, program_writer, trials, weights
+from t7.loaders.files import replacing
 from t7.loaders.modules import Skipped
 from t7.loaders.saving import resave
+from t7.recipes.modes import set_modes
+from t7.recipes.recipe import Recipe
+from t7.regression.compare import DEFAULT_TOLERANCES, compare
+from t7.runtime.module import Module
+from t7.runtime.nested import leaves
+from t7.runtime.sizes import Symbolic, evaluate
 
+TORCH7 = (".t7", ".net", ".th")
+PROGRAMS = (".onnx", ".pt2")
+WEIGHTS = {".safetensors": weights.write_safetensors, ".npz": weights.write_npz}
+_EXTENSIONS = ", ".join([*TORCH7, *PROGRAMS, *WEIGHTS])
 
-class Request(NamedTuple):
-    source: Path
-    target: Path
-    key: str | None
-    skips: Sequence[str]
-    shapes: list[tuple[int, ...]]
-    ascii: bool
-    gradients: bool
-
-
-def _to_torch7(request: Request) -> None:
-    skipped = Skipped(request.skips)
-    source, target, key, *_ = request
-    resave(source, target, key, ascii=request.ascii, gradients=request.gradients, skipped=skipped)
-    options.note_skips(skipped)
-
-
-# How to write each extension. A writer imports what it needs when it is called.
-WRITERS: dict[str, Callable[[Request], None]] = {
-    ".t7": _to_torch7,
-    ".net": _to_torch7,
-    ".th": _to_torch7,
-}
+_FIXED_HELP = "For .onnx and .pt2: take exactly the given shapes, with no size free."
+_STATISTICS_HELP = "For .onnx and .pt2: normalise by each batch's own statistics, as pix2pix does."
+_GRADIENTS_HELP = "Halve a Torch7 file. Torch7 can then run it, but not train it."
 
 
 def convert(
     source: Annotated[Path, typer.Argument(metavar="IN", help="A Torch7 file.")],
     target: Annotated[
-        Path, typer.Argument(metavar="OUT", help=f"Its extension picks: {', '.join(WRITERS)}.")
+        Path, typer.Argument(metavar="OUT", help=f"Its extension picks: {_EXTENSIONS}.")
     ],
     input_shape: options.InputShapes = None,
+    fixed_shape: Annotated[bool, typer.Option("--fixed-shape", help=_FIXED_HELP)] = False,
+    batch_statistics: Annotated[
+        bool, typer.Option("--batch-statistics", help=_STATISTICS_HELP)
+    ] = False,
     key: options.Key = None,
     plugin: options.Plugins = None,
     skip: options.Skips = None,
     ascii: Annotated[bool, typer.Option("--ascii", help="Write Torch7's text format.")] = False,
-    no_gradients: Annotated[
-        bool,
-        typer.Option(
-            "--no-gradients", help="Halve a Torch7 file. Torch7 can then run it, but not train it."
-        ),
-    ] = False,
+    no_gradients: Annotated[bool, typer.Option("--no-gradients", help=_GRADIENTS_HELP)] = False,
 ) -> None:
-    """Write a model in another format, or as a small, clean Torch7 file for the CPU."""
-    write = WRITERS.get(target.suffix.lower())
-    if write is None:
-        raise T7Error(f"{target}: the extension picks the format; use one of {', '.join(WRITERS)}")
-    if (ascii or no_gradients) and write is not _to_torch7:
+    """Write a model for ONNX or PyTorch, its named weights, or a clean Torch7 file for the CPU."""
+    extension, shapes = target.suffix.lower(), options.parse_shapes(input_shape)
+    if extension not in (*TORCH7, *PROGRAMS, *WEIGHTS):
+        raise T7Error(f"{target}: the extension picks the format; use one of {_EXTENSIONS}")
+    if (ascii or no_gradients) and extension not in TORCH7:
         raise T7Error("--ascii and --no-gradients apply only to Torch7 files")
-    options.load_plugins(plugin)
-    shapes = options.parse_shapes(input_shape)
-    write(Request(source, target, key, skip or (), shapes, ascii, not no_gradients))
+    if (fixed_shape or batch_statistics) and extension not in PROGRAMS:
+        raise T7Error("--fixed-shape and --batch-statistics apply only to .onnx and .pt2")
+    if extension in PROGRAMS and not shapes:
+        raise T7Error(f"{extension} needs an --input-shape for each input, such as 1,3,224,224")
+
+    agrees = True
+    if extension in TORCH7:
+        options.load_plugins(plugin)
+        skipped = Skipped(skip or ())
+        resave(source, target, key, ascii=ascii, gradients=not no_gradients, skipped=skipped)
+        options.note_skips(skipped)
+    else:
+        model = options.open_model(source, key, plugin, skip).model
+        if extension in WEIGHTS:
+            WEIGHTS[extension](model, target)
+        else:
+            set_modes(model, Recipe(batch_statistics=batch_statistics))
+            agrees = _write_program(model, target, shapes, fixed_shape)
     note(f"wrote {target} ({target.stat().st_size:,} bytes)")
+    if not agrees:
+        raise typer.Exit(FOUND_DIFFERENCE)
+
+
+def _write_program(model: Module, target: Path, shapes: list[tuple[int, ...]], fixed: bool) -> bool:
+    """Gives whether the file computes what the model does. One that does not run is not written."""
+    writer = program_writer(target.suffix.lower())
+    traced = freedom.trace_shapes(model, shapes, fixed=fixed)
+    file = writer.serialized(model, traced.graph)
+    tried = list(trials.trials(model, traced, writer.loaded(file)))
+    with replacing(target) as stream:
+        stream.write(file)
+    _describe(traced)
+    if trials.draws_noise(traced):
+        print("the export runs; its output is random, so it was not compared with the original")
+        return True
+    return all([_report(trial) for trial in tried])  # noqa: C419 (each one is printed)
+
+
+def _describe(traced: freedom.Traced) -> None:
+    for title, values in (("input", traced.graph.inputs), ("output", traced.graph.outputs)):
+        for value in leaves(values):
+            sizes = ("?" if isinstance(s, Symbolic) and s.operands else s for s in value.shape)
+            print(f"{title}: {_listed(sizes)}")
+    shapes = [evaluate(value.shape, traced.given) for value in leaves(traced.graph.outputs)]
+    if shapes != traced.original_shapes:
+        note(
+            "the model drops the axis of a batch of one; only --fixed-shape exports that"
+        )
+
+
+def _report(trial: trials.Trial) -> bool:
+    tolerance = DEFAULT_TOLERANCES.for_outputs(single=True)
+    difference = compare("output", trial.expected, trial.got, tolerance)
+    verdict = f"error {difference.error:.2g}" if difference.passed else f"DIFFERS, {difference}"
+    print(f"against the original at {' and '.join(map(_listed, trial.shapes))}: {verdict}")
+    return difference.passed
+
+
+def _listed(sizes: Iterable[object]) -> str:
+    return ",".join(map(str, sizes))

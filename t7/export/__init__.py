@@ -6,6 +6,7 @@ The modules that import an extra at their top are themselves imported only when 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from t7.export.extras import require_extra
@@ -32,8 +33,20 @@ def to_onnx(model: Module, shapes: Sequence[Sequence[int]], *, fixed: bool = Fal
     The sizes that the network leaves free stay so, unless `fixed`.
     """
     require_extra("onnx", "writing .onnx")
-    from t7.export import freedom, onnx_model, tracing
+    from t7.export import freedom, onnx_model
 
     model = model if model.floating_type() == FLOAT32 else model.clone().float()
-    trace = tracing.trace if fixed else freedom.trace_freely
-    return onnx_model.build(model, trace(model, freedom.as_inputs(shapes)))
+    return onnx_model.build(model, freedom.trace_shapes(model, shapes, fixed=fixed).graph)
+
+
+def program_writer(extension: str) -> ModuleType:
+    """The module for .onnx or .pt2, with `serialized(model, graph)` and `loaded(file)`."""
+    if extension == ".pt2":
+        require_extra("torch", "writing .pt2")
+        from t7.export import torch_archive
+
+        return torch_archive
+    require_extra("onnx", "writing .onnx")
+    from t7.export import onnx_model
+
+    return onnx_model

@@ -1,11 +1,11 @@
 """Which sizes of its inputs a network leaves free, found by tracing it at other sizes."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from t7.errors import T7Error
 from t7.export.tracing import trace
+from t7.layers.unknown import require_known
 from t7.runtime.graph import Graph, Input
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
@@ -23,18 +23,30 @@ _AXIS_NAMES: dict[int, Sequence[str]] = {
     5: ["batch", "", "depth", "height", "width"],
 }
 _LEADING = ("batch", "size0")
+_SPATIAL = ("depth", "height", "width")
 _TOGETHER = (_LEADING, ("height", "width"), ("size1", "size2"))  # some networks take only squares
 
 
-def as_inputs(shapes: Sequence[Sequence[int]]) -> Any:
+class Traced(NamedTuple):
+    graph: Graph  # in which the free sizes are symbolic
+    given: Sizes
+    larger: Sizes  # other values of the free sizes, at which the model runs too
+    original_shapes: list[tuple[int, ...]]  # of the model's own outputs at the given sizes
+
+
+def trace_shapes(model: Module, shapes: Sequence[Sequence[int]], *, fixed: bool) -> Traced:
     """One shape stands for a tensor, and several for a table of them."""
     inputs = [Input(tuple(shape)) for shape in shapes]
-    return inputs[0] if len(inputs) == 1 else inputs
+    return trace_inputs(model, inputs[0] if len(inputs) == 1 else inputs, fixed=fixed)
 
 
-def trace_freely(model: Module, inputs: Any) -> Graph:
-    """The graph for these Inputs, with each size symbolic that may as well be another."""
-    return _Search(model, inputs).run()
+def trace_inputs(model: Module, inputs: Any, *, fixed: bool = False) -> Traced:
+    """Unless `fixed`, each size of these Inputs is free that may as well be another."""
+    require_known(model)
+    search = _Search(model, inputs)
+    for group in () if fixed else dict.fromkeys(map(tuple, search.groups())):
+        search.try_freeing(group)
+    return Traced(search.graph, search.given, search.larger, _shapes(search.fixed))
 
 
 class _Search:
@@ -48,17 +60,11 @@ class _Search:
             roles = _AXIS_NAMES.get(len(input.shape), [""] * len(input.shape))
             self.names.append([role and role + suffix for role in roles])
             self.given.update((n, s) for n, s in zip(self.names[-1], input.shape, strict=True) if n)
-        self.fixed = trace(model, inputs)
+        self.graph = self.fixed = trace(model, inputs)
+        self.free: dict[str, int] = {}
+        self.larger: Sizes = {}
 
-    def run(self) -> Graph:
-        graph, free = self.fixed, dict[str, int]()
-        for group in dict.fromkeys(map(tuple, self._groups())):
-            added = {name: self._example(name) for name in group if name not in free}
-            if added and (found := self._graph_with(free, added)):
-                graph, free = found, free | added
-        return graph
-
-    def _groups(self) -> Iterator[list[str]]:
+    def groups(self) -> Iterator[list[str]]:
         """Sizes that may have to change together come before each size alone."""
         for roles in (*_TOGETHER, *zip(dict.fromkeys(map(_role, self.given)))):
             yield [name for name in self.given if _role(name) in roles]
@@ -83,24 +89,24 @@ class _Search:
         except T7Error:
             return None
 
-    def _graph_with(self, free: Sizes, added: Sizes) -> Graph | None:
-        sizes = {**free, **added}
-        # The second keeps each remainder that halving leaves, which a U-Net may depend on.
-        doubled = sizes | {name: 2 * size for name, size in added.items()}
-        lengthened = sizes | {name: size + (1 << size.bit_length()) for name, size in added.items()}
-        for larger in (doubled, lengthened):
+    def try_freeing(self, group: Sequence[str]) -> None:
+        added = {name: self._example(name) for name in group if name not in self.free}
+        sizes = self.free | added
+        for larger in _enlarged(sizes, added) if added else ():
             if probe := self._trace(larger):
-                break
-        graph = probe and self._trace(sizes, symbolic=True)
-        if not (probe and graph) or _shapes(graph, larger) != _shapes(probe):
-            return None
-        if _squeezed(graph, self.given) != _squeezed(self.fixed):
-            return None
-        is_spatial = any(_role(name) in ("depth", "height", "width") for name in added)
-        if is_spatial and _takes_pixels_for_samples(graph, sizes, larger):
-            return None
-        others = itertools.chain([larger], _neighbours(sizes))
-        return graph if all(self._serves(graph, other) for other in others) else None
+                graph = self._trace(sizes, symbolic=True)
+                if graph and self._is_general(graph, probe, sizes, larger):
+                    self.graph, self.free, self.larger = graph, sizes, larger
+                return
+
+    def _is_general(self, graph: Graph, probe: Graph, sizes: Sizes, larger: Sizes) -> bool:
+        is_spatial = any(_role(n) in _SPATIAL and larger[n] != sizes[n] for n in sizes)
+        return (
+            _shapes(graph, larger) == _shapes(probe)
+            and _squeezed(graph, self.given) == _squeezed(self.fixed)
+            and not (is_spatial and _takes_pixels_for_samples(graph, sizes, larger))
+            and all(self._serves(graph, other) for other in (larger, *_neighbours(sizes)))
+        )
 
     def _serves(self, graph: Graph, sizes: Sizes) -> bool:
         """Whether the model, if it runs at these sizes, takes the branches that the graph took."""
@@ -116,6 +122,12 @@ class _Search:
 
 def _role(name: str) -> str:
     return name.partition("_")[0]
+
+
+def _enlarged(sizes: Sizes, added: Sizes) -> Iterator[Sizes]:
+    yield {**sizes, **{name: 2 * size for name, size in added.items()}}
+    # This keeps each remainder that halving leaves, which a U-Net may depend on.
+    yield {**sizes, **{name: size + (1 << size.bit_length()) for name, size in added.items()}}
 
 
 def _neighbours(sizes: Sizes) -> Iterator[Sizes]:

@@ -1,7 +1,9 @@
 """A traced graph as an ONNX model."""
 
 import dataclasses
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import onnx
@@ -10,17 +12,21 @@ from onnx import helper, numpy_helper
 import t7
 from t7.errors import T7Error
 from t7.export import onnx_rules, onnx_windows  # noqa: F401  (they fill RULES)
+from t7.export.extras import require_extra
 from t7.export.onnx_builder import Builder, element_type
 from t7.export.simplify import simplified
+from t7.export.trials import Run
 from t7.export.weights import layer_name, named_arrays
 from t7.runtime.graph import Graph
 from t7.runtime.locations import path_of
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
+from t7.runtime.ops.base import Array
 from t7.runtime.recording import Value
 from t7.runtime.sizes import Symbolic
 
 OPSET, IR_VERSION = 17, 8  # those of ONNX 1.12, which every runtime in use reads
+_ONLY_FATAL = 4  # other errors are raised as well as logged
 
 
 def build(model: Module, graph: Graph) -> onnx.ModelProto:
@@ -53,6 +59,43 @@ def build(model: Module, graph: Graph) -> onnx.ModelProto:
         producer_name="t7",
         producer_version=t7.__version__,
     )
+
+
+def serialized(model: Module, graph: Graph) -> bytes:
+    file = build(model, graph).SerializeToString()
+    try:
+        onnx.checker.check_model(file, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise T7Error(f"the model cannot be written in ONNX: {error}") from error
+    return file
+
+
+def loaded(file: bytes) -> Run:
+    """The file in ONNX Runtime, which is told to send no telemetry."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as it starts, so before the import
+    require_extra("onnxruntime", "writing .onnx")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # Windows' own tracing ignores the variable
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _ONLY_FATAL
+    with _reporting_failures():
+        session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+    names = [input.name for input in session.get_inputs()]
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        with _reporting_failures():
+            return session.run(None, dict(zip(names, inputs, strict=True)))
+
+    return run
+
+
+@contextmanager
+def _reporting_failures() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no base of their own
+        raise T7Error(f"ONNX Runtime cannot run the export: {error}") from error
 
 
 def _named(stem: str, nested: Any) -> dict[str, Value]:

@@ -79,6 +79,7 @@ class TorchModule(torch.nn.Module):
         return tensor.reshape(-1)[offset:].as_strided(shape, steps)
 
     def _named_tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
+        """Like `state_dict`, but a weight that is part of another has its own shape."""
         part: Any
         for prefix, part in self.named_modules(remove_duplicate=False):
             for name in part._names:

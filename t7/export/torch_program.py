@@ -13,6 +13,7 @@ import torch
 from t7.errors import T7Error
 from t7.export.simplify import free_options, simplified, with_sizes
 from t7.export.torch_rules import RULES, rule
+from t7.export.tracing import ExportTrace
 from t7.runtime.graph import Graph, Input, Node, Trace
 from t7.runtime.locations import locate
 from t7.runtime.module import Module
@@ -108,7 +109,7 @@ class Programs:
     def _build(
         self, inputs: Any, live: Sequence[int], dtype: np.dtype, device: torch.device, _: Hashable
     ) -> Program:
-        return Program(Trace(dtype).follow(self.model, inputs), set(live), device)
+        return Program(ExportTrace(dtype).follow(self.model, inputs), set(live), device)
 
 
 def _signature(inputs: Any) -> Any:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from t7.export.simplify import NormalizeBy, Standardize, end_padding
+from t7.export.tracing import Bilinear, Shuffle
 from t7.runtime.ops import (
     convolution,
     indexing,
@@ -94,6 +95,8 @@ RULES[layout.Slice] = lambda op, x: x[op.index]
 RULES[layout.Flip] = lambda op, x: x.flip(op.axis)
 RULES[layout.Expand] = lambda op, x: x.expand(op.sizes)
 RULES[layout.Concatenate] = lambda op, *parts: torch.cat(parts, op.axis)
+RULES[Shuffle] = lambda op, x: F.pixel_shuffle(x, op.factor)
+RULES[Bilinear] = lambda op, x: F.interpolate(x, op.sizes, mode="bilinear", align_corners=True)
 RULES[indexing.Gather] = lambda op, x, indices: x.gather(op.axis, indices)
 RULES[indexing.ArgMax] = lambda op, x: x.argmax(op.axis, keepdim=True)
 RULES[indexing.ArgSort] = lambda op, x: x.argsort(dim=op.axis, stable=True)
