@@ -16,6 +16,7 @@ from t7.runtime.kernels.thread_count import set_num_threads
 from t7.runtime.random import manual_seed
 
 if TYPE_CHECKING:
+    from t7 import compat
     from t7.running.pipeline import Pipeline
     from t7.training.finetuning import finetune
 
@@ -23,6 +24,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Pipeline",
     "T7Error",
+    "compat",
     "finetune",
     "from_torchfile",
     "layer",
@@ -45,6 +47,8 @@ _LAZY = {"Pipeline": "t7.running.pipeline", "finetune": "t7.training.finetuning"
 
 
 def __getattr__(name: str) -> Any:
+    if name == "compat":
+        return importlib.import_module("t7.compat")
     if name not in _LAZY:
         raise AttributeError(f"module 't7' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)

@@ -1,0 +1,27 @@
+"""Drop-ins for the Torch7 loaders that PyTorch 1.0 and OpenCV 5 removed."""
+
+from typing import Any
+
+from t7.compat.opencv import readNetFromTorch, readTorchBlob
+from t7.export.extras import require_extra
+from t7.loaders.files import PathOrFile
+
+__all__ = ["load_lua", "readNetFromTorch", "readTorchBlob"]
+
+
+def load_lua(
+    filename: PathOrFile,
+    *,
+    list_heuristic: bool = True,
+    int_heuristic: bool = True,
+    unknown_classes: bool = False,
+    long_size: int | None = None,
+) -> Any:
+    """A file's contents as PyTorch 0.4 gave them: torch tensors, tables and torch.legacy modules.
+
+    `long_size` has no effect, since the width of a long is detected.
+    """
+    require_extra("torch", "load_lua")
+    from t7.compat import legacy
+
+    return legacy.load(filename, list_heuristic, int_heuristic, unknown_classes)

@@ -1,0 +1,78 @@
+"""Where torch.legacy.nn differed from Torch7: some names, and counting from 0."""
+
+from typing import Any
+
+from t7.layers.conventions import items_of
+from t7.layers.indexing import Index
+from t7.layers.lookup import LookupTable
+from t7.runtime.module import Module
+from t7.runtime.nested import map_nested
+from t7.runtime.tensor import Tensor
+
+_STORED_AS = {
+    "value": ("val", "ReLU Threshold"),
+    "dim": ("pos", "Unsqueeze"),
+    "lambd": ("lambda", "HardShrink SoftShrink GradientReversal"),
+    "h": ("H", "SpatialAdaptiveMaxPooling"),
+    "w": ("W", "SpatialAdaptiveMaxPooling"),
+}
+_COUNTED_FROM_ZERO = {
+    "dimension": "Concat DepthConcat Index JoinTable Max Mean Min Narrow Select SplitTable Sum",
+    "dim": "MixtureTable Padding Replicate Squeeze",
+    "pos": "Unsqueeze",
+    "index": "Narrow Padding Select SelectTable",
+    "offset": "NarrowTable",
+    "inputDimension": "Parallel",
+    "outputDimension": "Parallel",
+    "permutations": "Transpose",
+    "connTable": "SpatialConvolutionMap SpatialFullConvolutionMap",
+}
+_WITH_CLASS_TARGETS = (
+    "ClassNLLCriterion ClassSimplexCriterion CrossEntropyCriterion MultiLabelMarginCriterion "
+    "MultiMarginCriterion SpatialClassNLLCriterion"
+)
+
+
+def stored_name(module: Module, name: str) -> str:
+    stored, classes = _STORED_AS.get(name, (name, ""))
+    return stored if _is_one_of(module, classes) else name
+
+
+def to_legacy(module: Module, field: str, value: Any) -> Any:
+    """A stored value as scripts expect it. Negative positions count from the end in both."""
+    if value is None or not _is_one_of(module, _COUNTED_FROM_ZERO.get(field, "")):
+        return value
+    return map_nested(lambda position: position - (position > 0), value)
+
+
+def from_legacy(module: Module, field: str, value: Any) -> Any:
+    if value is None or not _is_one_of(module, _COUNTED_FROM_ZERO.get(field, "")):
+        return value
+    return map_nested(lambda position: position + (position >= 0), value)
+
+
+def target_from_legacy(criterion: Module, target: Any) -> Any:
+    return target + 1 if _is_one_of(criterion, _WITH_CLASS_TARGETS) else target
+
+
+def take_indices_from_zero(module: Module) -> None:
+    """Make a layer whose input holds indices count them from 0."""
+    module.__class__ = _FROM_ZERO.get(type(module), type(module))
+
+
+def _is_one_of(module: Module, classes: str) -> bool:
+    return module.typename.removeprefix("nn.") in classes.split()
+
+
+class _LookupTable(LookupTable):
+    def compute(self, input: Tensor) -> Tensor:
+        return super().compute(input + 1)
+
+
+class _Index(Index):
+    def compute(self, input: Any) -> Tensor:
+        source, indices = items_of(input, 2)
+        return super().compute([source, indices + 1])
+
+
+_FROM_ZERO: dict[type[Module], type[Module]] = {LookupTable: _LookupTable, Index: _Index}
