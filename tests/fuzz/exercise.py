@@ -21,10 +21,11 @@ LARGEST_SEED = 40_000
 
 
 def seeds():
-    """One small file for each recorded case."""
+    """Two small files for each recorded case: as it is, and in single precision."""
     kept = ("model", "criterion", "input", "target", "gradOutput")
     cases = [case for path in sorted(CASES.glob("*/*.t7")) for case in reader.read(path)]
-    files = [dumps({name: case.get(name) for name in kept}) for case in cases]
+    cases = [{name: case.get(name) for name in kept} for case in cases]
+    files = [dumps(case) for case in cases] + [dumps(_in_single_precision(c)) for c in cases]
     return [data for data in files if len(data) <= LARGEST_SEED]
 
 
@@ -40,19 +41,18 @@ def damaged(data, random):
         table[key] = _replacement(table[key], holders, random)
     if objects and random.random() < 0.1:
         random.choice(objects).typename = random.choice(sorted(t7.layers.registry.CLASSES))
-    if random.random() < 0.2 and isinstance(root, dict):
-        root["model"] = _in_single_precision(root.get("model"))
     return dumps(root, ascii=random.random() < 0.02)
 
 
-def _in_single_precision(model):
+def _in_single_precision(case):
     """The tuned kernels take only float32."""
-    for holder in values.walk(model):
+    for holder in values.walk(case):
         for key, item in holder.items() if isinstance(holder, dict) else ():
             if type(item) is np.ndarray and item.dtype == np.float64 and all(item.strides):
-                with np.errstate(all="ignore"):
-                    holder[key] = item.astype(np.float32)
-    return model
+                holder[key] = item.astype(np.float32)
+            elif key == "_type":
+                holder[key] = "torch.FloatTensor"
+    return case
 
 
 def _replacement(old, holders, random):
