@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from t7.errors import T7Error
 from t7.layers.unknown import unknown_classes
 from t7.loaders import reader, values
 from t7.loaders.checkpoints import entries, find_network, networks_in
-from t7.loaders.loading import naming
+from t7.loaders.files import PathOrFile, naming
 from t7.loaders.modules import Skipped, to_modules
 from t7.loaders.values import LuaFunction, Storage, TorchObject
 from t7.runtime import storage
@@ -33,7 +32,7 @@ _ENTRIES_SHOWN, _LEVELS_SHOWN, _ITEMS_SHOWN, _TEXT_SHOWN = 50, 2, 10, 80
 
 
 def inspect_file(
-    path: Path,
+    path: PathOrFile,
     key: str | None = None,
     shapes: Sequence[tuple[int, ...]] = (),
     skipped: Skipped | None = None,
@@ -65,7 +64,7 @@ def inspect_file(
 def _keys(table: Any, prefix: str = "", level: int = 1) -> Iterator[Report]:
     held = entries(table)
     if not isinstance(table, list):
-        held.sort(key=lambda entry: (int(entry[0]) if entry[0].isdecimal() else 0, entry[0]))
+        held.sort(key=lambda entry: (len(entry[0]) if entry[0].isdecimal() else 0, entry[0]))
     for key, item in held[:_ENTRIES_SHOWN]:
         yield {"key": prefix + key, "holds": _outline(item)}
         is_small = isinstance(item, dict | TorchObject) and len(entries(item)) <= _ENTRIES_SHOWN
@@ -97,7 +96,7 @@ def _outline(value: Any) -> str:
 
 def _network(key: str, model: Module, shapes: Sequence[tuple[int, ...]]) -> Report:
     modes = {bool(module.train) for module in model.listModules() if "train" in vars(module)}
-    layers = list(_layers(model))
+    layers = _layers(model)
     error = _measure(model, shapes, layers) if shapes else None
     return {
         "key": key or None,
@@ -121,9 +120,7 @@ def _layers(model: Module) -> list[tuple[Lineage, Report]]:
     counted: set[Any] = set()
     rows, above = [], list[tuple[Module, Report]]()
     for path, module in walk(model):
-        while above and not path.startswith(
-            (f"{above[-1][1]['path']}[", f"{above[-1][1]['path']}.")
-        ):
+        while above and not _is_under(path, above[-1][1]["path"]):
             above.pop()
         heading = module.heading().partition("(")[2].removesuffix(")")
         row = {"path": path, "depth": len(above), "class": module.typename, "options": heading}

@@ -21,14 +21,17 @@ class Limits:
     tensor_bytes: int = 16 * 2**30
     """How many bytes one tensor, zero-stride view or layer result may span."""
 
+    expanded_bytes: int = 2**30
+    """How many bytes zero-stride and overlapping weights may add, in all, to those stored."""
+
     modules: int = 200_000
-    """How many modules a network may have, counting a shared one each time that it is used."""
+    """How many modules a file's networks may have, counting a shared one at each use."""
 
     module_depth: int = 100
     """How deep modules may nest, and the tables that they pass. An nngraph is one level."""
 
     table_entries: int = 200_000
-    """How many entries, at all its levels together, a layer's input or output table may have."""
+    """How many entries a layer's input or output table may have, or shared tables may repeat."""
 
     def check(self, setting: str, amount: int, what: str) -> None:
         """Raise LimitError if `amount` is over the setting; `what` names the thing measured."""

@@ -50,8 +50,8 @@ def record(
     overrides: dict[str, Any],
 ) -> None:
     """Save what a model computes, as a baseline for `t7 check`."""
+    from t7.loaders.files import naming
     from t7.loaders.folders import find_inputs
-    from t7.loaders.loading import naming
     from t7.loaders.modules import Skipped
     from t7.recipes.choosing import choose
     from t7.recipes.modes import set_modes

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from t7.errors import FormatError, T7Error
 from t7.layers.enclosing import Enclosing
@@ -96,9 +97,34 @@ def check_weights(module: Module) -> None:
         raise T7Error(f"its fields call for a weight of shape {expected}, but it has {shape}")
 
 
+def check_sharing(objects: Iterable[TorchObject]) -> None:
+    """Refuse objects that are small only in the file: each one's parts are worked on apart."""
+    seen: set[int] = set()
+    repeated = expanded = 0
+    for stored in objects:
+        for table in (stored.fields, *filter(_lists_objects, stored.fields.values())):
+            repeated += len(table) * (id(table) in seen)
+            seen.add(id(table))
+        for name, value in stored.fields.items():
+            if isinstance(value, np.ndarray) and not value.flags.forc and not _is_scratch(name):
+                low, high = byte_bounds(value)
+                expanded += max(value.nbytes - (high - low), 0)
+        limits.check("table_entries", repeated, "the number of entries that shared tables repeat")
+        limits.check("expanded_bytes", expanded, "the number of bytes that expanded views add")
+
+
+def _lists_objects(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, TorchObject) for item in value[:1])
+
+
+def _is_scratch(name: Any) -> bool:
+    return str(name).startswith(("_", "output", "gradInput", "gradOutput"))
+
+
 def check_nesting(modules: Iterable[Module]) -> None:
     """Refuse cycles, and trees that are too deep or too large once shared parts are spelt out."""
     measured: dict[int, tuple[int, int]] = {}  # each module's count of places, and its depth
+    inner: set[int] = set()
     for root in modules:
         for module, children in _children_first(root, measured):
             below = [measured[id(child)] for child in children]
@@ -107,6 +133,9 @@ def check_nesting(modules: Iterable[Module]) -> None:
             limits.check("modules", places, "the number of modules, counting each use,")
             limits.check("module_depth", depth, "the depth of modules within modules")
             measured[id(module)] = places, depth
+            inner.update(map(id, children))
+    total = sum(places for module, (places, _) in measured.items() if module not in inner)
+    limits.check("modules", total, "the number of modules, counting each use,")
 
 
 def _children_first(root: Module, done: dict[int, Any]) -> Iterator[tuple[Module, list[Module]]]:

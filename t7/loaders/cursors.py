@@ -45,6 +45,9 @@ class Cursor(ABC):
     def array(self, dtype: np.dtype, count: int) -> np.ndarray:
         """A new array that owns its memory, in the host's byte order."""
 
+    def boolean(self) -> bool:
+        return self.int32() == 1
+
     def seek(self, offset: int) -> None:
         self.file.seek(offset)
         self.offset = offset
@@ -53,7 +56,8 @@ class Cursor(ABC):
         return self.offset >= self.end
 
     def raw(self, count: int) -> bytes:
-        self.require(count)
+        if not 0 <= count <= self.end - self.offset:  # spares the usual case a call
+            self.require(count)
         data = self.file.read(count)
         if len(data) < count:
             raise FormatError("the file became shorter while it was being read")
@@ -131,7 +135,10 @@ class AsciiCursor(Cursor):
         self._was_crlf = was_crlf
 
     def int32(self) -> int:
-        return self._scalar(int)
+        return self._scalar(int, whole=(b"0",))
+
+    def boolean(self) -> bool:
+        return self._scalar(int, whole=(b"0", b"1")) == 1
 
     def double(self) -> float:
         return self._scalar(float)
@@ -170,13 +177,15 @@ class AsciiCursor(Cursor):
         self.offset += len(line)
         return line
 
-    def _scalar(self, kind: type) -> Any:
+    def _scalar(self, kind: type, whole: tuple[bytes, ...] = ()) -> Any:
+        """`whole` has the spellings that cannot be the start of a longer one."""
         while (line := self._line(_LONGEST_NUMBER)).isspace():
             pass
+        if line not in whole:
+            self._require_ending(line)
         try:
             return kind(standard_spelling(line))
         except ValueError:
-            self._require_whole(line, 1)
             found = line[:40].decode(errors="replace").strip()
             expected = "an integer" if kind is int else "a number"
             raise FormatError(f"{found!r} is not {expected}: {OUT_OF_STEP}") from None
@@ -190,10 +199,10 @@ class AsciiCursor(Cursor):
             text, cut_number = cut_number + self._line(_TEXT_CHUNK), b""
             if not text.endswith(b"\n") and self.offset < self.end:
                 text, _, cut_number = text.rpartition(b" ")
+            self._require_ending(text, missing - text.count(b" ") - 1)
             try:
                 numbers = parse_run(text, array.dtype)
             except ValueError:
-                self._require_whole(text, missing - text.count(b" "))
                 raise FormatError("the file is damaged: this is not a run of numbers") from None
             if len(numbers) > missing or len(cut_number) > _LONGEST_NUMBER:
                 raise FormatError(f"the file is damaged: expected {len(array):,} numbers here")
@@ -202,7 +211,11 @@ class AsciiCursor(Cursor):
             filled += len(numbers)
         return array
 
-    def _require_whole(self, text: bytes, missing: int) -> None:
-        """Blame a bad number on truncation if the file stops in the middle of it."""
-        if not text.endswith(b"\n") and self.offset >= self.end:
-            self.require(max(2 * missing - 1, 1))
+    def _require_ending(self, text: bytes, numbers_after: int = 0) -> None:
+        """What is left of a number that was cut short is often a number too."""
+        if self.offset >= self.end and not text[-1:].isspace():
+            self.require(2 * max(numbers_after, 0))
+            raise FormatError(
+                "the file may be truncated within its last number, as no line end follows that; "
+                "download it again or, if an editor dropped the line end, put it back"
+            )

@@ -17,7 +17,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from t7.errors import FileError, FormatError, MissingFileError
+from t7.errors import FileError, FormatError, LimitError, MissingFileError, T7Error
 from t7.limits import limits
 from t7.loaders.identify import HEAD_BYTES, Encoding, identify
 
@@ -108,6 +108,21 @@ def write_bytes(path: str | os.PathLike[str], content: bytes | memoryview) -> No
         Path(path).parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(content)
+
+
+@contextmanager
+def naming(source: PathOrFile) -> Iterator[None]:
+    """Put the file's name in front of any error about its contents."""
+    prefix = f"{source}: " if isinstance(source, str | os.PathLike) else ""
+    try:
+        yield
+    except FileError:
+        raise
+    except T7Error as error:
+        error.args = (f"{prefix}{error}",)
+        raise
+    except MemoryError:
+        raise LimitError(f"{prefix}there is not enough memory for what the file holds") from None
 
 
 def require_binary(file: Any, method: str) -> IO[bytes]:

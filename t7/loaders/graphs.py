@@ -7,6 +7,7 @@ from t7.errors import T7Error
 from t7.layers.nngraph import Step, gModule
 from t7.layers.shapes import Identity
 from t7.layers.tables import SelectTable
+from t7.limits import limits
 from t7.loaders.values import Key, TorchObject
 
 _STRUCTURE = ("forwardnodes", "backwardnodes", "fg", "bg", "innode", "outnode", "verbose")
@@ -22,8 +23,11 @@ def flatten(graph: TorchObject) -> None:
     positions: dict[int, int] = {}
     steps: list[Step] = []
     modules: list[Any] = []
+    edges = 0
     for data in nodes:
         sources = () if data is first else _sources(data, positions)
+        edges += len(sources)
+        limits.check("table_entries", edges, "the number of edges in the graph")
         slot = len(modules) if "module" in data else None
         modules += [data["module"]] if "module" in data else []
         if type(data.get("selectindex", 0)) is not int:

@@ -1,15 +1,12 @@
 """Loading a file's values, with its networks ready to run."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from t7.errors import T7Error
 from t7.layers.unknown import require_known
 from t7.loaders import reader
 from t7.loaders.checkpoints import find_network
-from t7.loaders.files import PathOrFile
+from t7.loaders.files import PathOrFile, naming
 from t7.loaders.modules import Skipped, to_modules
 from t7.runtime.module import Module
 
@@ -55,9 +52,8 @@ def read_checkpoint(
     path: PathOrFile, skipped: Skipped | None = None, *, narrow: bool = False
 ) -> Any:
     """All that a file holds, less its stored gradients. Several objects in a row make a list."""
-    contents = reader.read_contents(path, narrow=narrow)
-    if contents.unread_bytes and isinstance(path, str | os.PathLike):
-        contents = reader.read_every_sound(path)
+    read = reader.read_every_sound if isinstance(path, str | os.PathLike) else reader.read_contents
+    contents = read(path, narrow=narrow)  # an open file is left at its next object
     with naming(path):
         objects = to_modules(contents.values, gradients=False, skipped=skipped)
     return objects if len(objects) > 1 else objects[0]
@@ -67,15 +63,4 @@ def _ready(path: PathOrFile, checkpoint: Any, key: str | int | None) -> Loaded:
     with naming(path):
         found, model = find_network(checkpoint, key)
         require_known(model)
-    return Loaded(model.float().evaluate(), checkpoint, found or None)
-
-
-@contextmanager
-def naming(path: PathOrFile | None) -> Iterator[None]:
-    """Put the file's name in front of any error about its contents."""
-    try:
-        yield
-    except T7Error as error:
-        if isinstance(path, str | os.PathLike):
-            error.args = (f"{path}: {error}",)
-        raise
+        return Loaded(model.float().evaluate(), checkpoint, found or None)

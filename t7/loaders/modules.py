@@ -11,7 +11,7 @@ from t7.errors import MALFORMED, FormatError, T7Error
 from t7.layers.registry import find_class
 from t7.layers.unknown import Origin, UnknownModule
 from t7.loaders import graphs, layout, values
-from t7.loaders.checks import as_declared, check_nesting, check_weights
+from t7.loaders.checks import as_declared, check_nesting, check_sharing, check_weights
 from t7.loaders.scratch import emptied, scratch_of
 from t7.loaders.upgrades import listed_children, plain_softmaxes, upgrade
 from t7.loaders.values import LuaFunction, TorchObject
@@ -35,7 +35,9 @@ class Skipped:
 def to_modules(root: Any, *, gradients: bool = True, skipped: Skipped | None = None) -> Any:
     """The value with modules in the place of its stored objects. Tables change in place."""
     skipped = skipped or Skipped(())
-    for stored in _objects(root):
+    objects = _objects(root)
+    check_sharing(objects)
+    for stored in objects:
         with _blaming(stored, root):
             skipped.visit(stored)
             upgrade(stored)

@@ -117,7 +117,7 @@ class Parser:
         if tag == layout.NUMBER:
             return _number(self.cursor.double())
         if tag == layout.BOOLEAN:
-            return self.cursor.int32() == 1
+            return self.cursor.boolean()
         if tag == layout.NIL:
             return None
         if not layout.NIL < tag <= layout.FUNCTION:

@@ -1,16 +1,14 @@
 """Read Torch7 files into lists, dicts, arrays and the types of `t7.loaders.values`."""
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from t7.errors import FormatError, LimitError
+from t7.errors import FormatError
 from t7.loaders.cursors import AsciiCursor, BinaryCursor, ByteOrder, Cursor
-from t7.loaders.files import Opened, PathOrFile, opened
+from t7.loaders.files import Opened, PathOrFile, naming, opened
 from t7.loaders.parser import Parser
 
 _CRLF_ADVICE = (
@@ -45,13 +43,14 @@ def read_all(source: PathOrFile) -> list[Any]:
     return read_contents(source, everything=True).values
 
 
-def read_every_sound(source: PathOrFile) -> Contents:
-    """All the values in a path; or the first, as for torch.load, if what follows it is none."""
-    first = read_contents(source)
-    try:
-        return read_contents(source, everything=True) if first.unread_bytes else first
-    except FormatError:
-        return first
+def read_every_sound(source: PathOrFile, *, narrow: bool = False) -> Contents:
+    """All the values; or the first, as for torch.load, if what follows it is none."""
+    with naming(source), opened(source) as file:
+        first = _contents(file, everything=False, narrow=narrow)
+        try:
+            return _contents(file, everything=True, narrow=narrow) if first.unread_bytes else first
+        except FormatError:
+            return first
 
 
 def read_contents(
@@ -61,28 +60,21 @@ def read_contents(
 
     `narrow` turns large double storages into float32 as they are read, to save memory.
     """
-    with _naming(source), opened(source) as file:
-        values, cursor = _parse(file, everything, narrow)
-        return Contents(
-            values,
-            ascii=isinstance(cursor, AsciiCursor),
-            byte_order=_byte_order(file),
-            long_bytes=cursor.long_bytes if cursor.met_long and _byte_order(file) else None,
-            compression=file.compression,
-            crlf=file.encoding == "ascii-crlf",
-            unread_bytes=0 if cursor.at_end() else cursor.end - cursor.offset,
-        )
+    with naming(source), opened(source) as file:
+        return _contents(file, everything, narrow)
 
 
-@contextmanager
-def _naming(source: PathOrFile) -> Iterator[None]:
-    prefix = f"{source}: " if isinstance(source, str | os.PathLike) else ""
-    try:
-        yield
-    except (FormatError, LimitError) as error:
-        raise type(error)(f"{prefix}{error}") from None
-    except MemoryError:
-        raise LimitError(f"{prefix}there is not enough memory to load the file") from None
+def _contents(file: Opened, everything: bool, narrow: bool) -> Contents:
+    values, cursor = _parse(file, everything, narrow)
+    return Contents(
+        values,
+        ascii=isinstance(cursor, AsciiCursor),
+        byte_order=_byte_order(file),
+        long_bytes=cursor.long_bytes if cursor.met_long and _byte_order(file) else None,
+        compression=file.compression,
+        crlf=file.encoding == "ascii-crlf",
+        unread_bytes=0 if cursor.at_end() else cursor.end - cursor.offset,
+    )
 
 
 def _byte_order(file: Opened) -> ByteOrder | None:

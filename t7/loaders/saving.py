@@ -1,5 +1,6 @@
 """Saving values and networks with all that Torch7 needs to run them and to go on training."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,8 +13,7 @@ from t7.loaders import graphs, reader, scratch, writer
 from t7.loaders.checkpoints import find_network
 from t7.loaders.checks import check_nesting, declared_kinds
 from t7.loaders.equivalents import stock_equivalent
-from t7.loaders.files import PathOrFile
-from t7.loaders.loading import naming
+from t7.loaders.files import PathOrFile, naming
 from t7.loaders.modules import Skipped, to_modules
 from t7.loaders.values import Storage, TorchObject
 from t7.runtime import storage
@@ -79,7 +79,7 @@ class _Storer:
 
     def _stored(self, module: Any, dtype: np.dtype) -> TorchObject:
         module = stock_equivalent(module, self._gradient) or module
-        fields = _defaults(module) | module.fields()
+        fields = _defaults(module.__class__) | _mode(module) | module.fields()
         self._add_gradients(module, fields, dtype)
         for name in declared_kinds(module.__class__):
             if type(fields.get(name)) is np.ndarray:
@@ -128,17 +128,22 @@ def _own_type(module: Module) -> np.dtype | None:
     return _named_type(module) if module.children() else module.floating_type()
 
 
-def _defaults(module: Module) -> dict[str, Any]:
+@functools.cache
+def _defaults(cls: type) -> dict[str, Any]:
     """The last Torch7 has no value of its own for most fields that old files lack."""
-    bases = type(module).__mro__[-3::-1]
+    bases = cls.__mro__[-3::-1]
     hints = [pair for base in bases for pair in vars(base).get("__annotations__", {}).items()]
     ours = {*_OUR_OWN_FIELDS, *dir(Module), *(n for n, hint in hints if "ClassVar" in str(hint))}
     defaults = {name: value for base in bases for name, value in vars(base).items()}
     fields = {
         n: v for n, v in defaults.items() if n not in ours and isinstance(v, int | float | str)
     }
-    fields = {name: value for name, value in fields.items() if not name.startswith("__")}
-    return fields | ({"train": False} if "running_var" in vars(module) else {})
+    return {name: value for name, value in fields.items() if not name.startswith("__")}
+
+
+def _mode(module: Module) -> dict[str, bool]:
+    """Batch normalisation hands `train` to C, which does not take nil for false."""
+    return {"train": False} if "running_var" in vars(module) else {}
 
 
 def _instance(module: Module, fields: dict[Any, Any]) -> TorchObject:

@@ -12,7 +12,7 @@ import numpy as np
 
 from t7.errors import FormatError
 from t7.loaders import reader
-from t7.loaders.loading import naming
+from t7.loaders.files import naming
 from t7.loaders.modules import Skipped, to_modules
 from t7.loaders.saving import save
 from t7.recipes.recipe import Recipe

@@ -8,9 +8,9 @@ from typing import Any
 from t7.errors import T7Error
 from t7.loaders import reader
 from t7.loaders.arrays import read_arrays
+from t7.loaders.files import naming
 from t7.loaders.folders import ARRAY_SUFFIXES, find_inputs
 from t7.loaders.images import write_image
-from t7.loaders.loading import naming
 from t7.loaders.modules import Skipped
 from t7.recipes.recipe import Recipe
 from t7.regression.cases import Case, NotCasesError, read_cases, tensors

@@ -11,9 +11,10 @@ from PIL import Image
 from t7.errors import T7Error
 from t7.limits import limits
 from t7.loaders.arrays import read_arrays
+from t7.loaders.files import naming
 from t7.loaders.folders import ARRAY_SUFFIXES
 from t7.loaders.images import Picture, picture_of, read_image
-from t7.loaders.loading import Loaded, naming
+from t7.loaders.loading import Loaded
 from t7.recipes import inputs
 from t7.recipes.choosing import RecipeSource, choose
 from t7.recipes.modes import set_modes

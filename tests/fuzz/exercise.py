@@ -1,13 +1,14 @@
 """Damaging a case file, and doing to it all that a user might. Only T7Error may come of that."""
 
 import contextlib
-import copy
 import io
+import json
 import warnings
 
 import numpy as np
 
 import t7
+from t7.inspection import inspect_file
 from t7.loaders import reader, values
 from t7.loaders.values import LuaFunction, Storage, TorchObject
 from t7.runtime.graph import Input, trace
@@ -91,9 +92,16 @@ def exercise(data):
             case = t7.load(io.BytesIO(data))
         except t7.T7Error:
             return False
+        with contextlib.suppress(t7.T7Error):
+            json.dumps(inspect_file(io.BytesIO(data), shapes=_input_shapes(case)))
     with contextlib.suppress(t7.T7Error):
         t7.save(io.BytesIO(), case)
     return isinstance(case, dict) and _run(case)
+
+
+def _input_shapes(case):
+    input = case.get("input") if isinstance(case, dict) else None
+    return [input.shape] if isinstance(input, np.ndarray) and input.size else []
 
 
 def _run(case):
@@ -102,7 +110,7 @@ def _run(case):
         return False
     is_loss, ran = isinstance(model, t7.nn.Criterion), False
     with contextlib.suppress(t7.T7Error):
-        repr(model), model.parameters(), copy.copy(model)
+        repr(model), model.parameters(), model.clone()
         model.forward(input, case.get("target")) if is_loss else model.forward(input)
         ran = True
         model.backward(input, case.get("target" if is_loss else "gradOutput"))

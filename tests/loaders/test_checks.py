@@ -5,7 +5,7 @@ import pytest
 
 import t7
 from t7.errors import LimitError
-from t7.loaders.values import Storage
+from t7.loaders.values import Storage, TorchObject
 from tests.loaders.stored import convolution, file_of, linear, sample, saved, sequence, stored
 
 IMAGE = sample(1, 2, 5, 6)
@@ -68,6 +68,34 @@ def test_shared_children_that_expand_exponentially():
         network = sequence(network, network)
     with pytest.raises(LimitError, match=r"t7\.limits\.modules"):
         t7.load(file_of(network))
+
+
+def test_many_networks_around_one_large_part(monkeypatch):
+    monkeypatch.setattr(t7.limits, "modules", 1000)
+    trunk = sequence(*[stored("nn.Tanh")] * 98)
+    assert len(t7.load(file_of([sequence(trunk) for _ in range(10)]))) == 10
+    with pytest.raises(LimitError, match=r"t7\.limits\.modules"):
+        t7.load(file_of([sequence(trunk) for _ in range(11)]))
+
+
+@pytest.mark.parametrize("shared", ["fields", "children"])
+def test_many_objects_around_one_large_table(monkeypatch, shared):
+    monkeypatch.setattr(t7.limits, "table_entries", 1000)
+    fields, children = dict.fromkeys(map(str, range(100)), 1), [stored("nn.Tanh")] * 100
+    objects = [
+        TorchObject("nn.Sequential", fields if shared == "fields" else {"modules": children})
+        for _ in range(12)
+    ]
+    with pytest.raises(LimitError, match=r"t7\.limits\.table_entries"):
+        t7.load(file_of(objects))
+
+
+def test_expanded_weights_are_limited_together_and_scratch_is_not():
+    view = np.broadcast_to(np.float32(1), (10_000, 10_000))
+    assert t7.load(file_of(linear(output=view, gradInput=view, _expand=view))).output is None
+    assert t7.load(file_of(linear(weight=view))).weight.shape == view.shape
+    with pytest.raises(LimitError, match=r"t7\.limits\.expanded_bytes"):
+        t7.load(file_of([linear(weight=view) for _ in range(3)]))
 
 
 def test_depth_is_limited_and_what_is_allowed_runs(monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from t7.errors import FormatError
 from t7.loaders import cursors, layout, reader
 from t7.loaders.values import Key, Storage
-from tests.loaders.raw import ENCODINGS, assert_same, loads
+from tests.loaders.raw import ENCODINGS, assert_same, dumps, loads
 
 BINARY, ASCII = ENCODINGS["binary"], ENCODINGS["ascii"]
 
@@ -186,7 +186,7 @@ def test_ascii_as_each_c_library_spells_it():
     assert_same(storage, Storage([np.nan, -np.inf, np.inf, np.nan, np.nan, np.nan, 1e5]))
 
 
-@pytest.mark.parametrize("text", [b"1 2.5 3", b"1 2.5 3 \n\n", b"1\n2.5\t 3\n"])
+@pytest.mark.parametrize("text", [b"1 2.5 3 \n\n", b"1\n2.5\t 3\n"])
 def test_ascii_after_an_editor(text):
     (storage,) = reader.read_all(io.BytesIO(b"\xef\xbb\xbf" + ascii_storage(3, text)))
     assert storage.tolist() == [1, 2.5, 3]
@@ -194,6 +194,18 @@ def test_ascii_after_an_editor(text):
 
 def test_ascii_that_ends_in_a_string_needs_no_last_line_end():
     assert loads(ASCII.string("last").rstrip()) == "last"
+
+
+@pytest.mark.parametrize("value", [True, False, {}, np.zeros(0)], ids=repr)
+def test_nor_does_a_last_number_that_cannot_have_been_longer(value):
+    assert_same(loads(dumps(value, ascii=True).rstrip()), value)
+
+
+@pytest.mark.parametrize("value", [1.25, np.float32([1, 2.5e-7]), [[n] for n in range(12)] * 2])
+@pytest.mark.parametrize("lost", [1, 2])
+def test_ascii_cut_within_its_last_number(value, lost):
+    with pytest.raises(FormatError, match="truncated within its last number"):
+        loads(dumps(value, ascii=True)[:-lost])
 
 
 @pytest.mark.parametrize("chunk", range(1, 14))
