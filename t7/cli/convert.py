@@ -9,7 +9,7 @@ import typer
 from t7.cli import options
 from t7.cli.console import FOUND_DIFFERENCE, note
 from t7.errors import T7Error
-from t7.export import freedom, program_writer, trials, weights
+from t7.export import freedom, program_writer, tracing, trials, weights
 from t7.loaders.files import replacing
 from t7.loaders.modules import Skipped
 from t7.loaders.saving import resave
@@ -84,6 +84,8 @@ def _write_program(model: Module, target: Path, shapes: list[tuple[int, ...]], f
     with replacing(target) as stream:
         stream.write(file)
     _describe(traced)
+    if tracing.recurrent_layers(model):
+        note("the export keeps no recurrent state: each call starts where the first one does")
     if trials.draws_noise(traced):
         print("the export runs; its output is random, so it was not compared with the original")
         return True
@@ -97,9 +99,7 @@ def _describe(traced: freedom.Traced) -> None:
             print(f"{title}: {_listed(sizes)}")
     shapes = [evaluate(value.shape, traced.given) for value in leaves(traced.graph.outputs)]
     if shapes != traced.original_shapes:
-        note(
-            "the model drops the axis of a batch of one; only --fixed-shape exports that"
-        )
+        note("the model drops the axis of a batch of one; only --fixed-shape exports that")
 
 
 def _report(trial: trials.Trial) -> bool:

@@ -1,16 +1,19 @@
 """Which sizes of its inputs a network leaves free, found by tracing it at other sizes."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from t7.errors import T7Error
+from t7.errors import ShapeError, T7Error
+from t7.export.simplify import with_sizes
 from t7.export.tracing import trace
 from t7.layers.unknown import require_known
 from t7.runtime.graph import Graph, Input
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.reductions import Linear
-from t7.runtime.sizes import evaluate
+from t7.runtime.recording import Value
+from t7.runtime.sizes import Size, evaluate
 
 Sizes = Mapping[str, int]
 
@@ -23,7 +26,6 @@ _AXIS_NAMES: dict[int, Sequence[str]] = {
     5: ["batch", "", "depth", "height", "width"],
 }
 _LEADING = ("batch", "size0")
-_SPATIAL = ("depth", "height", "width")
 _TOGETHER = (_LEADING, ("height", "width"), ("size1", "size2"))  # some networks take only squares
 
 
@@ -84,10 +86,14 @@ class _Search:
             ]
             return Input(shape, input.dtype)
 
+        fields = {module: dict(vars(module)) for module in self.model.listModules()}
         try:
             return trace(self.model, map_nested(resized, self.inputs))
         except T7Error:
             return None
+        finally:  # fractional pooling draws new regions for a new shape
+            for module, before in fields.items():
+                vars(module).update(before)
 
     def try_freeing(self, group: Sequence[str]) -> None:
         added = {name: self._example(name) for name in group if name not in self.free}
@@ -100,11 +106,12 @@ class _Search:
                 return
 
     def _is_general(self, graph: Graph, probe: Graph, sizes: Sizes, larger: Sizes) -> bool:
-        is_spatial = any(_role(n) in _SPATIAL and larger[n] != sizes[n] for n in sizes)
+        is_inner = any(_role(n) not in _LEADING and larger[n] != sizes[n] for n in sizes)
         return (
             _shapes(graph, larger) == _shapes(probe)
+            and _is_sound(graph, larger)
             and _squeezed(graph, self.given) == _squeezed(self.fixed)
-            and not (is_spatial and _takes_pixels_for_samples(graph, sizes, larger))
+            and not (is_inner and _takes_pixels_for_samples(graph, sizes, larger))
             and all(self._serves(graph, other) for other in (larger, *_neighbours(sizes)))
         )
 
@@ -145,6 +152,25 @@ def _shapes(graph: Graph, sizes: Sizes | None = None) -> list[tuple[int, ...]]:
 
 def _squeezed(graph: Graph, sizes: Sizes | None = None) -> list[list[int]]:
     return [[size for size in shape if size != 1] for shape in _shapes(graph, sizes)]
+
+
+def _is_sound(graph: Graph, sizes: Sizes) -> bool:
+    """Whether each op takes its inputs at these sizes. A layer may have chosen it by an example."""
+
+    @functools.cache
+    def number(size: Size) -> int:
+        return evaluate([size], sizes)[0]
+
+    def shape(value: Value | None) -> Any:
+        return value and tuple(map(number, value.shape))
+
+    try:
+        return all(
+            with_sizes(node.op, number).shape(*map(shape, node.inputs)) == shape(node.result)
+            for node in graph.needed_nodes()
+        )
+    except ShapeError:
+        return False
 
 
 def _takes_pixels_for_samples(graph: Graph, sizes: Sizes, larger: Sizes) -> bool:

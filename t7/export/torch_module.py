@@ -13,6 +13,7 @@ from t7.errors import ShapeError, T7Error
 from t7.export.torch_program import Programs, numpy_type
 from t7.export.torch_rules import torch_type
 from t7.export.weights import child_name, named_arrays, own_arrays
+from t7.layers.contrib.memory import Stateful
 from t7.layers.unknown import require_known
 from t7.runtime import storage
 from t7.runtime.locations import describe, walk
@@ -41,7 +42,13 @@ class TorchModule(torch.nn.Module):
         dtype = (self._original.floating_type() if tensors else None) or _floating_type(input)
         inputs = map_nested(lambda item: _checked(item, dtype), input)
         mode = tuple(part.training for part in parts)
-        return self._programs.find(inputs, tensors, dtype, mode)(inputs, tensors)
+        recurrent = [part._original for part in parts if isinstance(part._original, Stateful)]
+        return self._programs.run(inputs, tensors, dtype, mode, recurrent)[0]
+
+    def forget(self) -> TorchModule:
+        """Make the next input the start of a sequence, for recurrent layers."""
+        self._original.forget()
+        return self
 
     def copy_to(self, model: Module) -> Module:
         """Put these weights and statistics into a t7 model of the same structure, and give it."""

@@ -13,7 +13,8 @@ import torch
 from t7.errors import T7Error
 from t7.export.simplify import free_options, simplified, with_sizes
 from t7.export.torch_rules import RULES, rule
-from t7.export.tracing import ExportTrace
+from t7.export.tracing import ExportTrace, WithState
+from t7.layers.contrib.memory import Stateful
 from t7.runtime.graph import Graph, Input, Node, Trace
 from t7.runtime.locations import locate
 from t7.runtime.module import Module
@@ -101,15 +102,29 @@ class Programs:
     def __reduce__(self) -> tuple[Any, ...]:
         return Programs, (self.model,)
 
-    def find(self, inputs: Any, tensors: Tensors, dtype: np.dtype, mode: Hashable) -> Program:
-        """`mode` must differ wherever the model's options do."""
+    def run(
+        self,
+        inputs: Any,
+        tensors: Tensors,
+        dtype: np.dtype,
+        mode: Hashable,
+        recurrent: Sequence[Stateful],
+    ) -> tuple[Any, Graph]:
+        """The outputs, and the graph that gave them. `mode` must differ wherever options do."""
         device = next((t.device for t in (*tensors.values(), *leaves(inputs))), torch.device("cpu"))
-        return self._program(_signature(inputs), tuple(tensors), dtype, device, mode)
+        stored = [layer.state or [] for layer in recurrent]
+        inputs = [inputs, map_nested(lambda array: to_tensor(array.astype(dtype), device), stored)]
+        program = self._program(_signature(inputs), tuple(tensors), dtype, device, mode)
+        outputs, states = program(inputs, tensors)
+        for layer, state in zip(recurrent, map_nested(to_array, states), strict=True):
+            vars(layer)["state"] = state or None
+        return outputs, program.graph
 
     def _build(
         self, inputs: Any, live: Sequence[int], dtype: np.dtype, device: torch.device, _: Hashable
     ) -> Program:
-        return Program(ExportTrace(dtype).follow(self.model, inputs), set(live), device)
+        stateful = WithState.from_fields({"model": self.model})
+        return Program(ExportTrace(dtype).follow(stateful, inputs), set(live), device)
 
 
 def _signature(inputs: Any) -> Any:
@@ -129,6 +144,10 @@ def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
     if device.type == "mps" and array.dtype == np.float64:
         raise T7Error("the mps device has no float64")
     return torch.from_numpy(np.array(array, order="C")).to(device)
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    return np.array(tensor.numpy(force=True), order="C")
 
 
 # Gradients that are not derivatives

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
 from t7.errors import T7Error
-from t7.export.torch_program import Programs, to_tensor
+from t7.export.torch_program import Programs, to_array, to_tensor
+from t7.export.tracing import recurrent_layers
 from t7.export.weights import own_arrays
 from t7.runtime import storage
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
-from t7.runtime.ops.base import Array
 from t7.runtime.recording import Value
 from t7.runtime.tape import as_array, pair_gradients, working_type
 
@@ -60,7 +59,7 @@ class Runner:
         if self._revision != Module.latest_revision:
             self._upload()
         with torch.no_grad():
-            return map_nested(_to_array, self._run(self._inputs(input)))
+            return map_nested(to_array, self._run(self._inputs(input)))
 
     def forward(self, input: Any, *, input_gradient: bool = True) -> Any:
         """The output, for the weights as they are now, with what `backward` needs kept."""
@@ -72,7 +71,7 @@ class Runner:
         with torch.enable_grad():
             outputs = self._run(inputs)
         self._pending = inputs, outputs, self._trainable, self._tensors
-        return map_nested(_to_array, outputs)
+        return map_nested(to_array, outputs)
 
     def backward(self, input: Any, gradOutput: Any) -> Any:
         """Add to the model's gradients, and give the input's. `input` is the last `forward`'s."""
@@ -84,8 +83,8 @@ class Runner:
             torch.autograd.backward([y for y, _ in seeds], [grad for _, grad in seeds])
         for key, slot in trainable.items():
             if (grad := tensors[key].grad) is not None:
-                storage.gradient_of(*slot)[...] += _to_array(grad)
-        return map_nested(lambda x: _to_array(x * 0 if x.grad is None else x.grad), inputs)
+                storage.gradient_of(*slot)[...] += to_array(grad)
+        return map_nested(lambda x: to_array(x * 0 if x.grad is None else x.grad), inputs)
 
     def _seeds(self, outputs: Any, grad_output: Any) -> list[tuple[torch.Tensor, torch.Tensor]]:
         values = map_nested(lambda y: Value(tuple(y.shape), self._dtype, y.requires_grad), outputs)
@@ -98,6 +97,7 @@ class Runner:
     def _upload(self) -> None:
         modules = self.model.listModules()
         self._mode = tuple((bool(module.train), module.frozen) for module in modules)
+        self._recurrent = recurrent_layers(self.model)
         self._model_type = self.model.floating_type()
         self._arrays = {id(a): a for module in modules for a in own_arrays(module).values()}
         self._trainable: dict[int, tuple[dict[str, Any], str]] = {}
@@ -119,11 +119,12 @@ class Runner:
 
     def _run(self, inputs: Any) -> Any:
         with self._computing():
-            program = self._programs.find(inputs, self._tensors, self._dtype, self._mode)
-            outputs = program(inputs, self._tensors)
-        for array, _ in program.graph.assignments:
+            outputs, graph = self._programs.run(
+                inputs, self._tensors, self._dtype, self._mode, self._recurrent
+            )
+        for array, _ in graph.assignments:
             if id(array) in self._tensors:
-                array[...] = _to_array(self._tensors[id(array)])
+                array[...] = to_array(self._tensors[id(array)])
         return outputs
 
     @contextmanager
@@ -135,7 +136,3 @@ class Runner:
             raise T7Error(
                 f"{self.device} is out of memory: use a smaller batch or image"
             ) from error
-
-
-def _to_array(tensor: torch.Tensor) -> Array:
-    return np.array(tensor.detach().cpu().numpy(), order="C")

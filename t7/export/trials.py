@@ -1,5 +1,6 @@
 """Trying an exported model beside the original, on inputs that are made up."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from t7.runtime.sizes import evaluate
 # An exported model, loaded: from the tensors of its input to those of its output.
 Run = Callable[[Sequence[Array]], list[Array]]
 
+_MOST_ELEMENTS = 1 << 21  # of the second input, which the user did not ask for
+
 
 class Trial(NamedTuple):
     shapes: list[tuple[int, ...]]
@@ -31,7 +34,10 @@ def draws_noise(traced: Traced) -> bool:
 
 def trials(model: Module, traced: Traced, run: Run) -> Iterator[Trial]:
     """At the shapes that were given and, if any size is free, at larger ones."""
-    for sizes in [traced.given, traced.larger] if traced.larger else [traced.given]:
+    larger = {**traced.given, **traced.larger}
+    elements = sum(math.prod(evaluate(v.shape, larger)) for v in leaves(traced.graph.inputs))
+    is_worthwhile = traced.larger and elements <= _MOST_ELEMENTS
+    for sizes in [traced.given, larger] if is_worthwhile else [traced.given]:
         input, output = _original_pass(model, traced.graph.inputs, sizes)
         arrays = list(leaves(input))
         got = run(arrays)
@@ -41,9 +47,8 @@ def trials(model: Module, traced: Traced, run: Run) -> Iterator[Trial]:
 
 def _like(expected: Array, got: Array) -> Array:
     """An export with a free batch size keeps the axis that Torch7 drops from a batch of one."""
-    return (
-        expected.reshape(got.shape) if expected.squeeze().shape == got.squeeze().shape else expected
-    )
+    is_alike = expected.squeeze().shape == got.squeeze().shape
+    return expected.reshape(got.shape) if is_alike else expected
 
 
 def _original_pass(model: Module, values: Any, sizes: Any) -> tuple[Any, Any]:
