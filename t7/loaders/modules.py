@@ -12,6 +12,7 @@ from t7.layers.registry import find_class
 from t7.layers.unknown import Origin, UnknownModule
 from t7.loaders import graphs, layout, values
 from t7.loaders.checks import as_declared, check_nesting, check_sharing, check_weights
+from t7.loaders.overruns import widen_overruns
 from t7.loaders.scratch import emptied, scratch_of
 from t7.loaders.upgrades import listed_children, plain_softmaxes, upgrade
 from t7.loaders.values import LuaFunction, TorchObject
@@ -45,7 +46,9 @@ def to_modules(root: Any, *, gradients: bool = True, skipped: Skipped | None = N
             if stored.typename == "nn.gModule":
                 graphs.flatten(stored)
     children: set[int] = set()
-    for stored in _objects(root):
+    objects = _objects(root)
+    widen_overruns(objects)
+    for stored in objects:
         plain_softmaxes(stored)
         children.update(map(id, listed_children(stored)))
     made: list[tuple[Any, TorchObject]] = []

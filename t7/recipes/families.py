@@ -45,7 +45,7 @@ def recognise(model: Module, checkpoint: Mapping[Any, Any]) -> Family | None:
     if "TVLoss" in classes and input_planes(model) == 3:
         return Family("texture-nets", "its TVLoss layer")
     if "GenNoise" in classes and input_planes(model) == 3:
-        return Family("texture-nets-texture", "its GenNoise layers on three planes", firm=False)
+        return Family("texture-nets-texture", "a network of noise on three planes", False)
     if {"Inception", "Normalize"} <= classes:
         return Family("openface", "its Inception and Normalize layers")
     if {"SpatialMaxUnpooling", "PReLU", "SpatialDilatedConvolution"} <= classes:
@@ -98,6 +98,8 @@ def guess(model: Module, checkpoint: Mapping[Any, Any], signature: Signature) ->
 
 def suggestions(kind: str, signature: Signature) -> tuple[str, ...]:
     """The recipes that might fit a model which nothing identifies."""
+    if kind == "picture" and signature.output and signature.output[-1] > signature.sample[-1]:
+        return ()  # The families that enlarge by themselves take 0..1 too.
     if signature.sample[0] == 1:
         kind = {"labels": "digits", "picture": "grey picture"}.get(kind, "")
     return _SUGGESTIONS.get(kind, ())
