@@ -25,6 +25,7 @@ local function copy(x) return map(function(t) return t:clone() end, x) end
 
 local model = torch.load(opt.model)
 for key in opt.key:gmatch('[^.]+') do model = model[tonumber(key) or key] end
+assert(torch.isTypeOf(model, 'nn.Module'), 'this is not a network: say where it is with -key')
 model:evaluate()
 
 torch.manualSeed(0)

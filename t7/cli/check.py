@@ -1,5 +1,6 @@
 """`t7 check`: replay baselines, and name the first layer that differs."""
 
+import functools
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,13 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import t7
+from t7.cli import device as devices
 from t7.cli import options
 from t7.cli.console import BAD_INPUT, FOUND_DIFFERENCE
 from t7.errors import T7Error
+from t7.export.devices import on_device
 from t7.text import printable
 
 if TYPE_CHECKING:
     from t7.regression.cases import Case
+    from t7.regression.replay import Runner
     from t7.regression.results import Result
 
 
@@ -38,6 +43,11 @@ def check(
         bool, typer.Option("--strict", help="Fail if a layer differs, even if the output does not.")
     ] = False,
     float32: Annotated[bool, typer.Option("--float32", help="Cast float64 models.")] = False,
+    compiled: Annotated[
+        bool, typer.Option("--compiled", help="Replay through t7.compile. It has no gradients.")
+    ] = False,
+    device: devices.Device = None,
+    tf32: devices.Tf32 = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     pictures: Annotated[
@@ -64,6 +74,9 @@ def check(
     from t7.regression.models import Models
 
     tolerances = Tolerances(tolerance, gradient_tolerance)
+    runner = _runner(compiled, device, tf32)
+    if junit and junit.suffix == ".t7":  # as from `--junit *.t7`
+        raise T7Error(f"--junit takes the XML file to write, and would overwrite {junit}")
     options.load_plugins(plugin)
     models = Models(model, key, Skipped(skip or ()))
     found: Iterable[Case | Result]
@@ -77,7 +90,7 @@ def check(
     else:
         raise T7Error("give either case files, or --model with --input and --output")
     results: list[Result] = []
-    settings = {"tolerances": tolerances, "strict": strict, "float32": float32}
+    settings = {"tolerances": tolerances, "strict": strict, "float32": float32, "runner": runner}
     for result in checking.check_all(found, models, pictures, **settings):
         if not as_json:
             _show(result, results[-1].path if results else None)
@@ -87,6 +100,15 @@ def check(
     if junit:
         reports.write_junit(junit, results)
     raise typer.Exit(_exit_status(results))
+
+
+def _runner(compiled: bool, device: str | None, tf32: bool) -> "Runner | None":
+    devices.check_device(device, tf32)
+    if device is None:
+        return t7.compile if compiled else None
+    if compiled:
+        raise T7Error("give either --compiled or --device")
+    return functools.partial(on_device, device=device, tf32=tf32)
 
 
 def _show(result: "Result", previous: Path | None) -> None:

@@ -54,6 +54,7 @@ def record(
     from t7.loaders.folders import find_inputs
     from t7.loaders.modules import Skipped
     from t7.recipes.choosing import choose
+    from t7.recipes.library import key_for
     from t7.recipes.modes import set_modes
     from t7.regression import recording
     from t7.regression.cases import write_cases
@@ -65,13 +66,13 @@ def record(
     options.load_plugins(plugin)
     recording.require_replaceable(output, update)
     skipped = Skipped(skip or ())
-    loaded = load_as_stored(model, key, skipped)
+    loaded = load_as_stored(model, key_for(recipe, key), skipped)
     options.note_skips(skipped)
     choice = choose(loaded.model, loaded.checkpoint, recipe, overrides)
     has_pictures = any(recording.is_picture(found.path) for found in files)
     for line in choice.notes if has_pictures else notes_for_tensors(choice.recipe, overrides):
         note(line)
-    blanks = [recording.file_case(found, choice) for found in files]
+    blanks = [case for found in files for case in recording.file_cases(found, choice)]
     blanks += recording.random_cases(shapes, count, seed) if shapes else []
     network = set_modes(loaded.model.float() if float32 else loaded.model, choice.recipe)
     source = {"model": network} if embed else recording.naming_fields(model, loaded.key, output)

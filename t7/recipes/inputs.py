@@ -100,6 +100,16 @@ def standardized(recipe: Recipe, values: np.ndarray) -> np.ndarray:
     return ((values - values.mean(dtype=np.float64)) / (spread or 1)).astype(np.float32)
 
 
+def tiles(recipe: Recipe, sample: np.ndarray) -> list[list[np.ndarray]]:
+    """The rows of a padded sample's tiles, which overlap by twice the border."""
+    side, step = recipe.tile, recipe.tile - 2 * recipe.border
+    tops, lefts = (range(0, length - side + 1, step) for length in size_of(sample))
+    return [
+        [standardized(recipe, sample[:, top : top + side, left : left + side]) for left in lefts]
+        for top in tops
+    ]
+
+
 def size_of(planes: np.ndarray) -> Size:
     return planes.shape[-2], planes.shape[-1]
 

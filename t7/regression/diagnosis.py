@@ -20,12 +20,13 @@ def diagnose(
     got: dict[str, Any],
     tolerance: float,
     original: Callable[[], Module] | None,
+    strict: bool,
 ) -> None:
     """Add to a result the first layer that differs, or a note on why none can be named."""
     failed = {item.field: item for item in result.differences if not item.passed}
     output_failed = "output" in failed or "output" not in got
     recorded = case.layers
-    if not recorded and not result.passed:
+    if not recorded and (strict or not result.passed):
         recorded = _layers_of_original(case, model, original, tolerance)
     compared = []
     if recorded:
@@ -35,8 +36,13 @@ def diagnose(
     result.layers_compared = len(compared)
     if not result.passed:
         result.layer = layers.first_to_differ(compared) if output_failed else _over(compared)
-    elif not any(item.recorded_as for item in compared):  # a converted model has other layers
+    elif strict or not any(item.recorded_as for item in compared):
+        # A converted model has other layers, which need not match for its output to be right.
         result.layer = _over(compared)
+    if strict and result.passed and not recorded:
+        result.notes.append("it holds no per-layer outputs to compare")
+    elif strict and result.passed and recorded and len(compared) < len(recorded):
+        result.notes.append(f"only {len(compared)} of its {len(recorded)} layers were found")
     if result.layer is None and "gradParameters" in failed and not output_failed:
         result.layer = _gradient_layer(case, model, got, failed["gradParameters"].tolerance)
     if result.layer is None and "output" in failed:

@@ -72,7 +72,8 @@ def compare_layers(
             difference = compare("output", layer.output, output, tolerance)
         else:
             difference = compare_fingerprints("output", layer.fingerprint, output, tolerance)
-        before = None if layer.typename == module.typename else layer.typename
+        is_same = module.typename in (layer.typename, layer.typename.replace("cudnn.", "nn."))
+        before = None if is_same else layer.typename
         compared.append(LayerDifference(describe(path, module), difference, before))
 
     with suppress(LayerError):  # a layer that refuses its input is often not the one that changed

@@ -1,5 +1,6 @@
 """Making a baseline: the inputs, and what a model computes from them."""
 
+import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -55,15 +56,21 @@ def is_picture(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def file_case(found: Found, choice: Choice) -> Case:
-    """A picture as the recipe prepares it, or tensors just as a file holds them."""
-    name = found.relative.as_posix()
+def file_cases(found: Found, choice: Choice) -> Iterator[Case]:
+    """Tensors just as a file holds them, or a picture as the recipe prepares it, tile by tile."""
+    name, recipe = found.relative.as_posix(), choice.recipe
     if not is_picture(found.path):
-        return Case(name, read_tensors(found.path), None)
+        yield Case(name, read_tensors(found.path), None)
+        return
+    choice.require_pictures()
     layout, pixels = choice.signature.layout, read_image(found.path).pixels
     with naming(found.path):
-        sample = inputs.prepare(choice.recipe, pixels)
-    return Case(name, sample.reshape(layout.shape(1, sample.shape)), None, recipe=choice.recipe)
+        samples = {name: inputs.prepare(recipe, pixels)}
+    if recipe.tile:
+        rows = inputs.tiles(recipe, samples[name])
+        samples = {f"{name}, tile {n}": tile for n, tile in enumerate(itertools.chain(*rows), 1)}
+    for title, sample in samples.items():
+        yield Case(title, layout.arrange(sample[None]), None, recipe=recipe)
 
 
 def random_cases(shapes: Sequence[tuple[int, ...]], count: int, seed: int) -> Iterator[Case]:

@@ -12,11 +12,11 @@ from t7.regression.cases import Case
 from t7.regression.compare import DEFAULT_TOLERANCES, Tolerances, compare, is_single
 from t7.regression.diagnosis import diagnose
 from t7.regression.results import Result
-from t7.runtime import passes
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
 
-# Turns a model in evaluate mode into another way to run its forward pass, as `t7.compile` does.
+# Gives another way to run a model in its present mode, as `t7.compile` does. If that has `forward`
+# and `backward`, gradients are compared too.
 Runner = Callable[[Module], Callable[[Any], Any]]
 
 # Torch7's backward pass of these is wrong by mistake. t7 computes the true derivative.
@@ -50,16 +50,19 @@ def replay(
     if not any(map(np.size, leaves(case.output))):
         raise T7Error("the expected output is empty, so there is nothing to compare")
     result = Result(case.name, case.path)
-    if runner and not _only_evaluates(subject, case):
-        result.status, result.reason = "skip", "it is a loss, or it needs training mode"
-        return result
-    got = _run(running.prepared(subject, case), case, runner, result)
+    if runner and case.criterion is not None:
+        return Result(case.name, case.path, status="skip", reason="a loss only runs eagerly")
+    with running.seeded(case.seed) as has_drawn:
+        got = _run(running.prepared(subject, case), case, runner, result)
+        if runner and not has_drawn() and running.draws_noise(subject, case):
+            reason = "its dropout or noise comes from another generator here"
+            return Result(case.name, case.path, status="skip", reason=reason)
     single = is_single([case.output, got.get("output"), case.criterion and case.input])
     _compare_fields(got, case, subject, tolerances, single, result)
     if result.reason or not all(item.passed for item in result.differences):
         result.status = "fail"
     if case.criterion is None:
-        diagnose(result, case, subject, got, tolerances.for_outputs(single), original)
+        diagnose(result, case, subject, got, tolerances.for_outputs(single), original, strict)
     if strict and result.layer:
         result.status = "fail"
     return result
@@ -77,14 +80,9 @@ def assert_passes(case: Case, model: Module | None = None, **options: Any) -> Re
 def _run(model: Module, case: Case, runner: Runner | None, result: Result) -> dict[str, Any]:
     """The fields that the model gives before it finishes or fails."""
     got = {}
-    forward = runner and runner(model.evaluate())
     try:
-        with running.seeded(case.seed):
-            if forward:
-                got["output"] = forward(case.input)
-            else:
-                for name, value in running.computed_fields(model, case):
-                    got[name] = value
+        for name, value in running.computed_fields(model, case, runner and runner(model)):
+            got[name] = value
     except T7Error as error:
         result.reason = str(error)
     result.output = got.get("output")
@@ -109,17 +107,3 @@ def _compare_fields(
         difference = compare(name, expected, value, tolerance)
         is_known = excused and is_gradient and tolerance < difference.error < math.inf
         (result.known if is_known else result.differences).append(difference)
-
-
-def _only_evaluates(model: Module, case: Case) -> bool:
-    """Whether evaluate mode gives what the case's mode does. Most layers have no use for a mode."""
-    if case.criterion is not None:
-        return False
-    ready = running.prepared(model, case)
-    if not any(module.train for module in ready.listModules()):
-        return True
-    outputs = []
-    for variant in (ready.clone().evaluate(), ready):
-        with running.seeded(case.seed):
-            outputs.append(passes.infer(variant, case.input))
-    return compare("output", outputs[0], outputs[1], 0).passed

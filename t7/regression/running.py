@@ -1,12 +1,13 @@
 """Running a model as a case asks. Recording and replaying share this, so they cannot disagree."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
+from t7.errors import T7Error
 from t7.layers.unknown import require_known
 from t7.recipes.features import UpTo
 from t7.recipes.modes import set_modes
@@ -22,12 +23,15 @@ _SWITCHES = {"batch_statistics": "batchStatistics", "dropout": "dropout"}
 
 
 @contextmanager
-def seeded(seed: int | None) -> Iterator[None]:
-    """Draw dropout masks and noise from this seed, and leave the caller's stream as it was."""
-    bits = random.generator().bit_generator
-    state, bits.state = bits.state, np.random.PCG64(seed or 0).state
+def seeded(seed: int | None) -> Iterator[Callable[[], bool]]:
+    """Draw dropout masks and noise from this seed, and leave the caller's stream as it was.
+
+    The function that it gives says whether anything has been drawn.
+    """
+    bits, start = random.generator().bit_generator, np.random.PCG64(seed or 0).state
+    state, bits.state = bits.state, start
     try:
-        yield
+        yield lambda: bits.state != start
     finally:
         bits.state = state
 
@@ -50,6 +54,14 @@ def prepared(model: Module, case: Case) -> Module:
     return ready
 
 
+def draws_noise(model: Module, case: Case) -> bool:
+    """Whether the case's pass takes random numbers, for dropout or for noise."""
+    with seeded(case.seed) as has_drawn:
+        with suppress(T7Error):
+            passes.infer(prepared(model, case), case.input)
+        return has_drawn()
+
+
 def mode_of(recipe: Recipe) -> dict[str, bool]:
     """A recipe's two switches, as a case stores them."""
     return {stored: getattr(recipe, name) for name, stored in _SWITCHES.items()}
@@ -67,18 +79,21 @@ def in_float32(case: Case) -> Case:
     return narrowed
 
 
-def computed_fields(model: Any, case: Case) -> Iterator[tuple[str, Any]]:
-    """Run a prepared model or criterion, and give each field as soon as it is known."""
+def computed_fields(model: Any, case: Case, engine: Any = None) -> Iterator[tuple[str, Any]]:
+    """Run a prepared model or criterion, and give each field as soon as it is known.
+
+    `engine` computes in the model's place. One without a backward pass gives no gradients.
+    """
     if case.criterion is not None:
         yield "output", model.forward(case.input, case.target)
         if case.gradInput is not None:
             yield "gradInput", model.backward(case.input, case.target)
-    elif case.gradOutput is None:
-        yield "output", passes.infer(model, case.input)
+    elif case.gradOutput is None or not hasattr(engine or model, "backward"):
+        yield "output", engine(case.input) if engine else passes.infer(model, case.input)
     else:
-        yield "output", model.forward(case.input)
+        yield "output", (engine or model).forward(case.input)
         model.zeroGradParameters()
-        yield "gradInput", model.backward(case.input, case.gradOutput)
+        yield "gradInput", (engine or model).backward(case.input, case.gradOutput)
         yield "gradParameters", model.parameters()[1]
     if case.modelAfter is not None:
         yield "modelAfter", running_statistics(model)

@@ -32,16 +32,14 @@ def feed_tiles(engine: Engine, choice: Choice, sample: np.ndarray) -> np.ndarray
     """The output for a padded sample, joined from tiles that overlap by twice the border."""
     recipe = choice.recipe
     side, step = recipe.tile, recipe.tile - 2 * recipe.border
-    tops, lefts = (range(0, length - side + 1, step) for length in inputs.size_of(sample))
     bare_tile = recipe.changed({"tile": 0, "multiple": 1})
 
-    def output_at(top: int, left: int) -> np.ndarray:
-        tile = sample[:, top : top + side, left : left + side]
-        (output,) = feed_samples(engine, choice, [inputs.standardized(recipe, tile)])
+    def output_for(tile: np.ndarray) -> np.ndarray:
+        (output,) = feed_samples(engine, choice, [tile])
         planes = outputs.planes_of(recipe, output, (side, side))
         return outputs.unpadded(bare_tile, planes, (step, step))
 
-    return np.block([[output_at(top, left) for left in lefts] for top in tops])
+    return np.block([list(map(output_for, row)) for row in inputs.tiles(recipe, sample)])
 
 
 def feed_tensors(engine: Engine, tensors: Any) -> Any:

@@ -107,6 +107,27 @@ def test_the_two_switches_are_separate_and_stored(command):
     assert len(outputs) == 4
 
 
+def test_a_device_gives_gradients_too_but_not_our_noise(command):
+    pytest.importorskip("torch")
+    t7.save("net.t7", classifier())
+    line = "record net.t7 --input-shape 2,3,5,5 --size 5x5 --gradients --batch-statistics"
+    command(f"{line} -o a.t7")
+    command(f"{line} --dropout -o b.t7")
+    cases = json.loads(command("check a.t7 b.t7 --device cpu --json").out)["cases"]
+    assert [(case["status"], len(case["fields"])) for case in cases] == [("pass", 3), ("skip", 0)]
+    edit("net.t7", "net.t7", lambda model: scale_filter(model[4]))
+    assert BLAMED in command("check a.t7 --device cpu").out
+
+
+def test_the_recipe_chooses_the_network_and_its_tiles(command):
+    t7.save("two.t7", {"small": classifier(), "big": t7.load("upscale2x.t7")})
+    Path("r.toml").write_text('key = "big"\ntile = 72\nborder = 4\nscale = 2\n')
+    run = command("record two.t7 samples/lake.png --recipe r.toml --layers none -o c.t7")
+    assert run.out == "recorded 4 cases in c.t7\n"
+    assert {case["input"].shape for case in t7.load("c.t7")} == {(1, 3, 72, 72)}
+    assert command("check c.t7").status == 0
+
+
 def test_a_float64_model_keeps_its_type_unless_asked(command):
     t7.save("net.t7", classifier().double())
     for flag, tolerance in [("", 1e-6), ("--float32", 1e-4)]:
@@ -165,6 +186,7 @@ def test_published_pairs(command, net):
         ("check samples", "no case file"),
         ("check digits.t7", "holds no cases"),
         ("check . missing.t7", "No such file"),
+        ("check . --junit digits.t7", "would overwrite"),
         ("check . --tolerance nan", "finite number"),
         ("record digits.t7 -o c.t7", "--input-shape"),
         ("record digits.t7 --input-shape 1,5,28,28 -o c.t7", "model[0]"),

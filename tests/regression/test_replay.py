@@ -157,11 +157,34 @@ def test_a_seed_fixes_dropout_in_either_type_and_leaves_the_stream_alone():
     assert replay(replace(case, seed=6), model).layer.layer == "model[3] (nn.Dropout)"
 
 
-def test_a_runner_gives_the_output_and_is_spared_training_mode():
+def test_a_runner_gives_the_output_in_the_mode_of_the_case():
     model = classifier()
     case = recorded(model, gradients=True)
     result = replay(case, model, runner=lambda model: model.forward)
     assert (result.passed, len(result.differences)) == (True, 1)
     result = replay(case, model, runner=lambda model: lambda x: model.forward(x) + 1)
     assert (result.status, result.layer) == ("fail", None)
-    assert replay(case, model.training(), runner=lambda model: model.forward).status == "skip"
+    case = recorded(model.training())
+    assert replay(case, model, runner=lambda model: model.forward).passed
+    assert replay(case, model, runner=lambda model: lambda x: model(x) + 1).status == "fail"
+
+
+def test_strict_holds_for_layers_recorded_under_another_class():
+    model = classifier()
+    case = recorded(model)
+    other = replace(
+        case.layers[0], typename="my.Convolution", fingerprint=case.layers[1].fingerprint
+    )
+    case.layers[0] = other
+    assert replay(case, model).layer is None
+    assert replay(case, model, strict=True).layer.recorded_as == "my.Convolution"
+    case.layers[0] = replace(other, typename="cudnn.SpatialConvolution")
+    assert replay(case, model).layer.recorded_as is None
+
+
+def test_strict_says_what_it_could_not_compare():
+    model = classifier()
+    assert "no per-layer outputs" in str(replay(recorded(model, detail="none"), model, strict=True))
+    case = recorded(model)
+    case.layers[0] = replace(case.layers[0], path="model[9]")
+    assert "only 7 of its 8 layers" in str(replay(case, model, strict=True))
