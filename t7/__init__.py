@@ -18,6 +18,7 @@ from t7.runtime.random import manual_seed
 if TYPE_CHECKING:
     from t7 import compat
     from t7.running.pipeline import Pipeline
+    from t7.runtime.plan.compiled import compile
     from t7.training.finetuning import finetune
 
 __version__ = "0.1.0"
@@ -25,6 +26,7 @@ __all__ = [
     "Pipeline",
     "T7Error",
     "compat",
+    "compile",
     "finetune",
     "from_torchfile",
     "layer",
@@ -43,7 +45,11 @@ __all__ = [
 ]
 
 # Imported on first use, so that `import t7` stays quick.
-_LAZY = {"Pipeline": "t7.running.pipeline", "finetune": "t7.training.finetuning"}
+_LAZY = {
+    "compile": "t7.runtime.plan.compiled",
+    "Pipeline": "t7.running.pipeline",
+    "finetune": "t7.training.finetuning",
+}
 
 
 def __getattr__(name: str) -> Any:

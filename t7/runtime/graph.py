@@ -26,7 +26,7 @@ class Input:
 
 class Node(NamedTuple):
     op: Op
-    inputs: Sequence[Value | None]
+    inputs: Sequence[Any]  # Values, and None for an optional one that is absent
     result: Value
     modules: tuple[Module, ...]  # from the model down to the layer that applied the op
 

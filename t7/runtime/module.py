@@ -228,7 +228,9 @@ class Module:
 
     def freeze(self, frozen: bool = True) -> Self:
         """Keep these weights out of training; `freeze(False)` lets them in again."""
-        return self.apply(lambda module: setattr(module, "_frozen", frozen))
+        return self.apply(lambda module: setattr(module, "_frozen", frozen)).apply(
+            Module.mark_changed
+        )
 
     def share(self, other: Module, *names: str) -> Self:
         """Use these fields of `other`, a module of the same structure, in place of our own."""

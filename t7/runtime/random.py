@@ -1,5 +1,8 @@
 """The one source of randomness: initial weights, dropout masks and noise."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 _generator: "np.random.Generator | None" = None
@@ -16,6 +19,17 @@ def generator() -> "np.random.Generator":
     if _generator is None:
         _generator = np.random.default_rng()
     return _generator
+
+
+@contextmanager
+def rewinding() -> Iterator[None]:
+    """Whatever is drawn inside will be drawn again."""
+    bits = generator().bit_generator
+    state = bits.state
+    try:
+        yield
+    finally:
+        bits.state = state
 
 
 def uniform(bound: float, *shape: int) -> np.ndarray:

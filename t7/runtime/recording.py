@@ -35,6 +35,10 @@ class Value:
     dtype: np.dtype
     needs_gradient: bool = False
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(examples(self.shape)) * self.dtype.itemsize
+
 
 # A value with its numbers, which a trace has only for constants.
 Bound = tuple[Value, Array | None]
@@ -81,9 +85,12 @@ class Recording:
         ]
         shape = op.shape(*(bound and bound[0].shape for bound in converted))
         result = Value(shape, op.result_type(dtype))
-        size = math.prod(examples(shape)) * result.dtype.itemsize
-        limits.check("tensor_bytes", size, "the result's size in bytes")
+        self.admit(result)
         return result, self.record(op, converted, result)
+
+    def admit(self, result: Value) -> None:
+        """Refuse a result before it is computed."""
+        limits.check("tensor_bytes", result.nbytes, "the result's size in bytes")
 
     def _working_type(self, op: Op, inputs: Sequence[Bound | None]) -> np.dtype:
         """The first floating input decides, so a model that mixes types still runs."""

@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from t7.runtime.kernels import direct, dots, microkernel, pooling, winograd
+from t7.runtime.kernels.executor import run
 from t7.runtime.kernels.finishing import Epilogue
 from t7.runtime.kernels.images import Lookup, has_adjacent_channels
 from t7.runtime.kernels.jobs import Job
@@ -31,23 +32,38 @@ class Operands(NamedTuple):
 
 
 @dataclass
+class Prepared:
+    weights: Array
+    filters: Array  # holding these keeps their address, which is in the key, unique
+
+
+@dataclass
 class Convolver:
     """Makes the jobs of convolutions, and keeps their prepared weights."""
 
     allow_winograd: bool = False
-    reused: bool = False  # whether the prepared weights will serve many passes
+    shared: MutableMapping[Any, Prepared] | None = None  # given, if they serve many passes
     preparations: list[Job] = field(default_factory=list)  # to be run before the jobs made so far
     algorithm: str = ""  # of the latest job
-    _prepared: dict[Any, Any] = field(default_factory=dict)
+    _prepared: dict[Any, Prepared] = field(default_factory=dict)
 
     def _prepare(self, filters: Array, algorithm: str, prepare: Any, *options: Any) -> Array:
         key = filters.ctypes.data, filters.shape, filters.strides, algorithm
-        if key not in self._prepared:
-            prepared, job = prepare(filters, *options)
+        prepared = self._prepared.get(key) or (self.shared or {}).get(key)
+        if prepared is None:
+            weights, job = prepare(filters, *options)
             self.preparations += [job] if job else []
-            self._prepared[key] = prepared, filters  # holding these keeps their address unique
-        self.algorithm = algorithm
-        return self._prepared[key][0]
+            prepared = Prepared(weights, filters)
+        self._prepared[key], self.algorithm = prepared, algorithm
+        return prepared.weights
+
+    def prepare(self) -> list[Prepared]:
+        """Run the preparations, and share the weights for as long as the caller holds them."""
+        if self.preparations:
+            run(*self.preparations)
+        if self.shared is not None:
+            self.shared.update(self._prepared)
+        return list(self._prepared.values())
 
     def convolve(self, operands: Operands, filters: Array, window: Window) -> Job:
         """The filters are (groups, outputs, inputs, height, width)."""
@@ -60,7 +76,7 @@ class Convolver:
             weights = self._prepare(filters, "depthwise", _reordered, (3, 4, 0, 1, 2))
             return pooling.pooling_job(x, lookup, window, target, finish, weights=weights)
         if groups == 1 and self.allow_winograd:
-            size = winograd.best_size(window, inputs, target.shape, self.reused)
+            size = winograd.best_size(window, inputs, target.shape, self.shared is not None)
             if size:
                 packed = self._prepare(filters, f"winograd {size}x{size}", winograd.pack, size)
                 return winograd.convolution_job(x, lookup, window, packed, target, finish)
@@ -116,5 +132,7 @@ def _phases(axis: Axis, length: int) -> Iterator[_Phase]:
         yield _Phase(slice(phase, None, axis.stride), chosen, Axis(len(taps), 1, padding, dilation))
 
 
-def grouped(weight: Array, groups: int) -> Array:
-    return weight.reshape(groups, len(weight) // groups, *weight.shape[1:])
+def filters_for(weight: Array, groups: int) -> Array:
+    """A layer's weight with an axis for the groups, and with two spatial axes."""
+    planar = weight if weight.ndim == 4 else weight[:, :, None]
+    return planar.reshape(groups, len(planar) // groups, *planar.shape[1:])

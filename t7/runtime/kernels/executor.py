@@ -9,7 +9,7 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ from t7.runtime.kernels.intrinsics import (
     pause,
     read_record,
 )
-from t7.runtime.kernels.jobs import INT, Job, encode, round_up
+from t7.runtime.kernels.jobs import INT, Address, Job, addresses_in, encode, round_up
 from t7.runtime.kernels.target import CACHE_LINE, FLOAT
 from t7.runtime.kernels.thread_count import get_num_threads
 
@@ -223,23 +223,29 @@ class Program:
         scratch_size = round_up(max(job.scratch for job in jobs), CACHE_LINE)
         self._memory_size = counters + self._threads * scratch_size
         header = encode(_Header(len(jobs), self._threads, counters, scratch_size))
-        steps, records = [], []
-        offset = _HEADER_SIZE + len(jobs) * _STEP_SIZE
+        steps, records, self._offsets = [], [], [_HEADER_SIZE + len(jobs) * _STEP_SIZE]
         for job in jobs:
-            steps.append(encode(_Step(job.kernel.address, offset, job.tasks)))
+            steps.append(encode(_Step(job.kernel.address, self._offsets[-1], job.tasks)))
             records.append(encode(job.record))
-            offset += len(records[-1])
-        self._encoded = np.frombuffer(b"".join([header, *steps, *records]), np.int64).copy()
-        self._address = self._encoded.ctypes.data
+            self._offsets.append(self._offsets[-1] + len(records[-1]))
+        self.words = np.frombuffer(b"".join([header, *steps, *records]), np.int64)
 
-    def __call__(self) -> None:
+    def addresses(self) -> Iterator[tuple[int, Address]]:
+        """Each Address, after its position in `words`."""
+        for job, offset in zip(self.jobs, self._offsets, strict=False):
+            for position, address in addresses_in(job.record):
+                yield offset // INT + position, address
+
+    def __call__(self, words: np.ndarray | None = None) -> None:
+        """Run the jobs or, given a copy of `words` with other addresses, the same jobs on those."""
+        program = (self.words if words is None else words).ctypes.data
         team, memory = _team(), _working_memory(self._memory_size)
         if not (1 < team.size == self._threads and team.free.acquire(blocking=False)):
-            team.lead(self._address, memory, 0, _YIELD_CORE)
+            team.lead(program, memory, 0, _YIELD_CORE)
             return
         try:
             team.wake()
-            team.lead(self._address, memory, team.mailbox, _YIELD_CORE)
+            team.lead(program, memory, team.mailbox, _YIELD_CORE)
         finally:
             team.free.release()
 

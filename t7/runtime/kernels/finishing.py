@@ -1,7 +1,8 @@
 """What a kernel does to a value on its way out: scale, bias, residual and activation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,16 @@ class Finish(NamedTuple):
     below: float
     high: float
     slopes: Address
+
+
+def per_channel(values: np.ndarray, shape: Sequence[Any]) -> PerChannel | None:
+    """What broadcasts over an array of this shape as a number or a vector, or else None."""
+    if values.ndim > len(shape):
+        return None
+    if values.size == 1:
+        return float(values.item())
+    padded = (1,) * (len(shape) - values.ndim) + values.shape
+    return values.ravel() if len(shape) > 1 and values.size == padded[1] == shape[1] else None
 
 
 def channel_vector(values: PerChannel, channels: int) -> Address:

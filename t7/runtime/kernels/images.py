@@ -32,6 +32,11 @@ class Image(NamedTuple):
 NO_IMAGE = Image(Address.of(None), 0, 0, 0, 0, 0, 0, 0)
 
 
+def as_images(x: np.ndarray) -> np.ndarray:
+    """A (batch, height, width, channels) view of an array with up to two spatial axes."""
+    return x[(slice(None), slice(None)) + (None,) * (4 - x.ndim)].transpose(0, 2, 3, 1)
+
+
 def has_adjacent_channels(array: np.ndarray) -> bool:
     return array.strides[-1] == FLOAT or array.shape[-1] == 1
 

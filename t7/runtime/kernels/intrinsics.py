@@ -275,6 +275,14 @@ def read_int(context: Any, address: Any, index: Any) -> Any:
 
 
 @intrinsic
+def read_bits(context: Any, address: Any, index: Any) -> Any:
+    """A float's bits as an integer."""
+    return _INT(_INT, _INT), _emitting(
+        lambda builder, at, i: builder.zext(_load(builder, at, i, _I32), _I64)
+    )
+
+
+@intrinsic
 def write_int(context: Any, address: Any, index: Any, number: Any) -> Any:
     def emit(builder: Any, address: Any, index: Any, value: Any) -> None:
         builder.store(value, _pointer(builder, address, index, _I64))

@@ -56,6 +56,11 @@ def encode(record: Any) -> bytes:
     return struct.pack(_format(record.__class__), *_flatten(record, []))
 
 
+def addresses_in(record: Any) -> list[tuple[int, Address]]:
+    """Each Address in a record, after its position among the encoded words."""
+    return [item for item in enumerate(_flatten(record, [])) if isinstance(item[1], Address)]
+
+
 class Scratch:
     """Lays out a thread's scratch memory. Each part starts on a cache line."""
 

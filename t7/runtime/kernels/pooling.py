@@ -109,7 +109,7 @@ def _windows(
     weights: np.ndarray | None = None,
 ) -> _Windows:
     fill = -np.inf if shares is None and weights is None else 0.0
-    rows, columns = shares or (None, None)
+    rows, columns = [np.ones(1, np.float32), *shares][-2:] if shares else (None, None)
     source = lookup.under(window, counts).source(x, fill)
     return _Windows(source, taps_of(window), *map(Address.of, (rows, columns, weights)))
 

@@ -5,6 +5,7 @@ mean costs no digits. The tasks' sums are combined in float64.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from t7.runtime.kernels.target import FLOAT, LANES
 _PIXELS_PER_TASK = 512
 _CHANNELS_PER_TASK = 16
 SUM, PRODUCT, PIVOT = range(3)  # the rows of a task's partial result
+Allocator = Callable[[Sequence[int]], np.ndarray]
 
 
 class _Summing(NamedTuple):
@@ -71,12 +73,17 @@ def _sum(address: int, task: int, scratch: int) -> None:
 
 
 def summing_job(
-    x: np.ndarray, other: np.ndarray | None = None, pivots: np.ndarray | None = None
+    x: np.ndarray,
+    other: np.ndarray | None = None,
+    pivots: np.ndarray | None = None,
+    allocate: Allocator | None = None,
 ) -> tuple[np.ndarray, Job]:
     """The partial results, (batch, bands, 3, channels and more), and the job that fills them."""
     batch, height, width, channels = x.shape
     rows = even_share(height, _PIXELS_PER_TASK // width)
-    partials = buffers.empty((batch, ceil_div(height, rows), 3, round_up(channels, 16)))
+    partials = (allocate or buffers.empty)(
+        (batch, ceil_div(height, rows), 3, round_up(channels, 16))
+    )
     step = channels if pivots is not None and len(pivots) > 1 else 0
     record = _Summing(
         image_of(x),
@@ -130,12 +137,16 @@ def _combine(address: int, task: int, scratch: int) -> None:
 
 
 def moments_jobs(
-    x: np.ndarray, table: np.ndarray, weight: PerChannel = 1.0, eps: float = 0
+    x: np.ndarray,
+    table: np.ndarray,
+    weight: PerChannel = 1.0,
+    eps: float = 0,
+    allocate: Allocator | None = None,
 ) -> list[Job]:
     """Fill (3, batch or 1, channels) with mean, variance and weight / sqrt(variance + eps)."""
     _, samples, channels = table.shape
     assert samples in (1, len(x)) and channels == x.shape[3] and table.flags.c_contiguous
-    _, summing = summing_job(x)
+    _, summing = summing_job(x, allocate=allocate)
     record = _Combining(
         summing.record, samples, channel_vector(weight, channels), eps, *map(Address.of, table)
     )

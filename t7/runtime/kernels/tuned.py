@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from t7.runtime.kernels import buffers, plain, pointwise, pooling, statistics
-from t7.runtime.kernels.convolution import Convolver, Operands, grouped
+from t7.runtime.kernels.convolution import Convolver, Operands, filters_for
 from t7.runtime.kernels.executor import run
-from t7.runtime.kernels.finishing import CLAMP, LEAKY, Epilogue
-from t7.runtime.kernels.images import Lookup, has_adjacent_channels, lookup_for
+from t7.runtime.kernels.finishing import CLAMP, LEAKY, Epilogue, per_channel
+from t7.runtime.kernels.images import Lookup, as_images, has_adjacent_channels, lookup_for
 from t7.runtime.kernels.patches import patches_of
 from t7.runtime.kernels.target import LANES
 from t7.runtime.kernels.weight_gradient import weight_gradient_job
@@ -21,11 +21,6 @@ from t7.runtime.kernels.window import Window
 Array = np.ndarray
 Sizes = Sequence[int]
 _UNCHANGED = Epilogue()
-
-
-def as_images(x: Array) -> Array:
-    """A (batch, height, width, channels) view of an array with up to two spatial axes."""
-    return x[(slice(None), slice(None)) + (None,) * (4 - x.ndim)].transpose(0, 2, 3, 1)
 
 
 def empty(shape: Sizes) -> Array:
@@ -42,23 +37,6 @@ def _readable(x: Array) -> Array:
     return copied
 
 
-def planar(window: Window) -> Window:
-    """A window over a sequence is one over an image of height 1."""
-    if len(window.size) == 2:
-        return window
-    return Window(
-        (1, *window.size), (1, *window.stride), (0, *window.padding), (1, *window.dilation)
-    )
-
-
-def filters_for(weight: Array, groups: int) -> Array:
-    return grouped(weight if weight.ndim == 4 else weight[:, :, None], groups)
-
-
-def planar_shares(shares: Sequence[Array]) -> list[Array]:
-    return [np.ones(1, np.float32), *shares][-2:]
-
-
 # Convolution
 
 
@@ -70,7 +48,7 @@ def _operands(x: Array, y: Array, bias: Array | None) -> Operands:
 
 def convolve(x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
     y, convolver = empty((len(x), len(weight), *window.positions(x.shape[2:]))), Convolver()
-    job = convolver.convolve(_operands(x, y, bias), filters_for(weight, groups), planar(window))
+    job = convolver.convolve(_operands(x, y, bias), filters_for(weight, groups), window.planar)
     run(*convolver.preparations, job)
     return y
 
@@ -86,7 +64,7 @@ def convolve_transposed(
 ) -> Array:
     y, convolver = empty((len(x), weight.shape[1] * groups, *sizes)), Convolver(winograd)
     operands, filters = _operands(x, y, bias), filters_for(weight, groups)
-    jobs = convolver.convolve_transposed(operands, filters, planar(window))
+    jobs = convolver.convolve_transposed(operands, filters, window.planar)
     run(*convolver.preparations, *jobs)
     return y
 
@@ -96,7 +74,7 @@ def input_gradient(grad: Array, weight: Array, window: Window, groups: int, size
 
 
 def weight_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array:
-    images, grads, flat = _readable(x), _readable(grad), planar(window)
+    images, grads, flat = _readable(x), _readable(grad), window.planar
     patches = patches_of(images, lookup_for(images), flat, grads.shape[1:3], groups)
     partials, job = weight_gradient_job(patches, grads, groups)
     run(job)
@@ -122,7 +100,7 @@ def _pool(x: Array, window: Window, sizes: Sizes, shares: Sequence[Array] | None
     images, y = _readable(x), empty((*x.shape[:2], *sizes))
     target = as_images(y)
     finish = _UNCHANGED.finish(target)
-    run(pooling.pooling_job(images, lookup_for(images), planar(window), target, finish, shares))
+    run(pooling.pooling_job(images, lookup_for(images), window.planar, target, finish, shares))
     return y
 
 
@@ -131,23 +109,19 @@ def max_pool(x: Array, window: Window, sizes: Sizes) -> Array:
 
 
 def sum_pool(x: Array, window: Window, shares: Sequence[Array]) -> Array:
-    return _pool(x, window, list(map(len, shares)), planar_shares(shares))
+    return _pool(x, window, list(map(len, shares)), shares)
 
 
 def max_pool_gradient(x: Array, grad: Array, window: Window) -> Array:
     total = empty(x.shape)
-    run(pooling.unpooling_job(_readable(x), _readable(grad), planar(window), as_images(total)))
+    run(pooling.unpooling_job(_readable(x), _readable(grad), window.planar, as_images(total)))
     return total
 
 
 def sum_pool_gradient(grad: Array, window: Window, shares: Sequence[Array], sizes: Sizes) -> Array:
     total = empty((*grad.shape[:2], *sizes))
     target = as_images(total)
-    run(
-        pooling.unpooling_job(
-            target, _readable(grad), planar(window), target, planar_shares(shares)
-        )
-    )
+    run(pooling.unpooling_job(target, _readable(grad), window.planar, target, shares))
     return total
 
 
@@ -236,16 +210,6 @@ def clamp(x: Array, low: float, high: float) -> Array:
 
 def threshold(x: Array, level: float, value: float) -> Array:
     return _mapped(x, Epilogue(activation=CLAMP, limits=(level, value, np.inf)))
-
-
-def per_channel(values: Array, shape: Sizes) -> Array | float | None:
-    """What broadcasts over an array of this shape as a number or a vector, or else None."""
-    if values.ndim > len(shape):
-        return None
-    if values.size == 1:
-        return float(values.item())
-    padded = (1,) * (len(shape) - values.ndim) + values.shape
-    return values.ravel() if len(shape) > 1 and values.size == padded[1] == shape[1] else None
 
 
 def leaky(x: Array, slope: Array) -> Array:

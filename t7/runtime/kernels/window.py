@@ -69,6 +69,11 @@ class Window:
     def overlaps(self) -> bool:
         return any(axis.reach > axis.stride for axis in self.axes())
 
+    @property
+    def planar(self) -> "Window":
+        """A window over a sequence is one over an image of height 1."""
+        return Window(*zip(*[Axis(1), *self.axes()][-2:], strict=True))
+
     def __str__(self) -> str:
         def joined(values: tuple[int, ...]) -> str:
             return "x".join(map(str, values))

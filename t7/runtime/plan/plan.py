@@ -1,0 +1,93 @@
+"""The steps and the memory for inputs of one shape. It never changes, so threads can share it."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from t7.runtime.graph import Graph
+from t7.runtime.kernels import buffers
+from t7.runtime.kernels.convolution import Convolver
+from t7.runtime.kernels.target import FLOAT
+from t7.runtime.nested import leaves
+from t7.runtime.plan.fusion import fuse
+from t7.runtime.plan.lowering import Lowering
+from t7.runtime.plan.memory import ARENA, Buffer, Placeholder, check_memory, lay_out, placeholder
+from t7.runtime.plan.simplifying import simplified
+from t7.runtime.plan.steps import Call, KernelRun, KernelStep, Place
+from t7.runtime.recording import FLOAT32, Value
+
+Array = np.ndarray
+
+
+class Plan:
+    """Takes and gives flat lists of arrays. A call's regions are the arena, inputs and outputs."""
+
+    def __init__(self, graph: Graph, convolver: Convolver) -> None:
+        graph = simplified(graph)
+        self._inputs: list[Value] = list(leaves(graph.inputs))
+        lowering = Lowering(graph, convolver)
+        values = lowering.values
+        for region, value in enumerate(self._inputs, ARENA + 1):
+            in_region = value.dtype == FLOAT32
+            values.places[value] = placeholder(value.shape, region) if in_region else value
+        for step in fuse(graph):
+            lowering.add(step)
+        self._outputs: list[Place] = []
+        for region, value in enumerate(leaves(graph.outputs), ARENA + 1 + len(self._inputs)):
+            if value.dtype == FLOAT32:
+                self._outputs.append(placeholder(value.shape, region))
+                values.move(value, self._outputs[-1])
+            else:
+                self._outputs.append(values.place(value))
+        self.steps = values.steps
+        self.arena_size = lay_out(self._find_lifetimes())
+        check_memory(self.arena_size)
+        self._weights = convolver.prepare()
+        self._stages = stages_for(self.steps)
+
+    def _find_lifetimes(self) -> list[Buffer]:
+        """The arena's buffers, in the order of their first use. Tells steps what they may free."""
+        used: dict[Buffer, None] = {}
+        last_users: dict[Value, Any] = {}
+        for position, step in enumerate(self.steps):
+            for place in step.places():
+                if isinstance(place, Placeholder) and place.buffer.region == ARENA:
+                    place.buffer.use(position)
+                    used[place.buffer] = None
+                elif isinstance(place, Value):
+                    last_users[place] = step
+        for value, step in last_users.items():
+            if not any(value is output for output in self._outputs):
+                step.finished = [*step.finished, value]
+        return list(used)
+
+    def start(self, inputs: Sequence[Array]) -> Call:
+        regions = [buffers.empty([self.arena_size // FLOAT])]
+        regions += [np.require(array, requirements=("C", "A")) for array in inputs]
+        regions += [
+            buffers.empty(output.shape if isinstance(output, Placeholder) else [0])
+            for output in self._outputs
+        ]
+        starts = np.array([region.ctypes.data for region in regions])
+        return Call(regions, starts, dict(zip(self._inputs, inputs, strict=True)))
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        call = self.start(inputs)
+        for stage in self._stages:
+            stage(call)
+        return [
+            call.regions[output.buffer.region]
+            if isinstance(output, Placeholder)
+            else np.array(call.read(output), order="C")
+            for output in self._outputs
+        ]
+
+
+def stages_for(steps: Sequence[Any]) -> list[Callable[[Call], None]]:
+    stages: list[Callable[[Call], None]] = []
+    for kind, run in itertools.groupby(steps, type):
+        alike = list(run)
+        stages += [KernelRun(alike)] if kind is KernelStep else alike
+    return stages

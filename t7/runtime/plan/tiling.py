@@ -1,0 +1,166 @@
+"""Running a large input in tiles, with exactly the result of running it whole.
+
+The model is traced again with one axis longer. The sizes that grow show which axis of each value
+follows that one, and by what factor. Following the part of each value that does not depend on a
+tile's borders then gives the overlap.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.runtime.graph import Graph, Node
+from t7.runtime.kernels import buffers
+from t7.runtime.kernels.jobs import ceil_div, round_up
+from t7.runtime.nested import leaves
+from t7.runtime.ops import layout
+from t7.runtime.ops.base import replaced
+from t7.runtime.plan.margins import Margins, UntileableError, margins_along
+from t7.runtime.plan.simplifying import needed
+from t7.runtime.recording import Value
+
+Array = np.ndarray
+Shapes = list[tuple[Any, ...]]
+
+# Bytes of the largest intermediate result. Splitting a batch costs nothing, and keeps it in cache.
+_LARGEST_BATCH = 16 << 20
+_LARGEST_WHOLE, _LARGEST_TILE = 192 << 20, 128 << 20
+_GROWTH = 2**8 * 3**2 * 5  # a multiple of any likely stride
+
+
+class _Span(NamedTuple):
+    """One tile along one axis."""
+
+    start: int
+    kept: list[tuple[int, int]]  # for each output, in the tile's own positions
+
+
+@dataclasses.dataclass
+class _Division:
+    axis: int
+    total: int
+    size: int
+    alignment: int
+    overlap: int
+    outputs: list[Margins]
+
+    def choose_size(self, most: float) -> None:
+        """Tiles of one size, whose last one ends where the input ends, in step with its strides."""
+        fresh = self.total - self.overlap
+        count = ceil_div(fresh, max(int(most) - self.overlap, self.overlap, self.alignment))
+        if count > 1:
+            least = self.overlap + round_up(ceil_div(fresh, count), self.alignment)
+            self.size = min(least + (self.total - least) % self.alignment, self.total)
+
+    def spans(self) -> Iterator[_Span]:
+        stride = max((self.size - self.overlap) // self.alignment, 1) * self.alignment
+        last = self.total - self.size
+        for start in [*range(0, last, stride), last]:
+            kept = []
+            for margins in self.outputs:
+                length = margins.length - int(margins.scale * last)
+                before, after = margins.before * (start > 0), margins.after * (start < last)
+                kept.append((before, length - after))
+            yield _Span(start, kept)
+
+
+def _cores(graph: Graph) -> list[Value]:
+    """The outputs before their last Reshapes, which may flatten the axes that are tiled."""
+    producers: dict[Value, Node] = {node.result: node for node in graph.nodes}
+    cores = []
+    for value in leaves(graph.outputs):
+        while value in producers and isinstance(producers[value].op, layout.Reshape | layout.Alias):
+            value = producers[value].inputs[0]
+        cores.append(value)
+    return cores
+
+
+def _peeled(graph: Graph) -> Graph:
+    return dataclasses.replace(graph, outputs=_cores(graph))
+
+
+class Tiling:
+    """How to divide inputs of one shape. `retrace` gives the model's graph for other shapes."""
+
+    def __init__(self, graph: Graph, retrace: Callable[[Shapes], Graph]) -> None:
+        self._graph, self._retrace = _peeled(graph), retrace
+        self._shapes: Shapes = [value.shape for value in leaves(graph.inputs)]
+        self._outputs: list[Any] = list(leaves(graph.outputs))
+        self._divisions: list[_Division] = []
+        largest: float = max((node.result.nbytes for node in needed(graph)), default=0)
+        weights = sum(array.nbytes for array in graph.constants.values())
+        wanted = min(max(_LARGEST_BATCH, weights), _LARGEST_TILE)  # each part reads all the weights
+        if largest > wanted and (batch := self._division(0)) and not batch.overlap:
+            largest = self._divide([batch], largest, wanted)
+        if largest > _LARGEST_WHOLE and self._shapes:
+            axes = range(len(self._divisions), len(self._shapes[0]))
+            self._divide(list(filter(None, map(self._division, axes))), largest, _LARGEST_TILE)
+
+    def __bool__(self) -> bool:
+        return bool(self._divisions)
+
+    def _division(self, axis: int) -> _Division | None:
+        sizes = {shape[axis] if axis < len(shape) else 0 for shape in self._shapes}
+        if len(sizes) != 1 or (total := sizes.pop()) < 2:
+            return None
+        longer = [replaced(shape, axis, total + _GROWTH) for shape in self._shapes]
+        try:
+            grown = _peeled(self._retrace(longer))
+            margins = margins_along(self._graph, grown, _GROWTH)
+        except (T7Error, UntileableError):
+            return None
+        # Not only the outputs count: a mirror needs sound values, even if they are cropped later.
+        overlap = max(value.overlap(total) for value in margins.values())
+        alignment = math.lcm(*(value.scale.denominator for value in margins.values()))
+        outputs = [margins[value] for value in self._graph.outputs]
+        return _Division(axis, total, total, alignment, overlap, outputs)
+
+    def _divide(self, divisions: list[_Division], largest: float, wanted: int) -> float:
+        """Make tiles as near to cubes as the input allows. Gives the largest result's new size."""
+        divisions.sort(key=lambda division: division.total)
+        for position, division in enumerate(divisions):
+            remaining = divisions[position:]
+            volume = math.prod(d.total for d in remaining) * wanted / largest
+            division.choose_size(volume ** (1 / len(remaining)))
+            if division.size < division.total:
+                largest *= division.size / division.total
+                self._divisions.append(division)
+        return largest
+
+    def tile_graph(self) -> Graph:
+        shapes: list[Any] = self._shapes
+        for division in self._divisions:
+            shapes = [replaced(shape, division.axis, division.size) for shape in shapes]
+        return _peeled(self._retrace(shapes))
+
+    def tiles(self, inputs: Sequence[Array]) -> Iterator[tuple[Sequence[_Span], list[Array]]]:
+        for spans in itertools.product(*(division.spans() for division in self._divisions)):
+            index = [slice(None)] * max(division.axis + 1 for division in self._divisions)
+            for division, span in zip(self._divisions, spans, strict=True):
+                index[division.axis] = slice(span.start, span.start + division.size)
+            yield spans, [array[tuple(index)] for array in inputs]
+
+    def run(
+        self, plan: Callable[[list[Array]], list[Array]], inputs: Sequence[Array]
+    ) -> list[Array]:
+        wholes = [_empty(core) for core in self._graph.outputs]
+        for spans, tile in self.tiles(inputs):
+            for position, (whole, part) in enumerate(zip(wholes, plan(tile), strict=True)):
+                there, here = [slice(None)] * whole.ndim, [slice(None)] * whole.ndim
+                for division, span in zip(self._divisions, spans, strict=True):
+                    margins, (first, end) = division.outputs[position], span.kept[position]
+                    shift = int(span.start * margins.scale)
+                    here[margins.axis] = slice(first, end)
+                    there[margins.axis] = slice(shift + first, shift + end)
+                whole[tuple(there)] = part[tuple(here)]
+        return [whole.reshape(v.shape) for whole, v in zip(wholes, self._outputs, strict=True)]
+
+
+def _empty(value: Any) -> Array:
+    is_float32 = value.dtype == np.float32
+    return buffers.empty(value.shape) if is_float32 else np.empty(value.shape, value.dtype)

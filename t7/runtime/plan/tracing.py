@@ -1,0 +1,122 @@
+"""Tracing for real inputs. A layer that cannot be traced becomes one op, which runs it eagerly."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.runtime import random
+from t7.runtime.graph import Graph, Input, Node, Trace
+from t7.runtime.module import Module
+from t7.runtime.nested import leaves, map_nested
+from t7.runtime.ops.base import Array, Op, op
+from t7.runtime.recording import Value
+from t7.runtime.tape import Eager, as_tensor, to_arrays
+from t7.runtime.tensor import NotTraceable, Tensor
+
+# These only hand tensors to their children. Any other parent may share state with a child.
+_ROUTERS = {
+    f"nn.{name}"
+    for name in ("Sequential", "Concat", "DepthConcat", "ConcatTable", "ParallelTable", "gModule")
+}
+
+
+class UnplannedError(T7Error):
+    """The model did something that its plan did not foresee, so it must run eagerly."""
+
+
+def refill(nested: Any, items: Sequence[Any]) -> Any:
+    """The items, nested like `nested`."""
+    remaining = iter(items)
+    return map_nested(lambda _: next(remaining), nested)
+
+
+@op
+class RunEagerly(Op):
+    """Gives the list of a module's outputs."""
+
+    modules: tuple[Module, ...]  # from the model down to it
+    nesting: Any  # of its input
+    dtype: np.dtype
+
+    def run(self, module: Module, arrays: Sequence[Array]) -> Any:
+        recording = Eager(self.dtype)
+        recording.stack += self.modules[:-1]
+        with recording.active():
+            tensors = list(map(as_tensor, arrays))
+            before = [tensor.value for tensor in tensors]
+            output = module.call(refill(self.nesting, tensors))
+            if before != [tensor.value for tensor in tensors]:
+                raise UnplannedError("a layer changed its input in place")
+            return to_arrays(output)
+
+    def evaluate(self, *arrays: Array) -> Any:
+        return list(leaves(self.run(self.modules[-1], arrays)))
+
+
+@op
+class Output(Op):
+    """One of RunEagerly's arrays."""
+
+    position: int
+    expected: Value
+
+    def evaluate(self, outputs: Any) -> Array:
+        found = [(array.shape, array.dtype) for array in outputs[self.position : self.position + 1]]
+        if found != [(self.expected.shape, self.expected.dtype)]:
+            raise UnplannedError("a layer's output changed its shape")
+        return outputs[self.position]
+
+
+class ShapeTrace(Trace):
+    def admit(self, result: Value) -> None:
+        """A result that is too large may yet be computed in tiles."""
+
+    def follow_arrays(self, model: Module, arrays: Any) -> Graph:
+        return self.follow(model, map_nested(lambda x: Input(x.shape, x.dtype), arrays))
+
+
+class TolerantTrace(ShapeTrace):
+    """Learns an untraceable layer's shapes by running a copy of it on the real inputs."""
+
+    def follow_arrays(self, model: Module, arrays: Any) -> Graph:
+        self._arrays = list(leaves(arrays))
+        self._numbers: dict[Value | None, Any] = {None: None}
+        return super().follow_arrays(model, arrays)
+
+    def compute(self, module: Module, input: Any) -> Any:
+        if module.typename in _ROUTERS or any(m.typename not in _ROUTERS for m in self.stack[:-1]):
+            return module.compute(input)
+        values = map_nested(lambda tensor: tensor.value, input)
+        try:
+            return module.compute(input)
+        except T7Error as error:
+            if not isinstance(error.__cause__ or error, NotTraceable):
+                raise
+        if values != map_nested(lambda tensor: tensor.value, input):
+            raise UnplannedError("a layer changed its input in place")
+        return self._stand_in(module, values)
+
+    def _stand_in(self, module: Module, values: Any) -> Any:
+        eagerly, inputs = RunEagerly(tuple(self.stack), values, self.dtype), list(leaves(values))
+        with random.rewinding():
+            arrays = eagerly.run(copy.deepcopy(module), self._evaluate(inputs))
+        together = Value((), np.dtype(object))
+        self._numbers[together] = list(leaves(arrays))
+        self.graph.nodes.append(Node(eagerly, inputs, together, eagerly.modules))
+        outputs = [Value(array.shape, array.dtype) for array in leaves(arrays)]
+        for position, value in enumerate(outputs):
+            self.record(Output(position, value), [(together, None)], value)
+        return refill(arrays, [Tensor((value, None)) for value in outputs])
+
+    def _evaluate(self, values: list[Value]) -> list[Array]:
+        numbers = self._numbers
+        numbers.update(zip(leaves(self.graph.inputs), self._arrays, strict=True))
+        numbers.update(self.graph.constants.items())
+        for node in Graph(outputs=values, nodes=self.graph.nodes).needed_nodes():
+            if node.result not in numbers:
+                Trace.admit(self, node.result)
+                numbers[node.result] = node.op.evaluate(*map(numbers.__getitem__, node.inputs))
+        return [numbers[value] for value in values]
