@@ -7,8 +7,8 @@ import numpy as np
 
 from t7.layers.conventions import in_place_if, sizes_of
 from t7.layers.registry import layer
+from t7.layers.weighted import EvenlyDrawn, blank
 from t7.runtime import functions as ops
-from t7.runtime import random
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
 from t7.runtime.sizes import examples, product, require, require_same
@@ -94,54 +94,65 @@ def _expanded(weights: np.ndarray, x: Tensor) -> Tensor:
 
 
 @layer("nn.Add")
-class Add(Module):
+class Add(EvenlyDrawn):
     bias: np.ndarray
     scalar: bool | None = None
 
     def __init__(self, inputSize: int | Sequence[int], scalar: bool | None = None) -> None:
         shape = [1] if scalar else sizes_of([inputSize]).tolist()
-        self.scalar, self.bias = scalar, random.uniform(shape[0] ** -0.5, *shape)
+        self.scalar, self.bias = scalar, blank(*shape)
+        self.reset()
+
+    def fan_in(self) -> int:
+        return len(self.bias)
 
     def compute(self, input: Tensor) -> Tensor:
         return input + _for_each_sample(self.bias, input)
 
 
 @layer("nn.Mul")
-class Mul(Module):
+class Mul(EvenlyDrawn):
     weight: np.ndarray
 
     def __init__(self) -> None:
-        self.weight = random.uniform(1, 1)
+        self.weight = blank(1)
+        self.reset()
+
+    def fan_in(self) -> int:
+        return 1
 
     def compute(self, input: Tensor) -> Tensor:
         return input * ops.tensor(self.weight).reshape()
 
 
-@layer("nn.CAdd")
-class CAdd(Module):
-    bias: np.ndarray
+class Componentwise(EvenlyDrawn):
+    """Has one parameter, with an element for each of a sample's."""
 
     def __init__(self, *sizes: int | Sequence[int]) -> None:
         self.size = sizes_of(sizes)
-        self.bias = random.uniform(math.prod(self.size.tolist()) ** -0.5, *self.size)
+        setattr(self, self.parameter_names[0], blank(*self.size))
+        self.reset()
+
+    def fan_in(self) -> int:
+        return getattr(self, self.parameter_names[0]).size
+
+    def summary(self) -> str:
+        return "x".join(map(str, getattr(self, self.parameter_names[0]).shape))
+
+
+@layer("nn.CAdd", init=False)
+class CAdd(Componentwise):
+    parameter_names = ("bias",)
+    bias: np.ndarray
 
     def compute(self, input: Tensor) -> Tensor:
         return input + _expanded(self.bias, input)
 
-    def summary(self) -> str:
-        return "x".join(map(str, self.bias.shape))
 
-
-@layer("nn.CMul")
-class CMul(Module):
+@layer("nn.CMul", init=False)
+class CMul(Componentwise):
+    parameter_names = ("weight",)
     weight: np.ndarray
-
-    def __init__(self, *sizes: int | Sequence[int]) -> None:
-        self.size = sizes_of(sizes)
-        self.weight = random.uniform(math.prod(self.size.tolist()) ** -0.5, *self.size)
 
     def compute(self, input: Tensor) -> Tensor:
         return input * _expanded(self.weight, input)
-
-    def summary(self) -> str:
-        return "x".join(map(str, self.weight.shape))

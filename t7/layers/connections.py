@@ -1,5 +1,7 @@
 """Convolutions that join only the planes listed in a connection table."""
 
+from typing import Self
+
 import numpy as np
 
 from t7.errors import T7Error
@@ -51,10 +53,20 @@ class ConnectedConvolution(Windowed, Weighted):
         self.connTable = np.asarray(conMatrix, np.float32)
         self.kW, self.kH, self.dW, self.dH = kW, kH, dW or 1, dH or 1
         self.nInputPlane, self.nOutputPlane = map(int, self.connTable.max(0))
-        outputs = self._connections()[1]
-        self.initialise((len(outputs), kH, kW), self.nOutputPlane, kW * kH)
-        spread = np.sqrt(np.bincount(outputs).clip(1), dtype=np.float32)
-        self.weight, self.bias = self.weight / spread[outputs, None, None], self.bias / spread
+        self.initialise((len(self.connTable), kH, kW), self.nOutputPlane)
+
+    def fan_in(self) -> int:
+        return self.kW * self.kH
+
+    def reset(self, stdv: float | None = None) -> Self:
+        super().reset(stdv)
+        if stdv is None:  # each output has a number of inputs of its own
+            outputs = self._connections()[1]
+            spread = np.sqrt(np.bincount(outputs, minlength=self.nOutputPlane).clip(1))
+            self.weight /= spread[outputs, None, None]
+            if self.bias is not None:
+                self.bias /= spread
+        return self
 
     def _connections(self) -> np.ndarray:
         pairs, planes = self.connTable.astype(np.int64) - 1, (self.nInputPlane, self.nOutputPlane)

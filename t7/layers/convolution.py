@@ -9,7 +9,6 @@ from t7.layers.registry import layer
 from t7.layers.weighted import Weighted
 from t7.layers.windowed import Windowed, leftovers
 from t7.runtime import functions as ops
-from t7.runtime import random
 from t7.runtime.functions import Tensor
 
 
@@ -19,8 +18,10 @@ class Convolution(Windowed, Weighted):
     groups: int = 1
 
     def __post_init__(self) -> None:
-        fan_in = self.nInputPlane * math.prod(self.per_axis("k"))
-        self.initialise(self.weight_shape(), self.nOutputPlane, fan_in)
+        self.initialise(self.weight_shape(), self.nOutputPlane)
+
+    def fan_in(self) -> int:
+        return self.nInputPlane * math.prod(self.per_axis("k"))
 
     def weight_shape(self) -> tuple[int, ...]:
         return self.nOutputPlane, self.nInputPlane // self.groups, *self.per_axis("k")
@@ -87,8 +88,8 @@ class SpatialConvolution(Convolution):
 
 @layer("nn.SpatialConvolutionMM", init=False)
 class SpatialConvolutionMM(SpatialConvolution):
-    def initialise(self, shape: tuple[int, ...], outputs: int, fan_in: int) -> None:
-        super().initialise((outputs, math.prod(shape[1:])), outputs, fan_in)
+    def initialise(self, shape: tuple[int, ...], *bias_shape: int) -> None:
+        super().initialise((shape[0], math.prod(shape[1:])), *bias_shape)
 
 
 @layer("nn.SpatialDilatedConvolution", init=False)
@@ -117,9 +118,8 @@ class SpatialDilatedConvolution(SpatialConvolution):
 class SpatialDepthWiseConvolution(SpatialConvolution):
     """Makes `nOutputPlane` planes from each input plane alone."""
 
-    def initialise(self, shape: tuple[int, ...], outputs: int, fan_in: int) -> None:
-        super().initialise(shape, outputs, fan_in)
-        self.bias = random.uniform(1 / math.sqrt(fan_in), outputs, self.nInputPlane)
+    def initialise(self, shape: tuple[int, ...], *bias_shape: int) -> None:
+        super().initialise(shape, *bias_shape, self.nInputPlane)
 
     def set_fields(self, fields: Mapping[Any, Any]) -> None:
         super().set_fields(fields)

@@ -24,9 +24,12 @@ from t7.runtime.sizes import require, require_same
 @layer("nn.Linear", init=False)
 class Linear(Weighted):
     def __init__(self, inputSize: int, outputSize: int, bias: bool = True) -> None:
-        self.initialise((outputSize, inputSize), outputSize, fan_in=inputSize)
+        self.initialise((outputSize, inputSize), outputSize)
         if not bias:
             self.noBias()
+
+    def fan_in(self) -> int:
+        return self.weight.shape[1]
 
     def compute(self, input: Tensor) -> Tensor:
         return ops.linear(input, self.weight, self.bias)
@@ -41,9 +44,12 @@ class Bilinear(Weighted):
     def __init__(
         self, inputSize1: int, inputSize2: int, outputSize: int, bias: bool = True
     ) -> None:
-        self.initialise((outputSize, inputSize1, inputSize2), outputSize, fan_in=inputSize1)
+        self.initialise((outputSize, inputSize1, inputSize2), outputSize)
         if not bias:
             self.noBias()
+
+    def fan_in(self) -> int:
+        return self.weight.shape[1]
 
     def compute(self, input: list[Tensor]) -> Tensor:
         left, right = items_of(input, 2)
@@ -64,7 +70,7 @@ class PartialLinear(Linear):
 
     def __init__(self, inputsize: int, outputsize: int, bias: bool = True) -> None:
         self.inputsize, self.outputsize = inputsize, outputsize
-        self.weight = random.generator().standard_normal((outputsize, inputsize), np.float32)
+        self.weight = random.normal(1, outputsize, inputsize)
         self.bias = np.zeros((1, outputsize), np.float32) if bias else None
         self.partition = self.allcolumns = np.arange(1, outputsize + 1, dtype=np.float32)
 

@@ -30,8 +30,12 @@ class LookupTable(Module):
         maxNorm: float | None = None,
         normType: float | None = None,
     ) -> None:
-        self.weight = random.generator().standard_normal((nIndex, nOutput), np.float32)
+        self.weight = random.normal(1, nIndex, nOutput)
         self.paddingValue, self.maxNorm, self.normType = paddingValue, maxNorm, normType
+
+    def reset(self, stdv: float | None = None) -> Self:
+        self.weight[...] = random.normal(1 if stdv is None else stdv, *self.weight.shape)
+        return super().reset(stdv)
 
     def setPadding(self, paddingValue: int) -> Self:
         self.paddingValue = paddingValue

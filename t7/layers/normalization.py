@@ -1,7 +1,7 @@
 """Batch, response and row normalisation."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from t7.layers.reductions import Mean
 from t7.layers.registry import layer
 from t7.layers.shapes import Identity, Replicate
 from t7.layers.table_arithmetic import CSubTable
+from t7.layers.weighted import blank
 from t7.runtime import functions as ops
 from t7.runtime import random
 from t7.runtime.functions import Tensor
@@ -32,11 +33,17 @@ class BatchNormalization(Module):
         self, nOutput: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True
     ) -> None:
         self.eps, self.momentum, self.affine, self.train = eps, momentum, affine, True
-        self.running_mean = np.zeros(nOutput, np.float32)
-        self.running_var = np.ones(nOutput, np.float32)
+        self.running_mean, self.running_var = blank(nOutput), blank(nOutput)
         if affine:
-            self.weight = random.generator().random(nOutput, np.float32)
-            self.bias = np.zeros(nOutput, np.float32)
+            self.weight, self.bias = blank(nOutput), blank(nOutput)
+        self.reset()
+
+    def reset(self, stdv: float | None = None) -> Self:
+        self.running_mean[...], self.running_var[...] = 0, 1
+        if self.weight is not None and self.bias is not None:
+            self.weight[...] = random.generator().random(self.weight.shape, np.float32)
+            self.bias.fill(0)
+        return super().reset(stdv)
 
     def compute(self, input: Tensor) -> Tensor:
         if not self.train or self.frozen:

@@ -1,7 +1,6 @@
 """Layers that see an image as a matrix with one column for each position of a window."""
 
 import itertools
-import math
 
 import numpy as np
 
@@ -61,11 +60,8 @@ class Col2Im(Windowed):
         return ops.batched(self._fold, input, 2)
 
     def _fold(self, columns: Tensor) -> Tensor:
-        window, sizes, taps = (
-            self.window(),
-            (self.outputHeight, self.outputWidth),
-            self.kH * self.kW,
-        )
+        window, taps = self.window(), self.kH * self.kW
+        sizes = self.outputHeight, self.outputWidth
         counts, planes = window.positions(sizes), int(columns.shape[1]) // taps
         require(planes, f"expected {taps} rows for each plane, got shape {columns.shape}")
         require_same(columns.shape[1:], (planes * taps, product(counts)), "columns")
@@ -95,8 +91,10 @@ class SpatialConvolutionLocal(Windowed, Weighted):
         window, sample = self.window(), (self.nInputPlane, self.iH, self.iW)
         self.oH, self.oW = map(int, check_fit(window.positions(sample[1:]), sample, window))
         shape = self.oH, self.oW, self.nOutputPlane, self.nInputPlane, self.kH, self.kW
-        self.initialise(shape, math.prod(shape[:3]), math.prod(shape[3:]))
-        self.bias = np.reshape(np.asarray(self.bias), (self.nOutputPlane, self.oH, self.oW))
+        self.initialise(shape, self.nOutputPlane, self.oH, self.oW)
+
+    def fan_in(self) -> int:
+        return self.nInputPlane * self.kH * self.kW
 
     def compute(self, input: Tensor) -> Tensor:
         return ops.batched(self._filter, input, 3)

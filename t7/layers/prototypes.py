@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from t7.layers.registry import layer
+from t7.layers.weighted import EvenlyDrawn, blank
 from t7.runtime import functions as ops
 from t7.runtime import random
 from t7.runtime.functions import Tensor
@@ -26,9 +27,13 @@ def _differences(rows: Tensor, columns: Tensor) -> Tensor:
 
 
 @layer("nn.Cosine")
-class Cosine(Module):
+class Cosine(EvenlyDrawn):
     def __init__(self, inputSize: int, outputSize: int) -> None:
-        self.weight = random.uniform(1 / math.sqrt(outputSize), outputSize, inputSize)
+        self.weight = blank(outputSize, inputSize)
+        self.reset()
+
+    def fan_in(self) -> int:
+        return len(self.weight)
 
     def compute(self, input: Tensor) -> Tensor:
         rows, prototypes = (x / (_lengths(x) + 1e-12) for x in (input, ops.tensor(self.weight)))
@@ -39,10 +44,13 @@ class Cosine(Module):
 
 
 @layer("nn.Euclidean")
-class Euclidean(Module):
+class Euclidean(EvenlyDrawn):
     def __init__(self, inputSize: int, outputSize: int) -> None:
-        self.weight = random.uniform(1 / math.sqrt(inputSize), inputSize, outputSize)
-        self.fastBackward = True
+        self.weight, self.fastBackward = blank(inputSize, outputSize), True
+        self.reset()
+
+    def fan_in(self) -> int:
+        return len(self.weight)
 
     def differences(self, rows: Tensor) -> Tensor:
         return _differences(rows, ops.tensor(self.weight))
@@ -62,9 +70,12 @@ class WeightedEuclidean(Euclidean):
     parameter_names = ("weight", "diagCov")
 
     def __init__(self, inputSize: int, outputSize: int) -> None:
-        super().__init__(inputSize, outputSize)
-        self.diagCov = np.ones_like(self.weight)
-        del self.fastBackward
+        self.weight, self.diagCov = blank(inputSize, outputSize), blank(inputSize, outputSize)
+        self.reset()
+
+    def reset(self, stdv: float | None = None) -> Self:
+        self.diagCov.fill(1)
+        return super().reset(stdv)
 
     def differences(self, rows: Tensor) -> Tensor:
         return super().differences(rows) * self.diagCov
@@ -81,6 +92,10 @@ class Kmeans(Module):
     def __post_init__(self) -> None:
         self.weight = random.uniform(1, self.k, self.dim)
         self.clusterSampleCount = np.zeros(self.k, np.float32)  # Torch7's backward needs it
+
+    def reset(self, stdv: float | None = None) -> Self:
+        self.weight[...] = random.uniform(1 if stdv is None else stdv, *self.weight.shape)
+        return super().reset(stdv)
 
     def initRandom(self, input: np.ndarray) -> Self:
         self.weight[...] = random.generator().choice(input, self.k, replace=False)

@@ -1,21 +1,21 @@
 """Linear layers whose inputs are lists of 1-based indices and values."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from t7.errors import T7Error
 from t7.layers.conventions import items_of
 from t7.layers.linear import Linear
 from t7.layers.registry import layer
+from t7.layers.weighted import EvenlyDrawn
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
-from t7.runtime.module import Module
 from t7.runtime.sizes import Size, require, require_same
 
 # With `normalize`, these columns of IndexLinear's weight come before the weights proper.
 _LARGEST, _INVERSE, _RATE, _SHIFT = _STATISTICS = range(4)
+_BIAS_SCALE = 1e-6  # of a new bias, against a new weight
 
 
 def _sum_by_sample(rows: Tensor, values: Tensor, counts: Sequence[Size]) -> Tensor:
@@ -36,8 +36,13 @@ class SparseLinear(Linear):
 
     def __init__(self, inputSize: int, outputSize: int, doGradInput: bool = False) -> None:
         super().__init__(inputSize, outputSize)
-        self.bias = np.asarray(self.bias) * 1e-6
         self.doGradInput, self.weightDecay = doGradInput, 0
+
+    def reset(self, stdv: float | None = None) -> Self:
+        super().reset(stdv)
+        if self.bias is not None:
+            self.bias *= _BIAS_SCALE
+        return self
 
     def compute(self, input: Any) -> Tensor:
         if isinstance(input, list):
@@ -62,7 +67,7 @@ class SparseLinear(Linear):
 
 
 @layer("nn.IndexLinear")
-class IndexLinear(Module):
+class IndexLinear(EvenlyDrawn):
     """Takes [keys, values] for one sample, as lists for many, or [keys, values, sizes] flat."""
 
     weight: np.ndarray
@@ -89,9 +94,22 @@ class IndexLinear(Module):
         self.bias = np.zeros(self.outputSize, weight.dtype) if bias is None else bias
         self.doGradInput, self.offset, self.weightDecay = doGradInput, keysOffset - 1, 0
 
+    def fan_in(self) -> int:
+        return self.weight.shape[1]
+
+    def reset(self, stdv: float | None = None) -> Self:
+        super().reset(stdv)
+        self.weight[:, : self.normalize] = 0
+        self.bias *= _BIAS_SCALE
+        return self
+
+    def _descend(self, weight: np.ndarray, grad: np.ndarray, rate: float) -> None:
+        """Only the rows that have a gradient decay, and by the same share at any rate."""
+        if self.weightDecay and weight is self.weight:
+            weight[grad.any(1), self.normalize :] *= 1 - self.weightDecay
+        super()._descend(weight, grad, rate)
+
     def compute(self, input: list[Any]) -> Tensor:
-        if self.weightDecay and self.train:
-            raise T7Error("its own weightDecay is not supported: give that to the optimiser")
         if len(items_of(input)) == 3:
             return self._weigh(input[0], input[1], input[2].numpy().reshape(-1).tolist())
         keys, values = items_of(input, 2)

@@ -1,6 +1,7 @@
 """Pooling by sums: weighted, as in LeNet, or of powers."""
 
 import math
+from typing import Self
 
 from t7.layers.arithmetic import MulConstant, Power, Sqrt, Square
 from t7.layers.containers import Sequential
@@ -17,6 +18,9 @@ from t7.runtime.sizes import product, require
 
 class SubSampling(Windowed, Weighted):
     """Each window's sum, times its plane's weight, plus its plane's bias."""
+
+    def fan_in(self) -> int:
+        return math.prod(self.per_axis("k"))
 
     def compute(self, input: Tensor) -> Tensor:
         window, weight = self.window(), ops.tensor(self.weight)
@@ -37,7 +41,7 @@ class SpatialSubSampling(SubSampling):
     dH: int = 1
 
     def __post_init__(self) -> None:
-        self.initialise((self.nInputPlane,), self.nInputPlane, self.kW * self.kH)
+        self.initialise((self.nInputPlane,), self.nInputPlane)
 
 
 @layer("nn.SpatialLPPooling", init=False)
@@ -62,6 +66,9 @@ class SpatialLPPooling(Sequential):
         power, root = (Square(), Sqrt()) if pnorm == 2 else (Power(pnorm), Power(1 / pnorm))
         mean = SpatialAveragePooling(kW, kH, self.dW, self.dH)
         self.modules = [power, mean, MulConstant(kW * kH), root]
+
+    def reset(self, stdv: float | None = None) -> Self:
+        return self  # an old file sums with a SpatialSubSampling, whose weights must stay 1
 
 
 @layer("nn.FeatureLPPooling")

@@ -27,8 +27,10 @@ class TemporalConvolution(Windowed, Weighted):
     dW: int = 1
 
     def __post_init__(self) -> None:
-        fan_in = self.kW * self.inputFrameSize
-        self.initialise((self.outputFrameSize, fan_in), self.outputFrameSize, fan_in)
+        self.initialise((self.outputFrameSize, self.fan_in()), self.outputFrameSize)
+
+    def fan_in(self) -> int:
+        return self.kW * self.inputFrameSize
 
     def compute(self, input: Tensor) -> Tensor:
         filters = _turned(ops.tensor(self.weight).reshape(-1, self.kW, self.inputFrameSize))
@@ -49,8 +51,10 @@ class TemporalRowConvolution(Windowed, Weighted):
     featFirst: bool = False
 
     def __post_init__(self) -> None:
-        features = self.inputFrameSize
-        self.initialise((features, 1, self.kW), features, self.kW * features)
+        self.initialise((self.inputFrameSize, 1, self.kW), self.inputFrameSize)
+
+    def fan_in(self) -> int:
+        return self.weight.size
 
     def compute(self, input: Tensor) -> Tensor:
         rows = input if self.featFirst else _turned(input)
@@ -66,7 +70,7 @@ class TemporalSubSampling(SubSampling):
     dW: int = 1
 
     def __post_init__(self) -> None:
-        self.initialise((self.inputFrameSize,), self.inputFrameSize, self.kW)
+        self.initialise((self.inputFrameSize,), self.inputFrameSize)
 
     def compute(self, input: Tensor) -> Tensor:
         return _turned(super().compute(_turned(input)))

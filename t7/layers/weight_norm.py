@@ -1,7 +1,7 @@
 """Weights kept as a direction `v` and a length `g` for each output."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -10,12 +10,23 @@ from t7.layers.decorators import Decorator
 from t7.layers.enclosing import Enclosing
 from t7.layers.linear import Linear
 from t7.layers.registry import layer
+from t7.layers.weighted import blank
 from t7.runtime import functions as ops
 from t7.runtime import random
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
 
 _SQUARED_EPS = 1e-4
+
+Kind = TypeVar("Kind", bound=Linear)
+
+
+def _like(source: Linear, kind: type[Kind]) -> Kind:
+    """A new layer with the sizes, the type and the bias of another."""
+    outputs, inputs = source.weight.shape
+    module = kind(inputs, outputs)
+    module.bias = None if source.bias is None else source.bias.copy()
+    return module.double() if source.weight.dtype == np.float64 else module.float()
 
 
 @layer("nn.LinearWeightNorm")
@@ -26,13 +37,26 @@ class LinearWeightNorm(Linear):
     def __init__(
         self, inputSize: int, outputSize: int, bias: bool = True, eps: float = 1e-16
     ) -> None:
-        super().__init__(inputSize, outputSize, bias)
         self.inputSize, self.outputSize, self.eps = inputSize, outputSize, eps
-        self.initFromWeight()
+        self.v, self.g = blank(outputSize, inputSize), blank(outputSize, 1)
+        super().__init__(inputSize, outputSize, bias)
+
+    @classmethod
+    def fromLinear(cls, linear: Linear) -> Self:
+        return _like(linear, cls).initFromWeight(linear.weight)
+
+    def toLinear(self) -> Linear:
+        linear = _like(self, Linear)
+        linear.weight[...] = self.fields()["weight"]
+        return linear
+
+    def reset(self, stdv: float | None = None) -> Self:
+        return super().reset(stdv).initFromWeight()
 
     def initFromWeight(self, weight: np.ndarray | None = None) -> Self:
-        self.v = np.array(self.weight if weight is None else weight, self.weight.dtype)
-        self.g = self._lengths()
+        self.v[...] = self.weight if weight is None else weight
+        self.g[...] = self._lengths()
+        self.mark_changed()
         return self
 
     def _lengths(self) -> np.ndarray:
@@ -67,12 +91,16 @@ class WeightNorm(Enclosing, Decorator):
         self.outputDim, self.otherDims = outputDim, weight.size // shape[0]
         self.viewIn = np.array([shape[0], self.otherDims])
         self.viewOut, self.weightSize = np.array(shape), np.array(weight.shape)
-        self.v = random.generator().standard_normal(shape, weight.dtype)
-        self.v *= (2 / self.otherDims) ** 0.5
-        self.g = np.linalg.norm(self.v.reshape(shape[0], -1), axis=1, keepdims=True)
+        self.v, self.g = np.zeros(shape, weight.dtype), np.zeros((shape[0], 1), weight.dtype)
         self.bias = vars(module).get("bias")
+        self.reset()
+
+    def reset(self, stdv: float | None = None) -> Self:
+        self.v[...] = random.normal(stdv or (2 / self.v[0].size) ** 0.5, *self.v.shape)
+        self.g[...] = np.linalg.norm(self.v.reshape(len(self.v), -1), axis=1).reshape(self.g.shape)
         if self.bias is not None:
             self.bias.fill(0)
+        return super().reset(stdv)
 
     def children(self) -> list[tuple[str, Module]]:
         return []

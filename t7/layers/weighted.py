@@ -1,4 +1,4 @@
-"""What the layers with a weight and a bias share."""
+"""What the layers with weights share."""
 
 import math
 from typing import Self
@@ -9,15 +9,33 @@ from t7.runtime import random
 from t7.runtime.module import Module
 
 
-class Weighted(Module):
-    """A layer with a weight and an optional bias, drawn evenly from ±1/sqrt(fan_in)."""
+def blank(*shape: int) -> np.ndarray:
+    return np.zeros(shape, np.float32)
+
+
+class EvenlyDrawn(Module):
+    """A layer whose weight and bias start evenly spread over ±1/sqrt(fan_in)."""
+
+    def fan_in(self) -> int:
+        raise NotImplementedError
+
+    def reset(self, stdv: float | None = None) -> Self:
+        bound = self.fan_in() ** -0.5 if stdv is None else stdv * math.sqrt(3)
+        for array in map(vars(self).get, ("weight", "bias")):
+            if array is not None:
+                array[...] = random.uniform(bound, *array.shape)
+        return super().reset(stdv)
+
+
+class Weighted(EvenlyDrawn):
+    """A layer with a weight and an optional bias."""
 
     weight: np.ndarray
     bias: np.ndarray | None = None
 
-    def initialise(self, shape: tuple[int, ...], outputs: int, fan_in: int) -> None:
-        bound = 1 / math.sqrt(fan_in)
-        self.weight, self.bias = random.uniform(bound, *shape), random.uniform(bound, outputs)
+    def initialise(self, shape: tuple[int, ...], *bias_shape: int) -> None:
+        self.weight, self.bias = blank(*shape), blank(*bias_shape)
+        self.reset()
 
     def noBias(self) -> Self:
         self.bias = self.gradBias = None

@@ -207,6 +207,13 @@ class Module:
             [(vars(module), name) for module, name in slots if not module.frozen]
         )
 
+    def reset(self, stdv: builtins.float | None = None) -> Self:
+        """Draw new weights in place: as the constructor does, or with this standard deviation."""
+        self.mark_changed()
+        for _, child in self.children():
+            child.reset(stdv)
+        return self
+
     def zeroGradParameters(self) -> None:
         for grad in self.parameters()[1]:
             grad.fill(0)
@@ -218,9 +225,12 @@ class Module:
             weight, grad = vars(module)[name], storage.gradient_of(vars(module), name)
             pair = storage.address(weight), storage.address(grad), weight.size
             if not module.frozen and pair not in done:
-                weight -= learningRate * grad
+                module._descend(weight, grad, learningRate)
                 done.add(pair)
             module.mark_changed()
+
+    def _descend(self, weight: Array, grad: Array, rate: builtins.float) -> None:
+        weight -= rate * grad
 
     @property
     def frozen(self) -> bool:

@@ -38,3 +38,9 @@ def uniform(bound: float, *shape: int) -> np.ndarray:
     weights -= 0.5
     weights *= 2 * bound
     return weights
+
+
+def normal(deviation: float, *shape: int) -> np.ndarray:
+    weights = generator().standard_normal(shape, np.float32)
+    weights *= deviation
+    return weights

@@ -55,7 +55,7 @@ def _resize_weights(layer: Linear | Convolution, origins: Sequence[int | None]) 
     if isinstance(layer, Convolution):
         layer.nOutputPlane = count
         shape = layer.weight_shape()
-    layer.initialise(shape, count, filters[0].size)
+    layer.initialise(shape, count)
     if bias is None:
         layer.noBias()
     new_filters = _filters(layer)

@@ -138,3 +138,21 @@ def test_kmeans_moves_its_centres_to_the_means(start):
 def test_inputs_that_do_not_fit_are_refused(module, input, message):
     with pytest.raises(T7Error, match=message):
         module.forward(input)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_linear_weight_norm_converts_both_ways(bias):
+    linear, x = nn.Linear(4, 3, bias).double(), np.arange(4.0)
+    normed = nn.LinearWeightNorm.fromLinear(linear)
+    np.testing.assert_allclose(normed(x), linear(x), rtol=1e-12)
+    normed.g *= 2
+    assert type(normed.toLinear()) is nn.Linear
+    np.testing.assert_allclose(normed.toLinear()(x), normed(x), rtol=1e-12)
+
+
+def test_index_linear_decays_only_the_keys_that_it_saw():
+    layer = nn.IndexLinear(3, 1, weight=np.ones((3, 1))).training()
+    layer.weightDecay, input = 0.25, [np.array([2]), np.array([5.0])]
+    layer.backward(input, layer(input))
+    layer.updateParameters(0.01)
+    np.testing.assert_allclose(layer.weight.ravel(), [1, 1 - 0.25 - 0.01 * 25, 1])

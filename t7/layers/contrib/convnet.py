@@ -25,6 +25,9 @@ class Filtering(BatchLast, Weighted):
     dH: int = 1
     padding: int = 0
 
+    def fan_in(self) -> int:
+        return self.nInputPlane * self.kH**2
+
     def window(self) -> Window:
         return Window.of((self.kH, self.kH), (self.dH, self.dH))
 
@@ -50,8 +53,7 @@ class Ccn2SpatialConvolution(Filtering):
     ) -> None:
         self.nInputPlane, self.nOutputPlane, self.kH, self.dH = nInputPlane, nOutputPlane, kH, dH
         self.padding, self.groups, self.partialSum = padding, groups, partialSum
-        fan_in = nInputPlane // groups * kH * kH
-        self.initialise((fan_in, nOutputPlane), nOutputPlane, fan_in)
+        self.initialise((nInputPlane // groups * kH * kH, nOutputPlane), nOutputPlane)
 
     def on_batch(self, batch: Tensor) -> Tensor:
         filters = ops.tensor(self.weight).swapaxes(0, 1)
@@ -66,8 +68,8 @@ class Ccn2SpatialConvolutionLocal(Filtering):
     ) -> None:
         self.nInputPlane, self.nOutputPlane, self.kH, self.dH = nInputPlane, nOutputPlane, kH, dH
         self.padding, self.oH = padding, 1 - (kH - iH - 2 * padding) // dH
-        places, fan_in = self.oH**2, nInputPlane * kH * kH
-        self.initialise((places * fan_in, nOutputPlane), places * nOutputPlane, fan_in)
+        places = self.oH**2
+        self.initialise((places * self.fan_in(), nOutputPlane), places * nOutputPlane)
 
     def on_batch(self, batch: Tensor) -> Tensor:
         columns = columns_of(self.padded(batch), self.window()).transpose(2, 0, 1)
@@ -169,7 +171,6 @@ class Ccn2SpatialCrossResponseNormalization(ResponseNormalization):
         rows = _planes_as_rows(squares)
         if self.blocked:
             blocks = np.arange(int(squares.shape[1])) // self.size
-            return (np.equal.outer(blocks, blocks).astype(np.float32) @ rows).reshape(
-                *squares.shape
-            )
+            same_block = np.equal.outer(blocks, blocks).astype(np.float32)
+            return (same_block @ rows).reshape(*squares.shape)
         return _sums_around(rows, self.size, 1).reshape(*squares.shape)

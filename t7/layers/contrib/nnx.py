@@ -30,7 +30,10 @@ from t7.runtime.sizes import Size, require
 class SpatialLinear(Weighted):
     def __init__(self, fanin: int = 1, fanout: int = 1) -> None:
         self.fanin, self.fanout, self.weightDecay = fanin, fanout, 0
-        self.initialise((fanout, fanin), fanout, fan_in=fanout)
+        self.initialise((fanout, fanin), fanout)
+
+    def fan_in(self) -> int:
+        return len(self.weight)  # nnx counts the outputs
 
     def compute(self, input: Tensor) -> Tensor:
         filters = ops.tensor(self.weight).reshape(*self.weight.shape, 1, 1)

@@ -7,8 +7,8 @@ from t7.runtime.functions import Tensor
 from t7.runtime.sizes import require
 
 
-class EdgePadding(SpatialBorder):
-    """Crops first, so that what is cropped is never copied."""
+class CroppedFirst(SpatialBorder):
+    """Unlike the borders of torch/nn, these never copy from a part that they crop."""
 
     def compute(self, input: Tensor) -> Tensor:
         widths = self.widths()
@@ -18,14 +18,14 @@ class EdgePadding(SpatialBorder):
 
 
 @layer("nn.SpatialCircularPadding", init=False)
-class SpatialCircularPadding(EdgePadding):
+class SpatialCircularPadding(CroppedFirst):
     """texture_nets' padding, which wraps around."""
 
     mode = "wrap"
 
 
 @layer("nn.SpatialSymmetricPadding", init=False)
-class SpatialSymmetricPadding(EdgePadding):
+class SpatialSymmetricPadding(CroppedFirst):
     """DeepMask's padding, whose mirror image includes the edge pixel."""
 
     mode = "symmetric"

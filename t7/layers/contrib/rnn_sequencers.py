@@ -17,7 +17,6 @@ from t7.layers.shapes import Transpose
 from t7.layers.table_arithmetic import CAddTable
 from t7.layers.tables import JoinTable, ZipTable
 from t7.runtime import functions as ops
-from t7.runtime import random
 from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
 from t7.runtime.sizes import require
@@ -65,23 +64,13 @@ class Repeater(Container):
 
 class Bidirectional(Container):
     def configure(self, forward: Module, backward: Module | None, merge: Module | int) -> None:
-        self.forwardModule, self.backwardModule = forward, backward or _redrawn(forward)
+        self.forwardModule, self.backwardModule = forward, backward or forward.clone().reset()
         self.mergeModule = merge if isinstance(merge, Module) else JoinTable(1, merge)
         self.mergeSeq = Sequencer(self.mergeModule)
 
     def remember(self, mode: str = "both") -> Self:
         """As in Torch7, this does not reach the two directions: ask `fwdSeq` instead."""
         return self
-
-
-def _redrawn(module: Module) -> Module:
-    """A copy whose weights have the same distribution, and other values."""
-    twin = module.clone()
-    for owner, name in twin.parameter_slots():
-        if name != "bias":
-            weight = getattr(owner, name)
-            weight[...] = random.generator().permuted(weight)
-    return twin
 
 
 @layer("nn.BiSequencer", init=False)

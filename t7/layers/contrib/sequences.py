@@ -1,6 +1,5 @@
 """Layers that run a whole sequence on one weight matrix, from torch-rnn and Element-Research."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from t7.layers.contrib.memory import Remembering, Stateful, is_filled, require_numbers
 from t7.layers.registry import Fields, layer
+from t7.layers.weighted import blank
 from t7.runtime import functions as ops
 from t7.runtime import random
 from t7.runtime.functions import Tensor
@@ -41,10 +41,6 @@ def _lstm_step(feedback: Tensor) -> Step:
     return step
 
 
-def _normal(fan_in: int, *shape: int) -> np.ndarray:
-    return random.generator().standard_normal(shape, np.float32) / np.float32(math.sqrt(fan_in))
-
-
 class SequenceLayer(Stateful):
     """Takes a sequence, alone or in a table after the last parts of a state to start from."""
 
@@ -54,9 +50,17 @@ class SequenceLayer(Stateful):
     bias: np.ndarray
 
     def initialise(self, inputs: int, hidden: int, outputs: int) -> None:
-        self.weight = _normal(inputs + hidden, inputs + outputs, self.gate_count * hidden)
-        self.bias = np.zeros(self.gate_count * hidden, np.float32)
+        gates = self.gate_count * hidden
+        self.weight, self.bias = blank(inputs + outputs, gates), blank(gates)
+        self.reset()
+
+    def reset(self, stdv: float | None = None) -> Self:
+        hidden = self.bias.size // self.gate_count
+        inputs = len(self.weight) - self.widths()[-1]
+        self.weight[...] = random.normal(stdv or (inputs + hidden) ** -0.5, *self.weight.shape)
+        self.bias.fill(0)
         self.bias[hidden : 2 * hidden] = 1  # the second gate starts by holding on to the past
+        return super().reset(stdv)
 
     def stepper(self, feedback: Tensor) -> Step:
         raise NotImplementedError
@@ -216,8 +220,12 @@ class SeqLSTMP(SeqLSTM):
     weightO: np.ndarray
 
     def __init__(self, inputsize: int, hiddensize: int, outputsize: int) -> None:
+        self.weightO = blank(hiddensize, outputsize)
         super().__init__(inputsize, hiddensize, outputsize)
-        self.weightO = _normal(hiddensize + outputsize, hiddensize, outputsize)
+
+    def reset(self, stdv: float | None = None) -> Self:
+        self.weightO[...] = random.normal(stdv or sum(self.widths()) ** -0.5, *self.widths())
+        return super().reset(stdv)
 
     def widths(self) -> list[int]:
         return list(self.weightO.shape)

@@ -1,6 +1,6 @@
 """waifu2x's `w2nn` package."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -90,10 +90,14 @@ class EdgeFilter(FixedConvolution):
 
     def __init__(self, nInputPlane: int) -> None:
         super().__init__(nInputPlane, nInputPlane * 8, 3, 3)
+        self.noBias()
+
+    def reset(self, stdv: float | None = None) -> Self:
         taps = np.eye(9, dtype=np.float32)
         differences = taps[4] - np.delete(taps, 4, axis=0)
-        self.weight[...] = np.kron(np.eye(nInputPlane), differences).reshape(self.weight.shape)
-        self.noBias()
+        self.weight[...] = np.kron(np.eye(self.nInputPlane), differences).reshape(self.weight.shape)
+        self.mark_changed()
+        return self
 
 
 @layer("w2nn.RandomBinaryConvolution", init=False)
@@ -101,12 +105,17 @@ class RandomBinaryConvolution(FixedConvolution):
     def __init__(
         self, nInputPlane: int, nOutputPlane: int, kW: int, kH: int, kSparsity: float = 0.9
     ) -> None:
+        self.kSparsity = kSparsity
         super().__init__(nInputPlane, nOutputPlane, kW, kH)
-        self.kSparsity, draws = kSparsity, int(kSparsity * self.weight.size)
+        self.noBias()
+
+    def reset(self, stdv: float | None = None) -> Self:
+        draws = int(self.kSparsity * self.weight.size)
         self.weight.fill(0)
         places = random.generator().integers(self.weight.size, size=draws)
         self.weight.flat[places] = random.generator().choice([-1, 1], draws)
-        self.noBias()
+        self.mark_changed()
+        return self
 
 
 @layer("w2nn.Print")

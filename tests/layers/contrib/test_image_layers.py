@@ -105,3 +105,8 @@ def test_noise_that_a_file_does_not_place_must_be_placed():
     assert (layer(x) >= 0).all((0, 2, 3)).tolist() == [0, 0, 0, 1, 1, 1, 0]
     layer.behaviour = "overwrite"
     assert_even(layer(x))
+
+
+def test_circular_padding_wraps_what_is_left_after_cropping():
+    row = np.arange(4.0).reshape(1, 1, 4)
+    assert nn.SpatialCircularPadding(1, -1, 0, 0)(row).ravel().tolist() == [2, 0, 1, 2]
