@@ -18,6 +18,9 @@ class Limits:
     unpacked_bytes: int = 4 * 2**30
     """How large a compressed file may be once it is unpacked."""
 
+    packing_ratio: int = 200
+    """How many times its own size a compressed file may unpack to, past its first 128 MiB."""
+
     tensor_bytes: int = 16 * 2**30
     """How many bytes one tensor, zero-stride view or layer result may span."""
 

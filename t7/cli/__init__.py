@@ -1,6 +1,7 @@
 """The `t7` command. Each subcommand has a file, and imports its machinery only when it runs."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -51,7 +52,9 @@ app.command()(convert)
 
 def main() -> None:
     try:
-        app(prog_name="t7")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            app(prog_name="t7")
     except T7Error as error:
         note(f"error: {error}")
         sys.exit(BAD_INPUT)

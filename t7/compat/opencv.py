@@ -14,8 +14,8 @@ from t7.layers.shapes import View
 from t7.layers.unknown import require_known
 from t7.loaders import reader, values
 from t7.loaders.checkpoints import entries, find_network
-from t7.loaders.files import PathOrFile
-from t7.loaders.loading import naming, read_checkpoint
+from t7.loaders.files import PathOrFile, naming
+from t7.loaders.loading import read_checkpoint
 from t7.recipes.features import UpTo
 from t7.runtime import passes
 from t7.runtime.module import Module

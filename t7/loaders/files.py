@@ -25,6 +25,7 @@ PathOrFile = str | os.PathLike[str] | IO[bytes]
 
 _CHUNK = 1 << 20
 _SPOOL_IN_MEMORY = 16 << 20
+_HARMLESS_UNPACKED = 128 << 20
 _COMPRESSIONS: dict[bytes, tuple[str, Callable[[IO[bytes]], Any]]] = {
     b"\x1f\x8b": ("gzip", gzip.open),
     b"\xfd7zXZ\0": ("xz", lzma.open),
@@ -57,15 +58,13 @@ def opened(source: PathOrFile) -> Iterator[Opened]:
         compression = None
         for magic, (name, unpack) in _COMPRESSIONS.items():
             if compression is None and _head(file).startswith(magic):
-                file, compression = stack.enter_context(_spooled(_unpacked(unpack(file)))), name
+                file, compression = stack.enter_context(_spooled(_unpacked(file, unpack))), name
         encoding = identify(_head(file))
         if _head(file).startswith(codecs.BOM_UTF8):
             file.read(len(codecs.BOM_UTF8))
         if encoding == "ascii-crlf":
             file = stack.enter_context(_spooled(_without_crlf(_chunks(file))))
-        start = file.tell()
-        file.seek(0, os.SEEK_END)
-        yield Opened(file, start, file.tell(), encoding, compression)
+        yield Opened(file, file.tell(), _end(file), encoding, compression)
 
 
 @contextmanager
@@ -149,6 +148,14 @@ def _head(file: IO[bytes]) -> bytes:
     return head
 
 
+def _end(file: IO[bytes]) -> int:
+    start = file.tell()
+    file.seek(0, os.SEEK_END)
+    end = file.tell()
+    file.seek(start)
+    return end
+
+
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: file.read(_CHUNK), b"")
 
@@ -164,12 +171,16 @@ def _spooled(chunks: Iterable[bytes]) -> Iterator[IO[bytes]]:
         yield spool
 
 
-def _unpacked(archive: IO[bytes]) -> Iterator[bytes]:
+def _unpacked(file: IO[bytes], unpack: Callable[[IO[bytes]], Any]) -> Iterator[bytes]:
+    packed = _end(file) - file.tell()
     try:
-        with archive:
+        with unpack(file) as archive:
             head = archive.read(HEAD_BYTES)
             identify(head)  # Refuse another kind of file before unpacking it all.
-            yield from chain([head], _chunks(archive))
+            for chunk in chain([head], _chunks(archive)):
+                ratio = (archive.tell() - _HARMLESS_UNPACKED) // packed
+                limits.check("packing_ratio", ratio, "the ratio of unpacked to packed size")
+                yield chunk
     except EOFError:
         raise FormatError("the compressed file is truncated; download or copy it again") from None
     except (OSError, zlib.error, lzma.LZMAError) as error:

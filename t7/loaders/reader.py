@@ -1,5 +1,6 @@
 """Read Torch7 files into lists, dicts, arrays and the types of `t7.loaders.values`."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -49,7 +50,8 @@ def read_every_sound(source: PathOrFile, *, narrow: bool = False) -> Contents:
         first = _contents(file, everything=False, narrow=narrow)
         try:
             return _contents(file, everything=True, narrow=narrow) if first.unread_bytes else first
-        except FormatError:
+        except FormatError as error:
+            warnings.warn(f"{source}: only its first object could be read: {error}", stacklevel=2)
             return first
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import t7
 from t7.inspection import inspect_file
 from t7.loaders import reader, values
+from t7.loaders.checks import declared_kinds
 from t7.loaders.values import LuaFunction, Storage, TorchObject
 from t7.runtime.graph import Input, trace
 from t7.runtime.nested import map_nested
@@ -40,9 +41,17 @@ def damaged(data, random):
         table = random.choice(tables)
         key = random.choice(list(table) if isinstance(table, dict) else range(len(table)))
         table[key] = _replacement(table[key], holders, random)
+    if objects and random.random() < 0.2:
+        _add_field(random.choice(objects), holders, random)
     if objects and random.random() < 0.1:
         random.choice(objects).typename = random.choice(sorted(t7.layers.registry.CLASSES))
     return dumps(root, ascii=random.random() < 0.02)
+
+
+def _add_field(stored, holders, random):
+    cls = t7.layers.registry.find_class(stored.typename, stored.fields)
+    if absent := sorted(set(declared_kinds(cls) if cls else ()) - set(stored.fields)):
+        stored[random.choice(absent)] = _replacement(1, holders, random)
 
 
 def _in_single_precision(case):

@@ -1,4 +1,5 @@
--- Replays case files in real Torch7: forward, backward, an update, and forward again.
+-- th replay.lua CASES.t7 binary|ascii
+-- Replays a case file in real Torch7: forward, backward, an update, and forward again.
 -- Prints a line for each case. T7_TH_PRELUDE may name a Lua file that defines further classes.
 require 'nn'
 require 'nngraph'
@@ -63,16 +64,12 @@ local function replay(case)
       compare('gradParameters', gradients or {}, case.gradParameters, tolerance)
    end
    model:updateParameters(0.01)
-   if weights and #weights > 0 and case.flatten ~= false then model:getParameters() end
+   if weights and #weights > 0 then model:getParameters() end
    model:forward(copied(case.input))
    return 'trained'
 end
 
-for _, path in ipairs(arg) do
-   local loaded, cases = pcall(torch.load, path)
-   if not loaded then print('FAILED', path, 0, (tostring(cases):gsub('\n.*', ''))) end
-   for number, case in ipairs(loaded and cases or {}) do
-      local passed, result = pcall(replay, case)
-      print(passed and 'passed' or 'FAILED', path, number, (tostring(result):gsub('\n', ' ')))
-   end
+for number, case in ipairs(torch.load(arg[1], arg[2])) do
+   local passed, result = pcall(replay, case)
+   print(passed and 'passed' or 'FAILED', number, (tostring(result):gsub('\n', ' ')))
 end
