@@ -102,7 +102,7 @@ def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    console = Console(stderr=True)
+    console = Console(stderr=True, soft_wrap=True)
     try:
         with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
             line = bar.add_task("starting", total=None)

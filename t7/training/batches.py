@@ -11,6 +11,8 @@ import numpy as np
 
 from t7.errors import T7Error
 from t7.loaders.lists import Example
+from t7.recipes.probing import Signature, try_shape
+from t7.runtime.module import Module
 from t7.training.data import Report
 from t7.training.tasks import Sample, Task
 
@@ -68,9 +70,32 @@ def batch_count(examples: int, size: int) -> int:
     return math.ceil(examples / size)
 
 
-def stackable(samples: Sequence[Sample], many: bool) -> list[list[Sample]]:
-    """The samples in groups of one size, or singly for a model that takes no batches."""
-    groups = defaultdict(list)
-    for position, sample in enumerate(samples):
-        groups[sample.size if many else position].append(sample)
-    return list(groups.values())
+class Stacker:
+    """Makes a batch into the arrays that a model takes."""
+
+    def __init__(self, model: Module, signature: Signature, batch_size: int) -> None:
+        self.layout = signature.layout
+        learns_statistics = any(not m.frozen for m in model.findModules("nn.BatchNormalization"))
+        if learns_statistics and batch_size == 1:
+            raise T7Error("the model's BatchNormalization needs a --batch-size of 2 or more")
+        self.needs_two = self.layout.many and (
+            learns_statistics or not _takes_one(model, signature)
+        )
+
+    def stacks(self, batch: Sequence[Sample]) -> Iterator[tuple[np.ndarray, list[Sample], int]]:
+        """An input for each size of picture, its samples, and how many examples those are."""
+        groups = defaultdict(list)
+        for position, sample in enumerate(batch):
+            groups[sample.size if self.layout.many else position].append(sample)
+        for group in groups.values():
+            samples = 2 * group if self.needs_two and len(group) == 1 else group
+            yield self.layout.arrange(np.stack([s.input for s in samples])), samples, len(group)
+
+
+def _takes_one(model: Module, signature: Signature) -> bool:
+    """A View drops the axis of a batch of one, which the layers after it may need."""
+    try:
+        try_shape(model, signature.layout.shape(1, signature.sample))
+    except T7Error:
+        return False
+    return True

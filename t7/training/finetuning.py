@@ -18,6 +18,7 @@ from t7.recipes.library import with_files_read
 from t7.recipes.recipe import Recipe
 from t7.runtime.module import Module
 from t7.text import printable
+from t7.training.batches import Stacker
 from t7.training.data import Data, Report, find_data
 from t7.training.engine import DeviceEngine, Engine
 from t7.training.head import freeze
@@ -29,6 +30,7 @@ from t7.training.state import STORED_UNDER, Epoch, Files, State
 AnyPath = str | os.PathLike[str]
 
 _CLASS_FLAGS = ("labels", "colours")
+_OTHER_FORMATS = (".onnx", ".pt", ".pth", ".pt2", ".safetensors", ".npz")
 _OWN_PREPROCESSING = ("mean", "std", "inputSize")
 
 
@@ -82,7 +84,7 @@ def finetune(
     if _resumes(files.last, resume, report):
         loaded, state = _reopened(files.last)
         state.continue_with(settings, flags, origin)
-        recipe, overrides = None, _class_settings(loaded.checkpoint)
+        recipe, overrides = None, _class_settings(loaded.checkpoint, state)
     else:
         state = State(Settings(**settings), flags, origin)
     examples = _data_for(state, Path(data), Path(val) if val else None, report)
@@ -100,7 +102,7 @@ def finetune(
         data=examples,
         task=task,
         engine=DeviceEngine(network, item, device, tf32) if device else Engine(network, item),
-        layout=choice.signature.layout,
+        stacker=Stacker(network, choice.signature, state.settings.batch_size),
         head=matcher.head,
         files=files,
         report=report,
@@ -138,6 +140,8 @@ def _files_for(output: Path) -> Files:
     """Checked now, rather than after the first epoch."""
     if output.is_dir():
         raise T7Error(f"{output} is a folder; name the file to write, such as tuned.t7")
+    if output.suffix.lower() in _OTHER_FORMATS:
+        raise T7Error(f"{output}: training writes a .t7 file, which `t7 convert` can then export")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -169,9 +173,10 @@ def _fingerprint(loaded: Loaded) -> str:
     return digest.hexdigest()
 
 
-def _class_settings(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+def _class_settings(checkpoint: Mapping[str, Any], state: State) -> dict[str, Any]:
+    """What the class flags gave at the start: their files may have moved since."""
     stored = Recipe.from_table(checkpoint.get(choosing.STORED_UNDER, {}))
-    return {name: getattr(stored, name) for name in _CLASS_FLAGS}
+    return {name: getattr(stored, name) for name in _CLASS_FLAGS if name in state.recipe_flags}
 
 
 def _data_for(state: State, source: Path, val: Path | None, report: Report) -> Data:

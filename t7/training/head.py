@@ -26,7 +26,8 @@ def find_head(model: Module, signature: Signature) -> list[Module]:
         if not modules[-1].children():
             layers.append(modules[-1])
 
-    passes.infer(model, np.zeros(signature.layout.shape(1, signature.sample), np.float32), watch)
+    shape = signature.layout.shape(2 if signature.layout.many else 1, signature.sample)
+    passes.infer(model, np.zeros(shape, np.float32), watch)
     return layers if layers and isinstance(layers[0], Linear | Convolution) else []
 
 

@@ -2,19 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
-
-import numpy as np
 
 from t7.errors import T7Error
 from t7.loaders.saving import save
 from t7.recipes.modes import set_modes
-from t7.recipes.probing import Layout
 from t7.runtime.module import Module
 from t7.training import metrics
-from t7.training.batches import Reader, batch_count, stackable
+from t7.training.batches import Reader, Stacker, batch_count
 from t7.training.data import Data, Report
 from t7.training.engine import Engine
 from t7.training.state import STORED_UNDER, Epoch, Files, State, Tally
@@ -36,7 +33,7 @@ class Loop:
     data: Data
     task: Task
     engine: Engine
-    layout: Layout
+    stacker: Stacker
     head: Sequence[Module]
     files: Files
     report: Report
@@ -96,12 +93,12 @@ class Loop:
         return _means(state.tally, "training")
 
     def _learn(self, batch: Sequence[Sample], rate_factor: float) -> None:
-        for input, samples in self._groups(batch):
+        for input, samples, count in self.stacker.stacks(batch):
             loss, score, gradient = self.task.judge(self.engine.forward(input), samples)
             if not math.isfinite(loss):
                 self._diverged("the loss")
-            self.engine.backward(gradient * (len(samples) / len(batch)))
-            self.state.tally.add(len(samples), loss, score)
+            self.engine.backward(gradient * (count / len(batch)))
+            self.state.tally.add(count, loss, score)
         if not self.updater.are_gradients_finite():
             self._diverged("a gradient")
         self.updater.step(rate_factor)
@@ -114,15 +111,11 @@ class Loop:
         singly = self.data.has_pairs or self.task.recipe.batch_statistics
         size, tally = 1 if singly else self.settings.batch_size, Tally()
         for batch in self.reader.batches(self.data.validation, size, None):
-            for input, samples in self._groups(batch):
-                tally.add(len(samples), *self.task.judge(self.engine.predict(input), samples)[:2])
+            for input, samples, count in self.stacker.stacks(batch):
+                tally.add(count, *self.task.judge(self.engine.predict(input), samples)[:2])
         if not math.isfinite(tally.loss):
             self._diverged("the validation loss")
         return _means(tally, "validation")
-
-    def _groups(self, batch: Sequence[Sample]) -> Iterator[tuple[np.ndarray, list[Sample]]]:
-        for samples in stackable(batch, self.layout.many):
-            yield self.layout.arrange(np.stack([sample.input for sample in samples])), samples
 
     def _enter_training_mode(self) -> None:
         # In training mode, that layer would turn the model's one output into a table.
@@ -142,7 +135,7 @@ class Loop:
         kept = f"{self.files.best} holds the best model so far" if done else "no model was written"
         raise T7Error(
             f"{what} is not finite in epoch {done + 1}, so training stopped; {kept}. "
-            f"Try --learning-rate {min(self.updater.rates.values()) / 10:.1g} or less, "
+            f"Try --learning-rate {self.updater.safer_rate():.1g} or less, "
             "and check that the recipe scales pictures as the model expects"
         )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from t7.errors import T7Error
-from t7.loaders.images import read_mask
+from t7.loaders.images import read_image, read_mask
 from t7.loaders.rows import tidy_label
 from t7.recipes import outputs, probing
 from t7.recipes.choosing import Choice
@@ -19,6 +19,7 @@ from t7.training.settings import Settings
 from t7.training.tasks import Classification, ImageToImage, Segmentation, Task
 
 _PICTURE_PATCH, _MASK_PATCH = 96, 256
+_MASKS_SAMPLED = 20  # the first few may be blank
 _VOID = 255  # the usual value of pixels that have no class
 
 
@@ -81,7 +82,7 @@ class Matcher:
         return Classification(self.recipe, self.settings.augmentations, self._ending())
 
     def _segmentation(self, labels: Sequence[str], colours: Sequence[Sequence[int]]) -> Task:
-        colours = colours or self._own_colours_if_used()
+        colours = colours or self._own_colours_if_painted()
         if len(labels) > len(colours) > 0:
             raise T7Error(f"there are {len(labels)} labels, but only {len(colours)} colours")
         numbers = _class_numbers(self._mask_values(colours), len(labels) or len(colours))
@@ -89,19 +90,21 @@ class Matcher:
         if 0 < len(labels) < needed:
             raise T7Error(f"the masks hold {needed} classes, but there are {len(labels)} labels")
         count = len(labels) or max(len(colours), needed)
-        colours = colours if len(colours) >= count else ()
         self._give_classes(labels or list(map(str, range(count))), named=bool(labels))
-        self.recipe = self.recipe.changed({"colours": colours})
+        if len(colours) >= count:
+            self.recipe = self.recipe.changed({"colours": colours})
         patch = self._patch(_MASK_PATCH)
         return Segmentation(
-            self.recipe, self.settings.augmentations, patch, self._ending(), numbers
+            self.recipe, self.settings.augmentations, patch, self._ending(), colours, numbers
         )
 
-    def _own_colours_if_used(self) -> Sequence[Sequence[int]]:
-        with contextlib.suppress(T7Error):
-            if self.recipe.colours:
-                read_mask(self.data.training[0].target, np.array(self.recipe.colours))
-                return self.recipe.colours
+    def _own_colours_if_painted(self) -> Sequence[Sequence[int]]:
+        """The recipe's colours, if the masks are painted in them rather than numbered."""
+        for _, path in self.data.training[:_MASKS_SAMPLED] if self.recipe.colours else ():
+            with contextlib.suppress(T7Error):
+                read_mask(path, np.array(self.recipe.colours))
+                if np.ptp(read_image(path).pixels, axis=0).any():
+                    return self.recipe.colours
         return ()
 
     def _mask_values(self, colours: Sequence[Sequence[int]]) -> set[int]:

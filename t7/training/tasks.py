@@ -202,11 +202,14 @@ class ImageToImage(FromPairs):
 class Segmentation(FromPairs):
     score_name = "iou"
     ending: str
+    colours: Sequence[Sequence[int]]
+    """Those that the masks are painted in, if they are not numbered."""
+
     numbers: dict[int, int]
     """The class, counted from 0, of each value in the masks. Others are ignored."""
 
     def read_target(self, path: Path, size: Size) -> Array:
-        mask = read_mask(path, np.array(self.recipe.colours) if self.recipe.colours else None)
+        mask = read_mask(path, np.array(self.colours) if self.colours else None)
         if size_of(mask) != size:
             raise T7Error(
                 f"{path}: it is {_shown(size_of(mask))}, but its picture is {_shown(size)}"

@@ -45,10 +45,11 @@ class Updater:
         parts = {"trunk": slice(0, border), "head": slice(border, None)}
         self.parts = {name: part for name, part in parts.items() if self.weights[part].size}
         rate, optimizer = self.settings.learning_rate, self.settings.optimizer
-        self.rates = {
-            name: rate or default_rate(optimizer, self.weights[part].size, caution)
+        self.defaults = {
+            name: default_rate(optimizer, self.weights[part].size, caution)
             for name, part in self.parts.items()
         }
+        self.rates = {name: rate or default for name, default in self.defaults.items()}
 
     def step(self, factor: float) -> None:
         """Use up the gradients, at `factor` times the rates."""
@@ -67,6 +68,9 @@ class Updater:
 
     def are_gradients_finite(self) -> bool:
         return bool(np.isfinite(self.gradients.sum()))
+
+    def safer_rate(self) -> float:
+        return min(min(self.rates.values()) / 10, *self.defaults.values())
 
     def describe(self) -> str:
         rates = " and ".join(f"{rate:g} in the {name}" for name, rate in self.rates.items())

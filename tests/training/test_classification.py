@@ -93,10 +93,20 @@ def test_an_unreadable_image_is_named_once_and_skipped(start, data, out):
     assert sum("broken.png" in line for line in lines) == 1
 
 
+@pytest.mark.parametrize("dimensions", [None, 3])
+def test_a_batch_of_one_passes_a_flat_batch_normalization(dimensions, data, out):
+    view = nn.View(384).setNumInputDims(dimensions) if dimensions else nn.View(384)
+    model = trunk().add(view).add(nn.BatchNormalization(384)).add(nn.Linear(384, 3))
+    options = {"epochs": 3, "overrides": {"size": "8x8"}}
+    assert finetune(model, data, out, batch_size=2, **options).best.val_score == 1  # 27 examples
+    with pytest.raises(t7.T7Error, match="--batch-size of 2 or more"):
+        finetune(model, data, out, batch_size=1, **options)
+
+
 def test_a_diverging_run_gives_advice_and_leaves_the_good_model(start, data, out):
     finetune(start, data, out, epochs=1)
     good = out.read_bytes()
-    with pytest.raises(t7.T7Error, match=r"not finite in epoch 1.*--learning-rate"):
+    with pytest.raises(t7.T7Error, match=r"not finite in epoch 1.*--learning-rate 0.009 "):
         finetune(start, data, out, optimizer="sgd", learning_rate=1e30)
     assert out.read_bytes() == good
 
@@ -142,3 +152,8 @@ def test_the_model_is_never_overwritten(start, data):
         finetune(start, data, start)
     with pytest.raises(t7.T7Error, match="give the output another name"):
         finetune(start.rename(start.with_suffix(".last.t7")), data, start)
+
+
+def test_the_output_is_not_named_as_another_format(start, data, out):
+    with pytest.raises(t7.T7Error, match="t7 convert"):
+        finetune(start, data, out.with_suffix(".onnx"))

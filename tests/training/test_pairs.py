@@ -3,6 +3,7 @@ import pytest
 
 import t7
 from t7 import nn
+from t7.recipes.recipe import Recipe
 from t7.training.augmentation import AUGMENTATIONS, augmented
 from tests.corpus import MODELS
 from tests.training.samples import finetune, save_picture, trunk
@@ -94,3 +95,20 @@ def test_an_augmentation_changes_training_pictures_only(name):
     picture = rng.random((3, 20, 20))
     assert augmented([picture], [name], None)[0] is picture
     assert any((augmented([picture], [name], rng)[0] != picture).any() for _ in range(20))
+
+
+@pytest.mark.parametrize(("highest", "painted", "count"), [(1, 0, 2), (3, 0, 4), (1, 1, 4)])
+def test_a_models_colours_stay_only_with_its_classes(highest, painted, count, tmp_path, out):
+    colours = ((0, 0, 0), (200, 0, 0), (0, 90, 0), (0, 0, 90))
+
+    def pair(rng):
+        classes = rng.integers(highest + 1, size=(8, 8))
+        return 60 * classes, np.array(colours)[classes] if painted else classes
+
+    model = trunk().add(nn.SpatialConvolution(6, 4, 1, 1))
+    pairs, recipe = write_pairs(tmp_path, pair, "masks"), Recipe(output="mask", colours=colours)
+    finetune(model, pairs, out, epochs=1, recipe=recipe)
+    assert not finetune(model, pairs, out, epochs=2, resume=True).skipped
+    saved = t7.load(out)
+    assert saved["model"][3].nOutputPlane == count
+    assert Recipe.from_table(saved["recipe"]).colours == (colours if count == 4 else ())
