@@ -110,7 +110,7 @@ def write_bytes(path: str | os.PathLike[str], content: bytes | memoryview) -> No
 
 
 @contextmanager
-def naming(source: PathOrFile) -> Iterator[None]:
+def naming(source: PathOrFile | None) -> Iterator[None]:
     """Put the file's name in front of any error about its contents."""
     prefix = f"{source}: " if isinstance(source, str | os.PathLike) else ""
     try:

@@ -160,11 +160,13 @@ def _signature(network: Module, recipe: Recipe) -> Signature:
     try:
         count, height, width = probing.find_signature(network, [3, 1], None, recipe.item).sample
     except T7Error:
-        advice = "it takes no picture of any usual size, so give its input as a .npy or .npz file"
+        advice = "the model takes no picture of any usual size; give its input as .npy or .npz"
     else:
         flags = f"--size {width}x{height} --colour {'y' if count == 1 else 'rgb'}"
-        advice = f"it does not take the picture as the recipe and flags give it; {flags} works"
-    raise RecipeError(f"{failure}\n{advice}")
+        advice = (
+            f"the model does not take pictures as the recipe and flags give them; {flags} works"
+        )
+    raise RecipeError(f"{advice}\non a trial batch of pictures: {failure}")
 
 
 def _with_classes(
@@ -188,9 +190,11 @@ def _completed(recipe: Recipe, network: Module, signature: Signature, notes: lis
     if recipe.colour is None:
         found["colour"] = "y" if channels - recipe.extra_channels == 1 else "rgb"
     is_vector = signature.output is not None and len(signature.output) == 1
-    if kind in ("labels", "array") and is_vector and not (recipe.size or recipe.crop):
-        found["size"] = f"{width}x{height}"
-        notes.append(f"the size {width}x{height} is assumed, since the model takes it")
+    has_one_size = kind in ("labels", "array") and is_vector
     if kind in ("picture", "mask") and not (recipe.multiple or recipe.tile or recipe.fixed_size):
         found["multiple"] = probing.least_multiple(network, signature, recipe.item)
+        has_one_size = found["multiple"] is None
+    if has_one_size and not (recipe.size or recipe.crop):
+        found["size"] = f"{width}x{height}"
+        notes.append(f"the size {width}x{height} is assumed, since the model takes it")
     return recipe.changed(found)

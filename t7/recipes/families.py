@@ -10,15 +10,6 @@ from t7.recipes.probing import Signature, input_planes
 from t7.recipes.recipe import Recipe, RecipeError
 from t7.runtime.module import Module
 
-_SUGGESTIONS = {
-    "labels": ("fb-resnet", "loadcaffe", "cifar10", "cifar100"),
-    "digits": ("mnist", "mnist-bytes"),
-    "picture": ("vdsr", "pix2pix", "cyclegan", "fast-neural-style", "texture-nets", "waifu2x"),
-    "grey picture": ("vdsr", "sketch", "waifu2x"),
-    "mask": ("enet", "hourglass"),
-    "array": ("fb-resnet", "loadcaffe", "openface"),
-}
-
 
 class Family(NamedTuple):
     recipe: str
@@ -98,11 +89,27 @@ def guess(model: Module, checkpoint: Mapping[Any, Any], signature: Signature) ->
 
 def suggestions(kind: str, signature: Signature) -> tuple[str, ...]:
     """The recipes that might fit a model which nothing identifies."""
-    if kind == "picture" and signature.output and signature.output[-1] > signature.sample[-1]:
-        return ()  # The families that enlarge by themselves take 0..1 too.
-    if signature.sample[0] == 1:
-        kind = {"labels": "digits", "picture": "grey picture"}.get(kind, "")
-    return _SUGGESTIONS.get(kind, ())
+    (channels, _, side), output = signature.sample, signature.output or (0,)
+    match kind, channels, side, output[0]:
+        case "picture", _, _, _ if output[-1] > side:
+            return ()  # The families that enlarge by themselves take 0..1 too.
+        case "picture", 1, _, _:
+            return "vdsr", "sketch", "waifu2x"
+        case "picture", 3, _, _:
+            return "vdsr", "pix2pix", "cyclegan", "fast-neural-style", "texture-nets", "waifu2x"
+        case "labels", 1, _, 10:
+            return "mnist", "mnist-bytes"
+        case "labels", 3, 32, 10 | 100:
+            return (f"cifar{output[0]}",)
+        case "labels", 3, 227, _:
+            return ("loadcaffe-alexnet",)
+        case "labels" | "array", 3, 224, _:
+            return "fb-resnet", "loadcaffe"
+        case "array", 3, 96, _:
+            return ("openface",)
+        case "mask", 3, _, _:
+            return "enet", "hourglass"
+    return ()
 
 
 def stated_settings(

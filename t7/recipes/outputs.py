@@ -64,7 +64,8 @@ def to_picture(recipe: Recipe, planes: np.ndarray, frame: np.ndarray | None) -> 
     if len(planes) not in (1, 3):
         raise RecipeError(f"{len(planes)} planes are not a picture; save the output as .npy")
     if recipe.residual and frame is not None:
-        planes = planes + _residual_base(recipe, frame, planes.shape)
+        base = _residual_base(recipe, frame, planes.shape)
+        planes = np.add(base, planes, out=base)
     pixels = Space.of_output(recipe).decode(planes)
     if recipe.chroma and frame is not None and (len(pixels), len(frame)) == (1, 3):
         chroma = [_lanczos(plane, size_of(pixels)) for plane in colour.from_rgb(frame, "yuv")[1:]]
@@ -132,6 +133,8 @@ def _residual_base(recipe: Recipe, frame: np.ndarray, shape: tuple[int, ...]) ->
 def _lined_up(planes: np.ndarray, size: Size) -> np.ndarray:
     """Input planes at an output's size, whether the model scaled the picture or lost its rim."""
     height, width = size_of(planes)
+    if (height, width) == size:
+        return planes
     scale = math.ceil(max(size[0] / height, size[1] / width))
     is_in_proportion = size[0] * width == size[1] * height and height % size[0] == 0
     if height * scale - size[0] == width * scale - size[1] and not is_in_proportion:

@@ -138,6 +138,9 @@ def find_signature(
     model: Module, channels: Sequence[int], size: Size | None, item: int = 0
 ) -> Signature:
     """The first way of feeding a picture that works: at `size`, or else at some square size."""
+    first = next((module for module, _ in model.parameter_slots()), None)
+    if first is not None and "LookupTable" in first.typename:
+        raise RecipeError(f"its {first.typename} takes the numbers of tokens")
     first_error = None
     for layout, sample in _candidates(model, channels, size):
         try:
@@ -158,7 +161,9 @@ def kind_of(sample: Shape, output: Shape | None, ending: str, labels: int) -> st
         return "labels" if is_scores or labels == output[0] else "array"
     if len(sample) != 3:
         return "array"
-    share = min(output[1] / sample[1], output[2] / sample[2])
+    share, other_share = sorted([output[1] / sample[1], output[2] / sample[2]])
+    if other_share > 2 * share:  # Steps by classes, say.
+        return "array"
     if output[0] > 1 and (labels == output[0] or ending.endswith("SoftMax")):
         return "mask"
     if output[0] in (1, 3):
@@ -166,14 +171,14 @@ def kind_of(sample: Shape, output: Shape | None, ending: str, labels: int) -> st
     return "mask" if share >= 1 / 8 and output[0] <= 256 and not is_features else "array"
 
 
-def least_multiple(model: Module, signature: Signature, item: int) -> int:
-    """The step between the sizes that work, for networks that join branches of different scales."""
+def least_multiple(model: Module, signature: Signature, item: int) -> int | None:
+    """The step between the sizes that work, or None if no larger size does."""
     channels, height, width = signature.sample
     for step in (2**power for power in range(10)):
         with contextlib.suppress(T7Error):
             signature_at(model, signature.layout, (channels, height + step, width + step), item)
             return step
-    return 1
+    return None
 
 
 def first_weight(model: Module) -> np.ndarray | None:
