@@ -156,7 +156,7 @@ def _measure(
         error = str(failure)
     flops: Counter[Lineage] = Counter()
     for node in trace.graph.nodes:
-        if count := _flops(node):
+        if count := flops_of(node):
             lineage = tuple(map(id, node.modules))
             flops.update({lineage[: depth + 1]: count for depth in range(len(lineage))})
     places, seen = Counter(lineage for lineage, _ in layers), Counter[Lineage]()
@@ -168,7 +168,7 @@ def _measure(
     return error
 
 
-def _flops(node: Node) -> int:
+def flops_of(node: Node) -> int:
     """Two for each multiply-add of a convolution or a matrix product. The rest is left out."""
     if not isinstance(node.op, Convolution | TransposedConvolution | Linear | MatMul):
         return 0

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from t7 import __version__
+from t7.cli.bench import bench
 from t7.cli.check import check
 from t7.cli.console import BAD_INPUT, note
 from t7.cli.convert import convert
@@ -48,6 +49,7 @@ app.command()(record)
 app.command()(check)
 
 app.command()(convert)
+app.command()(bench)
 
 
 def main() -> None:

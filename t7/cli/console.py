@@ -1,14 +1,16 @@
 """Results go to standard output; progress and notes go to standard error."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import typer
+from rich.cells import cell_len
 
 from t7.text import printable
 
 FOUND_DIFFERENCE, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit statuses
+_WIDEST_ALIGNED = 90
 
 
 def note(message: str) -> None:
@@ -37,3 +39,13 @@ def progress_bar(way_to_go_on: str) -> Iterator[Callable[[str, int, int], None]]
     except KeyboardInterrupt:
         note(f"interrupted; {way_to_go_on}")
         raise typer.Exit(INTERRUPTED) from None
+
+
+def columns(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
+    """Plain lines, never wrapped or cut as a rich table's are, so that grep works on them."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [min(max(map(cell_len, part)), _WIDEST_ALIGNED) for part in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        parts = zip(row, gaps, alignments, strict=True)
+        yield "  ".join(c + gap if side == "<" else gap + c for c, gap, side in parts).rstrip()

@@ -1,21 +1,19 @@
 """`t7 inspect`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.cells import cell_len
 
 from t7.cli import options
+from t7.cli.console import columns
 from t7.errors import T7Error
 from t7.inspection import Report, inspect_file
 from t7.layers.unknown import positions
 from t7.loaders.modules import Skipped
 from t7.text import printable
-
-_WIDEST_ALIGNED = 90
 
 
 def inspect(
@@ -41,7 +39,7 @@ def _lines(report: Report) -> Iterator[str]:
     yield f"{report['file']}: {', '.join(_form(report))}"
     if report["keys"]:
         yield ""
-        yield from _columns([(entry["key"], entry["holds"]) for entry in report["keys"]], "<<")
+        yield from columns([(entry["key"], entry["holds"]) for entry in report["keys"]], "<<")
     for network in report["networks"]:
         yield ""
         yield from _tree(network)
@@ -77,7 +75,7 @@ def _tree(network: Report) -> Iterator[str]:
         shape = _shape(layer["output_shape"]) if "output_shape" in layer else ""
         rows.append(("  " * len(parents) + label, next(numbers), shape, next(numbers)))
         parents.append(layer["path"])
-    return _columns(rows, "<><>")
+    return columns(rows, "<><>")
 
 
 def _shape(shape: list[Any]) -> str:
@@ -96,13 +94,3 @@ def _totals(network: Report) -> Iterator[str]:
     yield "; ".join(totals)
     for name, paths in network["unsupported"].items():
         yield f"Unsupported: {positions(name, paths)}"
-
-
-def _columns(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
-    """Plain lines, never wrapped or cut as a rich table's are, so that grep works on them."""
-    cells = [list(map(printable, row)) for row in rows]
-    widths = [min(max(map(cell_len, part)), _WIDEST_ALIGNED) for part in zip(*cells, strict=True)]
-    for row in cells:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        parts = zip(row, gaps, alignments, strict=True)
-        yield "  ".join(c + gap if side == "<" else gap + c for c, gap, side in parts).rstrip()

@@ -1,0 +1,53 @@
+"""`t7.compile` against ONNX Runtime and OpenVINO: `python -m benchmarks.compiled [NETWORK...]`."""
+
+import argparse
+from functools import partial
+
+import numpy as np
+
+import t7
+from benchmarks import peers
+from benchmarks.networks import NETWORKS
+from benchmarks.timing import heading, race, restart_tuned, row
+from t7.export import to_onnx
+
+
+def on_threads(threads: int, run: peers.Run, x: np.ndarray) -> np.ndarray:
+    t7.set_num_threads(threads)
+    return run(x)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("networks", nargs="*", metavar="NETWORK", help=", ".join(NETWORKS))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--batch", type=int)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    restart_tuned()
+    heading("Network", "t7 ms", "ORT ms", "OpenVINO ms", "Ratio", "Target", "Over 1 thread")
+    for name in options.networks or NETWORKS:
+        model, x = NETWORKS[name].build(options.batch)
+        file, compiled = (
+            to_onnx(model, [x.shape], fixed=True).SerializeToString(),
+            t7.compile(model),
+        )
+        contenders = {
+            "t7": partial(on_threads, options.threads, compiled, x),
+            "ort": partial(peers.onnx_runtime(file, options.threads), x),
+            "openvino": partial(peers.open_vino(file, options.threads), x),
+            "alone": partial(on_threads, 1, compiled, x),
+        }
+        ours = contenders["t7"]()
+        for peer in ("ort", "openvino"):
+            # Near-ties send a few of ENet's unpooled values to other places.
+            error = np.quantile(abs(contenders[peer]() - ours), 0.9) / abs(ours).max()
+            assert error < 1e-4, f"{name} differs from {peer} by {error}"
+        ms = race(contenders, options.rounds)
+        ratio, scaling = min(ms["ort"], ms["openvino"]) / ms["t7"], ms["alone"] / ms["t7"]
+        target = NETWORKS[name].target
+        row(name, ms["t7"], ms["ort"], ms["openvino"], f"{ratio:.2f}", target, f"{scaling:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""ONNX Runtime and OpenVINO, in float32 and without telemetry."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["openvino_telemetry"] = None  # OpenVINO then uses a stub that sends nothing
+
+Run = Callable[[np.ndarray], np.ndarray]
+
+
+def onnx_runtime(file: bytes | Path, threads: int) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+    return lambda x: session.run(None, {"input": x})[0]
+
+
+def open_vino(file: bytes, threads: int) -> Run:
+    import openvino
+
+    core = openvino.Core()
+    options = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = core.compile_model(core.read_model(file), "CPU", options).create_infer_request()
+    return lambda x: request.infer([x], share_inputs=True, share_outputs=True)[0]

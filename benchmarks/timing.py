@@ -1,0 +1,54 @@
+"""A fair race: contenders take turns in one process, in an environment that suits them all."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+# PyTorch loses much time to page faults unless glibc keeps its large blocks.
+_TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_SECONDS_PER_TURN = 0.25
+_SECONDS_TO_FALL_ASLEEP = 0.1  # each runtime's workers spin for a while after a call
+
+
+def restart_tuned() -> None:
+    """glibc reads its settings as a process starts."""
+    wanted = {k: v for k, v in os.environ.items() if k not in _OVERRIDES} | _TUNED_MALLOC
+    if wanted != dict(os.environ):
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], wanted)
+
+
+def race(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """Each contender's best time, in milliseconds."""
+    best = dict.fromkeys(contenders, float("inf"))
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            time.sleep(_SECONDS_TO_FALL_ASLEEP)
+            contender()
+            deadline, now = time.perf_counter() + _SECONDS_PER_TURN, 0.0
+            while now < deadline:
+                start = time.perf_counter()
+                contender()
+                now = time.perf_counter()
+                best[name] = min(best[name], (now - start) * 1000)
+    return best
+
+
+def row(*cells: Any) -> None:
+    """A line of a Markdown table."""
+    texts = (
+        f"{cell:.3g}"
+        if isinstance(cell, float) and cell < 1000
+        else f"{cell:.0f}"
+        if isinstance(cell, float)
+        else str(cell)
+        for cell in cells
+    )
+    print("|", " | ".join(texts), "|", flush=True)
+
+
+def heading(*names: str) -> None:
+    row(*names)
+    print("|---" + "|--:" * (len(names) - 1) + "|")
