@@ -2,8 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -15,7 +14,7 @@ from t7.export import onnx_rules, onnx_windows  # noqa: F401  (they fill RULES)
 from t7.export.extras import require_extra
 from t7.export.onnx_builder import Builder, element_type
 from t7.export.simplify import simplified
-from t7.export.trials import Run
+from t7.export.trials import Run, failures_of
 from t7.export.weights import layer_name, named_arrays
 from t7.runtime.graph import Graph
 from t7.runtime.locations import path_of
@@ -63,10 +62,8 @@ def build(model: Module, graph: Graph) -> onnx.ModelProto:
 
 def serialized(model: Module, graph: Graph) -> bytes:
     file = build(model, graph).SerializeToString()
-    try:
+    with failures_of("ONNX's checker"):
         onnx.checker.check_model(file, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise T7Error(f"the model cannot be written in ONNX: {error}") from error
     return file
 
 
@@ -79,23 +76,15 @@ def loaded(file: bytes) -> Run:
     onnxruntime.disable_telemetry_events()  # Windows' own tracing ignores the variable
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ONLY_FATAL
-    with _reporting_failures():
+    with failures_of("ONNX Runtime"):
         session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
     names = [input.name for input in session.get_inputs()]
 
     def run(inputs: Sequence[Array]) -> list[Array]:
-        with _reporting_failures():
+        with failures_of("ONNX Runtime"):
             return session.run(None, dict(zip(names, inputs, strict=True)))
 
     return run
-
-
-@contextmanager
-def _reporting_failures() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # ONNX Runtime's errors have no base of their own
-        raise T7Error(f"ONNX Runtime cannot run the export: {error}") from error
 
 
 def _named(stem: str, nested: Any) -> dict[str, Value]:

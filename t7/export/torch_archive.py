@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental import _config as shape_config
 
-from t7.errors import T7Error
 from t7.export.torch_module import TorchModule, convert
 from t7.export.torch_program import Program
 from t7.export.torch_rules import torch_type
-from t7.export.trials import Run
+from t7.export.trials import Run, failures_of
 from t7.export.weights import named_arrays
 from t7.runtime.graph import Graph
 from t7.runtime.module import Module
@@ -31,10 +31,9 @@ def serialized(model: Module, graph: Graph) -> bytes:
     values = list(leaves(graph.inputs))
     bridge.forward = types.MethodType(_forward(model, graph), bridge)  # type: ignore[method-assign]
     inputs = tuple(torch.ones(examples(v.shape), dtype=torch_type(v.dtype)) for v in values)
-    try:
+    # By default PyTorch fixes each size that is 1 in the example, even deep inside the network.
+    with failures_of("PyTorch"), shape_config.patch(backed_size_oblivious=True):
         exported = torch.export.export(bridge, inputs, dynamic_shapes=(tuple(map(_free, values)),))
-    except RuntimeError as error:
-        raise T7Error(f"PyTorch cannot export the model: {error}") from error
     exported.example_inputs = None  # with them, a loaded program refuses a batch of one
     for node in exported.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds this machine's paths
@@ -85,7 +84,7 @@ def loaded(file: bytes) -> Run:
     module = torch.export.load(io.BytesIO(file)).module()
 
     def run(inputs: Sequence[Array]) -> list[Array]:
-        with torch.no_grad():
+        with failures_of("PyTorch"), torch.no_grad():
             output = module(*(torch.from_numpy(array.copy()) for array in inputs))
         return [tensor.numpy(force=True) for tensor in leaves(output)]
 

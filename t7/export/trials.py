@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,16 @@ class Trial(NamedTuple):
     shapes: list[tuple[int, ...]]
     expected: list[Array]
     got: list[Array]
+
+
+@contextmanager
+def failures_of(library: str) -> Iterator[None]:
+    try:
+        yield
+    except T7Error:
+        raise
+    except Exception as error:  # these libraries' errors have no base of their own
+        raise T7Error(f"{library} fails on the export: {error}") from error
 
 
 def draws_noise(traced: Traced) -> bool:
