@@ -80,6 +80,8 @@ def _instance(stored: TorchObject, is_child: bool) -> Any:
         return stored
     if isinstance(stored.fields.get("modules"), dict) and not stored.modules:
         stored.modules = []
+    if "train" in stored:
+        stored.train = stored.train is not False  # in Lua all else is true, even 0
     buffers = {name: emptied(stored[name]) for name in ("output", "gradInput") if name in stored}
     fault = None
     try:

@@ -167,7 +167,8 @@ _ROWS: dict[str, Row] = {
     "SpatialClassifier": _tensors("inputF inputT outputF outputT")
     | _tensors("gradOutputF gradOutputT gradInputF gradInputT"),
     "SpatialNormalization": _tensors("inConvo inMean inputZeroMean inputZeroMeanSq inConvoVar")
-    | _tensors("inVar inStdDev inStdDevNotUnit thstd stdDev coef")
+    | _tensors("inVar inStdDev inStdDevNotUnit thstd stdDev")
+    | _zeros("coef", lambda _: (1, 1))
     | _lazy("input"),
     "SpatialReSamplingEx": _sizes("inputSize outputSize", 4),
     "ccn2.SpatialResponseNormalization": _tensors("denoms"),

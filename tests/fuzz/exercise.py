@@ -125,4 +125,7 @@ def _run(case):
         model.backward(input, case.get("target" if is_loss else "gradOutput"))
         model.updateParameters(0.1)
         trace(model, map_nested(lambda array: Input(np.shape(array)), input))
+    if not is_loss:
+        with contextlib.suppress(t7.T7Error):
+            t7.compile(model.evaluate())(input)
     return ran

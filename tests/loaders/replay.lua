@@ -27,7 +27,7 @@ local function compare(name, got, expected, tolerance)
          local gaps = (got[i]:double() - tensor:double()):abs()
          assert(gaps:eq(gaps):all(), name .. ' has NaN')
          distance = math.max(distance, gaps:max())
-         scale = math.max(scale, tensor:double():abs():max())
+         scale = math.max(scale, torch.abs(tensor:double()):max())
       end
    end
    assert(distance / scale <= tolerance, name .. ' differs by ' .. distance / scale)

@@ -47,6 +47,8 @@ def test_fields_are_taken_as_lua_and_c_take_them():
     model = t7.load_model(file_of(convolution(padW=1.5, padH=-0.0, bias=False)))
     assert (model.padW, repr(model.padH), model.bias) == (1, "0", None)
     assert t7.load(file_of(stored("nn.ReLU", inplace=0))).inplace is True
+    for train in (0, sample(3)):
+        assert t7.load(file_of(stored("nn.Dropout", train=train))).train is True
 
 
 @pytest.mark.parametrize("modules", [[1], "text", {2: linear()}])

@@ -79,6 +79,10 @@ def test_absent_fields_get_the_values_that_they_stood_for():
     assert (softplus.beta, pool.padW, pool.count_include_pad, pool.divide) == (1, 0, True, False)
 
 
+def test_scratch_that_lua_measures_before_it_fills_it_has_a_size():
+    assert as_stored(nn.SpatialNormalization(1, np.ones((3, 3)))).coef.shape == (1, 1)
+
+
 def test_shared_weights_get_shared_gradients():
     first, second = nn.Linear(3, 3), nn.Linear(3, 3)
     second.weight = first.weight.T
