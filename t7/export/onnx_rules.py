@@ -12,6 +12,7 @@ from t7.export.tracing import Bilinear, Shuffle
 from t7.runtime.graph import Node
 from t7.runtime.ops import indexing, layout, normalization, pointwise, reductions, sources
 from t7.runtime.ops.base import replaced
+from t7.runtime.ops.resampling import Blend
 from t7.runtime.recording import FLOAT32, Value
 from t7.runtime.sizes import Size, Symbolic
 
@@ -156,6 +157,12 @@ def _bilinear(add: Builder, op: Bilinear, x: Value) -> str:
 
 RULES[indexing.Take] = lambda add, op, x, indices: add("Gather", x, indices, axis=op.axis)
 RULES[indexing.ArgMax] = lambda add, op, x: add("ArgMax", x, axis=op.axis)
+
+
+@rule(Blend)
+def _blend(add: Builder, op: Blend, x: Value, indices: Value, weights: Value) -> str:
+    taps = add("Mul", add("Gather", x, indices, axis=op.axis), weights)
+    return add("ReduceSum", taps, add.sizes([op.axis + 1]), keepdims=0)
 
 
 @rule(indexing.Gather)

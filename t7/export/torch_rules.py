@@ -19,6 +19,7 @@ from t7.runtime.ops import (
     pointwise,
     pooling,
     reductions,
+    resampling,
     sources,
 )
 from t7.runtime.ops.base import Op, replaced
@@ -150,6 +151,11 @@ def _repeat(op: layout.Repeat, x: Tensor) -> Tensor:
 def _take(op: indexing.Take, x: Tensor, indices: Tensor) -> Tensor:
     shape: Any = replaced(x.shape, op.axis, *indices.shape)
     return x.index_select(op.axis, indices.reshape(-1)).reshape(shape)
+
+
+@rule(resampling.Blend)
+def _blend(op: resampling.Blend, x: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+    return (_take(indexing.Take(op.axis), x, indices) * weights).sum(op.axis + 1)
 
 
 @rule(indexing.ScatterAdd)

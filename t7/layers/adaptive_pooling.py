@@ -1,6 +1,6 @@
 """Pooling to a given size, whatever the input's."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from t7.runtime.sizes import Size, minimum, require
 
 
 class AdaptivePooling(Module):
+    axes: ClassVar[str] = "HW"
+
     def output_sizes(self) -> tuple[int, ...]:
-        return self.H, self.W
+        return tuple(getattr(self, axis) for axis in self.axes)
 
     def edges(self, steps: Any, length: Any, count: int) -> Any:
         """Where bins meet. Torch7 works this out in float32, and the rounding moves some."""
@@ -95,19 +97,15 @@ class SpatialAdaptiveAveragePooling(AdaptiveAveragePooling):
 
 @layer("nn.VolumetricAdaptiveMaxPooling")
 class VolumetricAdaptiveMaxPooling(AdaptiveMaxPooling):
+    axes = "THW"
     T: int
     W: int
     H: int
-
-    def output_sizes(self) -> tuple[int, ...]:
-        return self.T, self.H, self.W
 
 
 @layer("nn.VolumetricAdaptiveAveragePooling")
 class VolumetricAdaptiveAveragePooling(AdaptiveAveragePooling):
+    axes = "THW"
     T: int
     W: int
     H: int
-
-    def output_sizes(self) -> tuple[int, ...]:
-        return self.T, self.H, self.W

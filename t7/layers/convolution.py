@@ -5,16 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from t7.layers.conventions import items_of
-from t7.layers.registry import layer
+from t7.layers.registry import layer, shared_arguments
 from t7.layers.weighted import Weighted
-from t7.layers.windowed import Windowed, leftovers
+from t7.layers.windowed import SpatialWindow, VolumetricWindow, Windowed, leftovers
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
+from t7.runtime.module import Module
 
 
-class Convolution(Windowed, Weighted):
+@shared_arguments
+class Planes(Module):
     nInputPlane: int
     nOutputPlane: int
+
+
+class Convolution(Windowed, Weighted, Planes):
     groups: int = 1
 
     def __post_init__(self) -> None:
@@ -58,14 +63,7 @@ class FullConvolution(Convolution):
 
 
 @layer("nn.SpatialConvolution", init=False)
-class SpatialConvolution(Convolution):
-    kW: int
-    kH: int
-    dW: int = 1
-    dH: int = 1
-    padW: int = 0
-    padH: int = 0
-
+class SpatialConvolution(SpatialWindow, Convolution):
     def __init__(
         self,
         nInputPlane: int,
@@ -132,29 +130,13 @@ class SpatialDepthWiseConvolution(SpatialConvolution):
 
 
 @layer("nn.SpatialFullConvolution")
-class SpatialFullConvolution(FullConvolution):
-    nInputPlane: int
-    nOutputPlane: int
-    kW: int
-    kH: int
-    dW: int = 1
-    dH: int = 1
-    padW: int = 0
-    padH: int = 0
+class SpatialFullConvolution(SpatialWindow, FullConvolution):
     adjW: int = 0
     adjH: int = 0
 
 
 @layer("nn.SpatialFullDilatedConvolution")
-class SpatialFullDilatedConvolution(FullConvolution):
-    nInputPlane: int
-    nOutputPlane: int
-    kW: int
-    kH: int
-    dW: int = 1
-    dH: int = 1
-    padW: int = 0
-    padH: int = 0
+class SpatialFullDilatedConvolution(SpatialWindow, FullConvolution):
     dilationW: int = 1
     dilationH: int = 1
     adjW: int = 0
@@ -162,19 +144,9 @@ class SpatialFullDilatedConvolution(FullConvolution):
 
 
 @layer("nn.VolumetricConvolution")
-class VolumetricConvolution(Convolution):
-    axes = "THW"
-    nInputPlane: int
-    nOutputPlane: int
-    kT: int
-    kW: int
-    kH: int
-    dT: int = 1
-    dW: int = 1
-    dH: int = 1
-    padT: int = 0
-    padW: int | None = None
-    padH: int | None = None
+class VolumetricConvolution(VolumetricWindow, Convolution):
+    padW: int | None = None  # type: ignore[assignment]
+    padH: int | None = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         self.padW = self.padT if self.padW is None else self.padW
@@ -190,38 +162,14 @@ class VolumetricDilatedConvolution(VolumetricConvolution):
 
 
 @layer("nn.VolumetricFullConvolution")
-class VolumetricFullConvolution(FullConvolution):
-    axes = "THW"
-    nInputPlane: int
-    nOutputPlane: int
-    kT: int
-    kW: int
-    kH: int
-    dT: int = 1
-    dW: int = 1
-    dH: int = 1
-    padT: int = 0
-    padW: int = 0
-    padH: int = 0
+class VolumetricFullConvolution(VolumetricWindow, FullConvolution):
     adjT: int = 0
     adjW: int = 0
     adjH: int = 0
 
 
 @layer("nn.VolumetricFullDilatedConvolution")
-class VolumetricFullDilatedConvolution(FullConvolution):
-    axes = "THW"
-    nInputPlane: int
-    nOutputPlane: int
-    kT: int
-    kW: int
-    kH: int
-    dT: int = 1
-    dW: int = 1
-    dH: int = 1
-    padT: int = 0
-    padW: int = 0
-    padH: int = 0
+class VolumetricFullDilatedConvolution(VolumetricWindow, FullConvolution):
     dilationT: int = 1
     dilationW: int = 1
     dilationH: int = 1

@@ -23,3 +23,18 @@ class InstanceSoftMax(Module):
 @layer("cudnn.LogSoftMax")
 class InstanceLogSoftMax(InstanceSoftMax):
     log = True
+
+
+@layer("cudnn.VolumetricSoftMax")
+class VolumetricSoftMax(Module):
+    """Normalises over the planes of each voxel."""
+
+    log: ClassVar[bool] = False
+
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.batched(lambda batch: ops.softmax(batch, 1, self.log), input, 4)
+
+
+@layer("cudnn.VolumetricLogSoftMax")
+class VolumetricLogSoftMax(VolumetricSoftMax):
+    log = True

@@ -4,11 +4,12 @@ import itertools
 
 import numpy as np
 
-from t7.layers.registry import layer
+from t7.layers.registry import layer, shared_arguments
 from t7.layers.weighted import Weighted
-from t7.layers.windowed import Windowed, leftovers
+from t7.layers.windowed import SpatialWindow, Windowed, leftovers
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor, Window
+from t7.runtime.module import Module
 from t7.runtime.ops.convolution import check_fit
 from t7.runtime.sizes import product, require, require_same
 
@@ -27,13 +28,7 @@ def columns_of(batch: Tensor, window: Window) -> Tensor:
 
 
 @layer("nn.Im2Col")
-class Im2Col(Windowed):
-    kW: int
-    kH: int
-    dW: int = 1
-    dH: int = 1
-    padW: int = 0
-    padH: int = 0
+class Im2Col(SpatialWindow):
     dilationW: int = 1
     dilationH: int = 1
 
@@ -41,18 +36,16 @@ class Im2Col(Windowed):
         return ops.batched(lambda batch: columns_of(batch, self.window()), input, 3)
 
 
-@layer("nn.Col2Im")
-class Col2Im(Windowed):
-    """Adds each column back where Im2Col would have found it."""
-
+@shared_arguments
+class OutputSize(Module):
     outputWidth: int
     outputHeight: int
-    kW: int
-    kH: int
-    dW: int = 1
-    dH: int = 1
-    padW: int = 0
-    padH: int = 0
+
+
+@layer("nn.Col2Im")
+class Col2Im(SpatialWindow, OutputSize):
+    """Adds each column back where Im2Col would have found it."""
+
     dilationW: int = 1
     dilationH: int = 1
 

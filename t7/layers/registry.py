@@ -42,6 +42,13 @@ def layer(
     return register
 
 
+@dataclass_transform(eq_default=False)
+def shared_arguments(cls: Class) -> Class:
+    """Put a base class's fields in its subclasses' constructors. Later bases come first."""
+    dataclasses.dataclass(cls, init=False, eq=False, repr=False, match_args=False)
+    return cls
+
+
 def _with_nil_as_default(constructor: Callable[..., None]) -> Callable[..., None]:
     """In Lua, passing nil is how to skip an argument."""
 

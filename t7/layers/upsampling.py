@@ -45,12 +45,9 @@ def _interpolate_axis(x: Tensor, axis: int, size: Size, weights: Filter) -> Tens
     last = ops.full((), x.shape[axis] - 1, like=steps)
     positions = steps * (last / ops.larger(ops.full((), size - 1, like=steps), 1))
     samples = ops.floor(positions)
-    distance = (positions - samples).reshape(size, *[1] * (-axis - 1))
-    first, *others = (
-        ops.take(x, ops.smaller(ops.relu(samples + offset), last), axis) * weight
-        for offset, weight in weights(distance.astype(ops.full((), 0, like=x).dtype)).items()
-    )
-    return sum(others, first)
+    taps = weights((positions - samples).astype(ops.full((), 0, like=x).dtype))
+    indices = ops.smaller(ops.relu(ops.stack([samples + offset for offset in taps], 1)), last)
+    return ops.blend(x, indices, ops.stack(list(taps.values()), 1), axis)
 
 
 def _checked_factor(scale: float) -> int:

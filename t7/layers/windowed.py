@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from t7.layers.registry import shared_arguments
 from t7.runtime.functions import Window
 from t7.runtime.module import Module
 from t7.runtime.sizes import Shape
@@ -30,3 +31,27 @@ class Windowed(Module):
 
     def summary(self) -> str:
         return str(self.window())
+
+
+@shared_arguments
+class SpatialWindow(Windowed):
+    kW: int
+    kH: int
+    dW: int = 1
+    dH: int = 1
+    padW: int = 0
+    padH: int = 0
+
+
+@shared_arguments
+class VolumetricWindow(Windowed):
+    axes = "THW"
+    kT: int
+    kW: int
+    kH: int
+    dT: int = 1
+    dW: int = 1
+    dH: int = 1
+    padT: int = 0
+    padW: int = 0
+    padH: int = 0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from t7 import nn
-from t7.layers.cudnn import InstanceSoftMax
+from t7.layers.cudnn import InstanceSoftMax, VolumetricSoftMax
 from t7.runtime.module import Module
 from t7.runtime.storage import gradient_name
 
@@ -16,8 +16,9 @@ GradientOf = Callable[[Mapping[Any, Any], str], np.ndarray]
 
 def stock_equivalent(module: Module, gradient: GradientOf) -> Module | None:
     """Layers that compute the same, over the same weights; None if stock nn has this one."""
-    if isinstance(module, InstanceSoftMax):
-        return _over_whole_images(nn.LogSoftMax() if module.log else nn.SoftMax())
+    if isinstance(module, InstanceSoftMax | VolumetricSoftMax):
+        spelling = _over_whole_images if isinstance(module, InstanceSoftMax) else _over_each_voxel
+        return spelling(nn.LogSoftMax() if module.log else nn.SoftMax())
     if hasattr(type(module), "groups") and module.groups != 1:
         return _by_groups(module, gradient)
     return None
@@ -34,6 +35,11 @@ def _over_whole_images(softmax: Module) -> Module:
     flat = _holding(nn.Sequential(), nn.Contiguous(), nn.View(-1).setNumInputDims(3), softmax)
     both = _holding(nn.ConcatTable(), nn.MulConstant(0), flat)
     return _holding(nn.Sequential(), both, nn.CAddTable())
+
+
+def _over_each_voxel(softmax: Module) -> Module:
+    there, back = (nn.Transpose([1, 4]).setNumInputDims(4) for _ in range(2))
+    return _holding(nn.Sequential(), there, nn.Bottle(softmax), back)
 
 
 def _by_groups(grouped: Module, gradient: GradientOf) -> Module:

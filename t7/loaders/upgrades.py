@@ -22,6 +22,9 @@ _UPGRADES: dict[str, list[Upgrade]] = {}
 # Any other cudnn class has the name of its twin.
 _TWINS = {
     "cudnn.ClippedReLU": "nn.HardTanh",
+    "cudnn.SpatialCrossEntropyCriterion": "nn.ModuleCriterion",
+    # These share only a name with a class of nn or rnn, so they stay unknown.
+    **{f"cudnn.{n}": f"cudnn.{n}" for n in ("GRU", "LSTM", "SpatialDivisiveNormalization")},
     "nn.L2Normalize": "nn.Normalize",
     "nn.SpatialCrossLRN": "nn.SpatialCrossMapLRN",
     "nn.SpatialDeconvolution": "nn.SpatialFullConvolution",
@@ -232,6 +235,12 @@ def _cudnn_relu(stored: TorchObject) -> None:
 @_upgrades("cudnn.ClippedReLU")
 def _clipped_relu(stored: TorchObject) -> None:
     stored.min_val, stored.max_val = 0, stored.fields.pop("ceiling")
+
+
+@_upgrades("cudnn.SpatialCrossEntropyCriterion")
+def _cudnn_cross_entropy(stored: TorchObject) -> None:
+    stored.inputModule, stored.criterion = stored.fields.pop("slsm"), stored.fields.pop("nll")
+    stored.criterion.sizeAverage = stored.fields.pop("sizeAverage", False)
 
 
 @_upgrades("nn.L2Normalize")

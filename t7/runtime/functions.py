@@ -13,6 +13,7 @@ from t7.runtime.ops import convolution as filters
 from t7.runtime.ops import indexing, layout, normalization, pointwise, pooling, reductions, sources
 from t7.runtime.ops.base import Array
 from t7.runtime.ops.custom import CustomGradient, GradientRule
+from t7.runtime.ops.resampling import Blend
 from t7.runtime.recording import current
 from t7.runtime.sizes import Shape, Size, example, maximum, require
 from t7.runtime.tensor import Operand, Tensor, apply, tensor
@@ -125,6 +126,14 @@ def gather(x: Tensor, indices: Operand, axis: int) -> Tensor:
 
 def scatter_add(values: Tensor, indices: Operand, axis: int, size: Size) -> Tensor:
     return apply(indexing.ScatterAdd(values.axis(axis), size), values, indices)
+
+
+def blend(x: Tensor, indices: Operand, weights: Tensor, axis: int) -> Tensor:
+    """A slice for each row of indices: the sum of those slices, times that row of weights."""
+    axis = x.axis(axis)
+    return apply(
+        Blend(axis), x, indices, weights.reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
+    )
 
 
 def argmax(x: Tensor, axis: int) -> Tensor:

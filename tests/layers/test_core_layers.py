@@ -121,12 +121,6 @@ def test_rack(alpha):
     assert_true_gradient(nn.Rack(alpha), x)
 
 
-def test_cudnn_log_softmax_spans_the_image():
-    x = sample(2, 3, 4, 5)
-    expected = x - np.log(np.exp(x).sum((1, 2, 3), keepdims=True))
-    np.testing.assert_allclose(nn.InstanceLogSoftMax()(x), expected)
-
-
 def test_pairwise_distance_has_the_true_gradient_below_norm_2():
     assert_true_gradient(nn.PairwiseDistance(1.5), [sample(2, 3), sample(3, 2).T + 1])
 

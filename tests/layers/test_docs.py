@@ -7,18 +7,12 @@ import pytest
 
 import t7
 from docs import make_layers
-from t7.layers import registry
 from tests.gradients import assert_true_gradient
 
 CUSTOM_LAYERS = make_layers.PAGE.with_name("custom-layers.md")
 
 
-@pytest.fixture(autouse=True)
-def scratch_registry():
-    before = {name: list(meanings) for name, meanings in registry.CLASSES.items()}
-    yield
-    registry.CLASSES.clear()
-    registry.CLASSES.update(before)
+pytestmark = pytest.mark.usefixtures("scratch_registry")
 
 
 def run_examples(page):

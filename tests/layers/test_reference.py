@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import t7
+from t7.layers.contrib.rnn_steps import AbstractRecurrent
 from t7.layers.registry import CLASSES
 from t7.regression.cases import read_cases
 from t7.regression.replay import assert_passes
-from t7.runtime.nested import leaves
+from t7.runtime.graph import Input, trace
+from t7.runtime.nested import leaves, map_nested
 from tests.corpus import MODELS, corpus_files
 from tests.gradients import assert_true_gradient
 from tests.layers.recorded import as_parameters, recorded_cases
@@ -27,16 +29,18 @@ CHECKED_ELSEWHERE = {
         VolumetricUpSamplingNearest VolumetricUpSamplingTrilinear
         VolumetricAdaptiveMaxPooling VolumetricAdaptiveAveragePooling
         SpatialFullDilatedConvolution VolumetricFullDilatedConvolution""",
-    "test_core_layers.py": "Rack InstanceLogSoftMax",
+    "test_core_layers.py": "Rack",
+    "test_cudnn.py": "InstanceLogSoftMax VolumetricSoftMax VolumetricLogSoftMax",
     "contrib/test_ccn2.py": """Ccn2SpatialConvolution Ccn2SpatialConvolutionLocal
         Ccn2SpatialMaxPooling Ccn2SpatialAvgPooling Ccn2SpatialCrossMaxPooling
         Ccn2SpatialResponseNormalization Ccn2SpatialCrossResponseNormalization""",
     "contrib/test_nnx.py": """SpatialClassifier SpatialLinear SpatialNormalization SpatialPadding
-        SpatialReSampling SpatialReSamplingEx""",
+        SpatialReSampling SpatialReSamplingEx SpatialDownSampling SpatialUpSampling""",
     "contrib/test_image_layers.py": """DummyGradOutput GradNormalization GradWeight CopyGrad Print
         PrintTable VGG_postprocess SpatialConstDiagonal EdgeFilter RandomBinaryConvolution
         ShakeShakeTable DoodleNoiseFill""",
-    "contrib/test_recurrent.py": "Recurrence Repeater BiSequencerLM SeqLSTMP TrimZero ExpandAs",
+    "contrib/test_recurrent.py": """Recurrence Repeater BiSequencerLM SeqLSTMP TrimZero ExpandAs
+        SequencerCriterion""",
 }
 
 
@@ -44,6 +48,14 @@ def lacks_its_gradient(case):
     # These ignore gradOutput by design, or hold indices in floating inputs that a step would move.
     others = {"CriterionTable", "Kmeans", "LookupTable", "ModuleFromCriterion", "SparseLinear"}
     return case.model is not None and case.gradOutput is None and case.path.stem not in others
+
+
+def can_be_a_graph(case):
+    """A graph has no state between calls, and no size that depends on the input's values."""
+    if case.model is None or case.path.stem == "MaskedSelect":
+        return False
+    remembers = any(getattr(m, "remember_states", False) for m in case.model.listModules())
+    return not remembers and not isinstance(case.model, AbstractRecurrent)
 
 
 def test_no_case_is_missing():
@@ -76,6 +88,14 @@ def test_network(path):
 def test_example_model(name):
     for case in read_cases(MODELS / f"{name}.expected.t7"):
         assert_passes(case, t7.load_model(MODELS / f"{name}.t7", case.key))
+
+
+@pytest.mark.parametrize("case", as_parameters(filter(can_be_a_graph, NN + CONTRIB + LEGACY)))
+def test_a_trace_finds_the_shapes_of_a_pass(case):
+    model = case.model.clone().evaluate()
+    graph = trace(model, map_nested(lambda x: Input(x.shape, x.dtype), case.input))
+    shapes = [output.shape for output in leaves(model.forward(case.input))]
+    assert [value.shape for value in leaves(graph.outputs)] == shapes
 
 
 def test_every_class_has_a_case():

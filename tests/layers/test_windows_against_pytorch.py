@@ -318,3 +318,13 @@ def test_lookup_table(seed):
 
     indices = draw.rng.integers(1, 7, (3, 5))
     assert_twins(module.scaleGradByFreq() if by_frequency else module, twin, indices)
+
+
+@pytest.mark.parametrize("sizes", [(100, 7), (3, 70)])
+def test_interpolation_over_several_blocks(sizes):
+    module = nn.SpatialUpSamplingBicubic({"oheight": sizes[0], "owidth": sizes[1]})
+
+    def twin(x):
+        return F.interpolate(x, sizes, mode="bicubic", align_corners=True)
+
+    assert_twins(module, twin, Draw(0).batch(2, 140, 45), tolerance=2e-4)

@@ -106,6 +106,31 @@ class SpatialNormalization(Enclosing):
         )
 
 
+@layer("nn.SpatialDownSampling")
+class SpatialDownSampling(Module):
+    rW: int
+    rH: int
+
+    def compute(self, input: Tensor) -> Tensor:
+        return ops.average_pool(input, Window.of((self.rH, self.rW), (self.rH, self.rW)))
+
+
+@layer("nn.SpatialUpSampling")
+class SpatialUpSampling(Module):
+    dW: int
+    dH: int
+    yDim: int = 2
+    xDim: int = 3
+
+    def __post_init__(self) -> None:  # Torch7 fills these
+        self.inputSize, self.outputSize = np.ones(4, np.int64), np.ones(4, np.int64)
+
+    def compute(self, input: Tensor) -> Tensor:
+        factors = [1] * input.ndim
+        factors[input.axis(self.yDim - 1)], factors[input.axis(self.xDim - 1)] = self.dH, self.dW
+        return ops.repeat(input, factors)
+
+
 @layer("nn.SpatialReSampling", init=False)
 class SpatialReSampling(Module):
     """Bilinear resizing by ratios or to a size. Takes nnx's arguments, or a table of them."""

@@ -10,7 +10,8 @@ from t7.layers.contrib.memory import Remembering, Stateful
 from t7.layers.contrib.rnn_helpers import SeqReverseSequence
 from t7.layers.contrib.rnn_steps import AbstractRecurrent, Recursor
 from t7.layers.contrib.sequences import SeqLSTM
-from t7.layers.conventions import items_of
+from t7.layers.conventions import indexable, items_of
+from t7.layers.criteria.base import Criterion
 from t7.layers.decorators import Decorator
 from t7.layers.registry import layer
 from t7.layers.shapes import Transpose
@@ -60,6 +61,24 @@ class Repeater(Container):
 
     def compute(self, input: Any) -> list[Any]:
         return _run(self.get(1), [input] * self.rho, resume=False)
+
+
+@layer("nn.SequencerCriterion")
+class SequencerCriterion(Criterion):
+    """The sum, or the mean, of a criterion over the steps of a table or a tensor."""
+
+    child_names = ("criterion",)
+    criterion: Criterion
+    sizeAverage: bool = False
+
+    def __post_init__(self) -> None:
+        self.clones: list[Criterion] = []  # Torch7 fills it
+
+    def loss(self, input: Any, target: Any) -> ops.Tensor:
+        steps = indexable(input)
+        pairs = zip(steps, items_of(indexable(target), len(steps)), strict=True)
+        losses = ops.stack([self.criterion.call(list(pair)) for pair in pairs], 0)
+        return losses.mean(0) if self.sizeAverage else losses.sum(0)
 
 
 class Bidirectional(Container):

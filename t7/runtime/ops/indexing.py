@@ -6,7 +6,7 @@ from t7.runtime.ops.base import Array, Gradients, Op, Patch, Saved, along, op, r
 from t7.runtime.sizes import Shape, Size, require, require_same
 
 
-def _checked(indices: Array, size: int) -> Array:
+def checked(indices: Array, size: int) -> Array:
     if indices.size:
         for index in (indices.min(), indices.max()):
             require(0 <= index < size, f"index {index + 1} is outside 1..{size}")
@@ -30,7 +30,7 @@ class Take(Op):
         return replaced(x, self.axis, *indices)
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        return x.take(_checked(indices, x.shape[self.axis]), self.axis)
+        return x.take(checked(indices, x.shape[self.axis]), self.axis)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         return [Patch(along(self.axis, saved.inputs[1]), grad)]
@@ -50,7 +50,7 @@ class Gather(Op):
         return indices
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        return np.take_along_axis(x, _checked(indices, x.shape[self.axis]), self.axis)
+        return np.take_along_axis(x, checked(indices, x.shape[self.axis]), self.axis)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         return [Patch(_coordinates(saved.inputs[1], self.axis), grad)]
@@ -71,7 +71,7 @@ class ScatterAdd(Op):
 
     def evaluate(self, values: Array, indices: Array) -> Array:
         total = np.zeros(self.shape(values.shape, indices.shape), values.dtype)
-        np.add.at(total, _coordinates(_checked(indices, int(self.size)), self.axis), values)
+        np.add.at(total, _coordinates(checked(indices, int(self.size)), self.axis), values)
         return total
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:

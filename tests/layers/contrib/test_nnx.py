@@ -72,3 +72,10 @@ def test_resampling_modes(options, expected):
     module = nn.SpatialReSamplingEx(options)
     np.testing.assert_allclose(module(IMAGE), expected)
     assert_true_gradient(module, IMAGE.copy())
+
+
+def test_sampling_by_whole_factors():
+    larger = nn.SpatialUpSampling(2, 3)(IMAGE)
+    np.testing.assert_array_equal(larger, IMAGE.repeat(3, 1).repeat(2, 2))
+    np.testing.assert_allclose(nn.SpatialDownSampling(2, 3)(larger[:, :-1]), IMAGE[:, :-1])
+    assert nn.SpatialUpSampling(2, 3, 1, 2)(IMAGE).shape == (9, 12, 8)

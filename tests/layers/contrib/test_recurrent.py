@@ -161,3 +161,11 @@ def test_a_language_model_continues_its_text():
     whole = model(text)
     model.resetStates()
     assert_allclose(np.concatenate([model(text[:, [t]]) for t in range(4)], 1), whole, atol=1e-6)
+
+
+@pytest.mark.parametrize(("averaged", "times"), [(True, 1), (False, 6)])
+@pytest.mark.parametrize("form", [np.array, list])
+def test_a_loss_for_each_step(averaged, times, form):
+    criterion, pair = nn.SequencerCriterion(nn.MSECriterion(), averaged), (STEPS, STEPS[::-1])
+    assert_allclose(criterion(*map(form, pair)), nn.MSECriterion()(*pair) * times)
+    assert_allclose(criterion.backward(*map(form, pair)), nn.MSECriterion().backward(*pair) * times)
