@@ -42,10 +42,13 @@ def draw_curve(path: Path, history: Sequence[Epoch], score_name: str) -> None:
     if not find_spec("matplotlib"):
         return
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     figure = Figure(figsize=(9, 3.5), layout="constrained")
     losses, scores = figure.subplots(1, 2)
     losses.set(ylabel="loss", yscale="log")  # the untrained model's loss would flatten the rest
+    losses.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
+    losses.minorticks_off()
     scores.set(ylabel=_SCORES[score_name][0])
     for axes, field in ((losses, "loss"), (scores, "score")):
         for label, name in (("training", field), ("validation", f"val_{field}")):
