@@ -1,6 +1,5 @@
 """The Torch7 functions of OpenCV 4's dnn module."""
 
-import functools
 import math
 import time
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import t7
 from t7.compat.opencv_names import layer_names, output_paths
 from t7.errors import T7Error
 from t7.layers.shapes import View
@@ -17,7 +17,6 @@ from t7.loaders.checkpoints import entries, find_network
 from t7.loaders.files import PathOrFile, naming
 from t7.loaders.loading import read_checkpoint
 from t7.recipes.features import UpTo
-from t7.runtime import passes
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
 from t7.runtime.ops.base import Array
@@ -82,7 +81,7 @@ class Net:
 
     def _run(self, name: str) -> Array:
         if name not in self._runners:
-            self._runners[name] = functools.partial(passes.infer, self._up_to(name))
+            self._runners[name] = t7.compile(self._up_to(name))
         *_, last = leaves(self._runners[name](self._input))
         return np.ascontiguousarray(last, np.float32)
 

@@ -6,11 +6,16 @@ from typing import Any
 from t7.errors import T7Error
 from t7.regression import layers, running
 from t7.regression.cases import Case
-from t7.regression.compare import compare, scale_of
+from t7.regression.compare import compare, is_single, scale_of
 from t7.regression.layers import LayerDifference, LayerOutput
 from t7.regression.results import Result
 from t7.runtime.locations import describe, walk
 from t7.runtime.module import Module
+
+_ON_A_KINK = (
+    "only gradients differ: on another CPU, float32 rounding at a ReLU or a maximum can do that. "
+    "Record a smaller input, or raise --gradient-tolerance"
+)
 
 
 def diagnose(
@@ -43,6 +48,9 @@ def diagnose(
         result.notes.append("it holds no per-layer outputs to compare")
     elif strict and result.passed and recorded and len(compared) < len(recorded):
         result.notes.append(f"only {len(compared)} of its {len(recorded)} layers were found")
+    only_gradients = failed and not output_failed and "modelAfter" not in failed
+    if only_gradients and result.layer is None and is_single(got["output"]):
+        result.notes.append(_ON_A_KINK)
     if result.layer is None and "gradParameters" in failed and not output_failed:
         result.layer = _gradient_layer(case, model, got, failed["gradParameters"].tolerance)
     if result.layer is None and "output" in failed:

@@ -107,6 +107,21 @@ def test_the_two_switches_are_separate_and_stored(command):
     assert len(outputs) == 4
 
 
+def test_the_compiled_plan_draws_the_same_noise_and_can_fail(command, monkeypatch):
+    t7.save("net.t7", classifier())
+    command("record net.t7 --input-shape 2,3,5,5 --size 5x5 --dropout --gradients -o c.t7")
+    assert command("check . --compiled").out.endswith("\n3 passed\n")
+    monkeypatch.setattr(t7, "compile", lambda model: lambda x: model(x) * 1.01)
+    run = command("check c.t7 --compiled")
+    assert run.status == 1 and "match when run eagerly" in run.out
+
+
+def test_a_difference_in_gradients_alone_is_explained(command):
+    edit("digits.expected.t7", "digits.expected.t7", lambda cases: cases[0]["gradInput"].fill(1))
+    run = command("check digits.expected.t7")
+    assert run.status == 1 and "only gradients differ" in run.out
+
+
 def test_a_device_gives_gradients_too_but_not_our_noise(command):
     pytest.importorskip("torch")
     t7.save("net.t7", classifier())
@@ -186,6 +201,7 @@ def test_published_pairs(command, net):
         ("check samples", "no case file"),
         ("check digits.t7", "holds no cases"),
         ("check . missing.t7", "No such file"),
+        ("check . --tf32", "only to --device cuda"),
         ("check . --junit digits.t7", "would overwrite"),
         ("check . --tolerance nan", "finite number"),
         ("record digits.t7 -o c.t7", "--input-shape"),
