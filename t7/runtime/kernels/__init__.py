@@ -1,7 +1,7 @@
 """Functions of arrays and numbers, in two forms with the same names: `plain` and `tuned`.
 
 The plain form is numpy. It serves float64 and volumes, and is the tuned form's test oracle.
-Only the tuned form imports numba, and only once it is needed.
+The tuned form is imported only once it is needed.
 """
 
 import importlib

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from t7.runtime.kernels.compiling import kernel
+from t7.runtime.kernels.compiling import plan_kernel
 from t7.runtime.kernels.intrinsics import read_bits, read_record, write_int
 from t7.runtime.kernels.jobs import INT, encode
 from t7.runtime.kernels.target import FLOAT
@@ -25,7 +25,7 @@ class _Block(NamedTuple):
 _BLOCK_SIZE = INT * len(_Block._fields)
 
 
-@kernel
+@plan_kernel
 def _sum_blocks(blocks: int, count: int, result: int) -> None:
     total = 0
     for position in range(count):

@@ -1,29 +1,34 @@
-"""Compiling kernels when they are first needed, and keeping them in numba's cache."""
+"""Compiling kernels when they are first needed, and keeping their machine code.
 
+numba's own cache misses edits to the functions that a kernel calls, and reading it takes all of
+numba: half a second and 80 MB. Loading object code takes only llvmlite.
+"""
+
+import contextlib
 import ctypes
 import hashlib
-import inspect
 import logging
 import os
 import threading
+import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numba
-from numba.core import event
-from numba.extending import register_jitable
+import llvmlite
+import platformdirs
+from llvmlite import binding
 
-from t7.runtime.kernels.target import FORM
+from t7.runtime.kernels.target import CPU, FEATURES, FORM, IS_X86
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
 _log = logging.getLogger("t7")
 _lock = threading.RLock()
-_families: dict[str, list["Kernel"]] = defaultdict(list)
+_helpers: list[Callable[..., Any]] = []
+families: dict[str, list["Kernel"]] = defaultdict(list)
 
 if hasattr(os, "register_at_fork"):  # a child must not inherit a half-compiled kernel
     os.register_at_fork(
@@ -33,31 +38,32 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a half-compiled 
 
 def inlined(function: Function) -> Function:
     """A function for kernels to use. It is compiled into each of them."""
-    return register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    _helpers.append(function)
+    return function
 
 
 @cache
-def _fingerprint() -> str:
-    """numba checks only a kernel's own file, and would run stale code after any other changed."""
+def cache_folder() -> Path:
+    """One for each CPU and each version of the kernels."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return f"{FORM}_{hashlib.sha256(sources).hexdigest()[:12]}"
+    digest = hashlib.sha256(sources + f"{CPU} {FEATURES} {llvmlite.__version__}".encode())
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("t7", appauthor=False)
+    return Path(root, f"t7-{FORM}-{digest.hexdigest()[:16]}")
 
 
-class _Announcer(event.Listener):
-    """Hears numba start work, which it does only for a kernel that is not in the cache."""
+def _machine() -> binding.TargetMachine:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    relocation = "static" if IS_X86 else "default"
+    return target.create_target_machine(CPU, FEATURES, 3, relocation, "jitdefault", jit=True)
 
-    def __init__(self, family: str) -> None:
-        self.family, self.heard = family, False
 
-    def on_start(self, event: Any) -> None:
-        if not self.heard:
-            _log.warning(
-                "t7: compiling the %s kernels for this CPU; this happens once", self.family
-            )
-        self.heard = True
+@cache
+def _engine() -> binding.ExecutionEngine:
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
 
-    def on_end(self, event: Any) -> None:
-        pass
+    return engine
 
 
 class Kernel:
@@ -65,41 +71,54 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], family: str) -> None:
         self.function, self.family = function, family
-        self._compiled: Any = None
-        function.__qualname__ += f"_{_fingerprint()}"  # numba names its cache files after this
-        _families[family].append(self)
-
-    @property
-    def compiled(self) -> Any:
-        if self._compiled is None:
-            announcer = _Announcer(self.family)
-            with _lock, event.install_listener("numba:run_pass", announcer):
-                self._load()
-                if announcer.heard:  # one wait now, and none when another layer comes along
-                    for sibling in _families[self.family]:
-                        sibling._load()
-        return self._compiled
+        self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        self._arity, self._address = function.__code__.co_argcount, 0
+        families[family].append(self)
 
     @property
     def address(self) -> int:
-        return self.compiled.address
+        if not self._address:
+            with _lock:
+                if not self._address and not self._load_stored():
+                    self._compile_family()
+        return self._address
 
     def callable(self) -> Callable[..., None]:
         return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * self._arity)(self.address)
 
-    @property
-    def _arity(self) -> int:
-        return len(inspect.signature(self.function).parameters)
+    def translated(self) -> binding.ModuleRef:
+        from t7.runtime.kernels.translating import translate
 
-    def _load(self) -> None:
-        if self._compiled is not None:
-            return
-        signature = numba.void(*[numba.int64] * self._arity)
-        try:
-            self._compiled = numba.cfunc(signature, cache=True, **_OPTIONS)(self.function)
-        except (RuntimeError, OSError):  # numba found no folder that it can write to
-            _warn_of_no_cache()
-            self._compiled = numba.cfunc(signature, **_OPTIONS)(self.function)
+        return translate(self.function, self._arity, self.name, _helpers)
+
+    def _compile_family(self) -> None:
+        """One wait now, and none when another layer comes along."""
+        _log.warning("t7: compiling the %s kernels for this CPU; this happens once", self.family)
+        from t7.runtime.kernels.translating import object_code
+
+        for sibling in families[self.family]:
+            if not sibling._address and not sibling._load_stored():
+                code = object_code(sibling.translated(), _machine())
+                sibling._load(code)
+                _store(sibling.name, zlib.compress(code))  # for its checksum
+
+    def _load_stored(self) -> bool:
+        with contextlib.suppress(OSError, zlib.error):
+            self._load(zlib.decompress((cache_folder() / self.name).read_bytes()))
+        return bool(self._address)
+
+    def _load(self, code: bytes) -> None:
+        _engine().add_object_file(binding.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        self._address = _engine().get_function_address(self.name)
+
+
+def _store(name: str, data: bytes) -> None:
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        (cache_folder() / name).write_bytes(data)
+    except OSError:
+        _warn_of_no_cache()
 
 
 @cache

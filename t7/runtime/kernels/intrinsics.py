@@ -1,374 +1,95 @@
 """What kernels need and numba lacks: vectors, raw addresses and atomics.
 
-An address is an integer that counts bytes. The index that follows one counts elements.
-Nothing here checks bounds: the ops' shape rules and the job builders do.
+These work only in compiled code; `emitters` has their instructions. An address is an integer that
+counts bytes. The index that follows one counts elements. Nothing here checks bounds: the ops' shape
+rules and the job builders do.
 """
 
-import operator
-from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
-
-from t7.runtime.kernels.target import IS_X86, LANES
-
-Vector = Any  # exists only in compiled code
-
-_F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-_INT = types.int64
-
-
-class _VectorType(types.Type):
-    """LLVM splits one that is wider than a register into several."""
-
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(f"float32x{lanes}")
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: _VectorType) -> None:
-        super().__init__(manager, vector, ir.VectorType(_F32, vector.lanes))
-
-
-_NATIVE, _NATIVE_IR = _VectorType(LANES), ir.VectorType(_F32, LANES)
-
-
-def _emitting(emit: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda context, builder, signature, arguments: emit(builder, *arguments)
-
-
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-def _pointer(builder: Any, address: Any, index: Any, element: Any, pointee: Any = None) -> Any:
-    # Of an address a + b, LLVM may take either term for the base, and later find that it is 0.
-    # It would then drop the access, unless told that memory can start at 0.
-    set.add(builder.function.attributes, "null_pointer_is_valid")  # llvmlite's list lacks it
-    pointer = builder.gep(builder.inttoptr(address, element.as_pointer()), [index])
-    return builder.bitcast(pointer, pointee.as_pointer()) if pointee else pointer
-
-
-def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
-    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, _I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)([0] * lanes))
-
-
-def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
-    """The typing and code for an operation on vectors, in which numbers fill every lane."""
-    vector = next((kind for kind in operands if isinstance(kind, _VectorType)), _NATIVE)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vectors = [
-            value if kind == vector else _splat(builder, value, vector.lanes)
-            for kind, value in zip(signature.args, arguments, strict=True)
-        ]
-        return emit(builder, *vectors)
-
-    return vector(*(kind if kind == vector else types.float32 for kind in operands)), generate
-
-
-def _llvm_function(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, *vectors: Any) -> Any:
-        return _call(builder, f"llvm.{name}.v{vectors[0].type.count}f32", vectors[0].type, *vectors)
-
-    return emit
-
-
-def _choice(relation: str) -> Callable[..., Any]:
-    return lambda builder, a, b, x, y: builder.select(builder.fcmp_ordered(relation, a, b), x, y)
-
+Vector = Any  # has + - * and /. Where one is expected, a number fills every lane.
+Record = TypeVar("Record")
 
 # Vector arithmetic
 
 
-def _define_operator(function: Any, instruction: str) -> None:
-    @intrinsic
-    def compute(context: Any, a: Any, b: Any) -> Any:
-        return _lanewise(lambda builder, *pair: getattr(builder, instruction)(*pair), a, b)
-
-    @overload(function, strict=False, jit_options={"forceinline": True})
-    def choose(a: Any, b: Any) -> Any:
-        if isinstance(a, _VectorType) or isinstance(b, _VectorType):
-            return lambda a, b: compute(a, b)
-        return None
+def zeros(lanes: int) -> Vector:
+    """`lanes` must be a constant. LLVM splits a vector that is wider than a register."""
 
 
-_define_operator(operator.add, "fadd")
-_define_operator(operator.sub, "fsub")
-_define_operator(operator.mul, "fmul")
-_define_operator(operator.truediv, "fdiv")
+def splat(number: float) -> Vector: ...
+def square_root(a: Vector) -> Vector: ...
+def power(a: Vector, exponent: Vector) -> Vector: ...
+def lane_sum(vector: Vector) -> float: ...
 
 
-@intrinsic(prefer_literal=True)
-def zeros(context: Any, lanes: Any) -> Any:
-    kind = ir.VectorType(_F32, lanes.literal_value)
-    return _VectorType(kind.count)(lanes), _emitting(lambda builder, _: kind(None))
-
-
-@intrinsic
-def splat(context: Any, number: Any) -> Any:
-    return _lanewise(lambda builder, vector: vector, number)
-
-
-@intrinsic
-def fma(context: Any, a: Any, b: Any, c: Any) -> Any:
+def fma(a: Vector, b: Vector, c: Vector) -> Vector:
     """a * b + c"""
-    return _lanewise(_llvm_function("fmuladd"), a, b, c)
 
 
-@intrinsic
-def square_root(context: Any, a: Any) -> Any:
-    return _lanewise(_llvm_function("sqrt"), a)
-
-
-@intrinsic
-def power(context: Any, a: Any, exponent: Any) -> Any:
-    return _lanewise(_llvm_function("pow"), a, exponent)
-
-
-@intrinsic
-def if_less(context: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
+def if_less(a: Vector, b: Vector, x: Vector, y: Vector) -> Vector:
     """x where a < b, else y. So a NaN gives y, as in the two below."""
-    return _lanewise(_choice("<"), a, b, x, y)
 
 
-@intrinsic
-def if_at_most(context: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
-    return _lanewise(_choice("<="), a, b, x, y)
+def if_at_most(a: Vector, b: Vector, x: Vector, y: Vector) -> Vector: ...
+def if_equal(a: Vector, b: Vector, x: Vector, y: Vector) -> Vector: ...
 
 
-@intrinsic
-def if_equal(context: Any, a: Any, b: Any, x: Any, y: Any) -> Any:
-    return _lanewise(_choice("=="), a, b, x, y)
-
-
-@intrinsic
-def low_bits_as_exponent(context: Any, a: Any) -> Any:
+def low_bits_as_exponent(a: Vector) -> Vector:
     """The floats whose exponent fields are the lowest bits of a's."""
-
-    def emit(builder: Any, vector: Any) -> Any:
-        integers, mantissa_bits = ir.VectorType(_I32, LANES), 23
-        moved = builder.shl(builder.bitcast(vector, integers), integers([mantissa_bits] * LANES))
-        return builder.bitcast(moved, vector.type)
-
-    return _lanewise(emit, a)
-
-
-@intrinsic
-def lane_sum(context: Any, vector: Any) -> Any:
-    def emit(builder: Any, value: Any) -> Any:
-        while (half := value.type.count // 2) > 0:
-            picks = (ir.VectorType(_I32, half)([*range(at, at + half)]) for at in (0, half))
-            value = builder.fadd(*(builder.shuffle_vector(value, value, pick) for pick in picks))
-        return builder.extract_element(value, _I32(0))
-
-    return types.float32(vector), _emitting(emit)
 
 
 # Memory
 
 
-def _load(builder: Any, address: Any, index: Any, kind: Any = _NATIVE_IR) -> Any:
-    return builder.load(_pointer(builder, address, index, _F32, kind), align=4)
+def load(address: int, index: int) -> Vector: ...
+def store(address: int, index: int, vector: Vector) -> None: ...
 
 
-def _store(builder: Any, address: Any, index: Any, value: Any) -> None:
-    builder.store(value, _pointer(builder, address, index, _F32, value.type), align=4)
+def load_like(like: Vector, address: int, index: int) -> Vector:
+    """As many floats as another vector has."""
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
-    positions = ir.VectorType(_I32, LANES)([*range(LANES)])
-    return builder.icmp_signed("<", positions, _splat(builder, builder.trunc(count, _I32), LANES))
-
-
-@intrinsic
-def load(context: Any, address: Any, index: Any) -> Any:
-    return _NATIVE(_INT, _INT), _emitting(_load)
-
-
-@intrinsic
-def load_like(context: Any, like: Any, address: Any, index: Any) -> Any:
-    def emit(builder: Any, example: Any, address: Any, index: Any) -> Any:
-        return _load(builder, address, index, example.type)
-
-    return like(like, _INT, _INT), _emitting(emit)
-
-
-@intrinsic
-def store(context: Any, address: Any, index: Any, vector: Any) -> Any:
-    return types.void(_INT, _INT, vector), _emitting(_store)
-
-
-@intrinsic
-def load_before(context: Any, address: Any, index: Any, end: Any) -> Any:
+def load_before(address: int, index: int, end: int) -> Vector:
     """Like `load`, but the lanes from `end` on are zero, and their memory is not touched."""
 
-    def emit(builder: Any, address: Any, index: Any, end: Any) -> Any:
-        count, result = builder.sub(end, index), cgutils.alloca_once(builder, _NATIVE_IR)
-        with builder.if_else(builder.icmp_signed(">=", count, _I64(LANES)), True) as (whole, part):
-            with whole:
-                builder.store(_load(builder, address, index), result)
-            with part:
-                pointer = _pointer(builder, address, index, _F32, _NATIVE_IR)
-                masked = pointer, _I32(4), _first_lanes(builder, count), _NATIVE_IR(None)
-                name = f"llvm.masked.load.v{LANES}f32.p0"
-                builder.store(_call(builder, name, _NATIVE_IR, *masked), result)
-        return builder.load(result)
 
-    return _NATIVE(_INT, _INT, _INT), _emitting(emit)
+def store_before(address: int, index: int, end: int, vector: Vector) -> None: ...
 
 
-@intrinsic
-def store_before(context: Any, address: Any, index: Any, end: Any, vector: Any) -> Any:
-    def emit(builder: Any, address: Any, index: Any, end: Any, value: Any) -> None:
-        count = builder.sub(end, index)
-        with builder.if_else(builder.icmp_signed(">=", count, _I64(LANES)), True) as (whole, part):
-            with whole:
-                _store(builder, address, index, value)
-            with part:
-                pointer = _pointer(builder, address, index, _F32, _NATIVE_IR)
-                masked = value, pointer, _I32(4), _first_lanes(builder, count)
-                _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *masked)
-
-    return types.void(_INT, _INT, _INT, _NATIVE), _emitting(emit)
-
-
-@intrinsic
-def gather(context: Any, address: Any, stride: Any, count: Any) -> Any:
+def gather(address: int, stride: int, count: int) -> Vector:
     """Floats that lie `stride` bytes apart. Lanes from `count` on repeat the last one."""
 
-    def emit(builder: Any, address: Any, stride: Any, count: Any) -> Any:
-        vector, last = _NATIVE_IR(ir.Undefined), builder.sub(count, _I64(1))
-        for lane in range(LANES):
-            position = builder.select(builder.icmp_signed("<", _I64(lane), last), _I64(lane), last)
-            element = builder.add(address, builder.mul(position, stride))
-            vector = builder.insert_element(
-                vector, _load(builder, element, _I64(0), _F32), _I32(lane)
-            )
-        return vector
 
-    return _NATIVE(_INT, _INT, _INT), _emitting(emit)
+def read(address: int, index: int) -> float: ...
+def write(address: int, index: int, number: float) -> None: ...
+def read_int(address: int, index: int) -> int: ...
+def write_int(address: int, index: int, number: int) -> None: ...
 
 
-@intrinsic
-def read(context: Any, address: Any, index: Any) -> Any:
-    return types.float32(_INT, _INT), _emitting(lambda builder, at, i: _load(builder, at, i, _F32))
-
-
-@intrinsic
-def write(context: Any, address: Any, index: Any, number: Any) -> Any:
-    return types.void(_INT, _INT, types.float32), _emitting(_store)
-
-
-@intrinsic
-def read_int(context: Any, address: Any, index: Any) -> Any:
-    return _INT(_INT, _INT), _emitting(
-        lambda builder, at, i: builder.load(_pointer(builder, at, i, _I64))
-    )
-
-
-@intrinsic
-def read_bits(context: Any, address: Any, index: Any) -> Any:
+def read_bits(address: int, index: int) -> int:
     """A float's bits as an integer."""
-    return _INT(_INT, _INT), _emitting(
-        lambda builder, at, i: builder.zext(_load(builder, at, i, _I32), _I64)
-    )
 
 
-@intrinsic
-def write_int(context: Any, address: Any, index: Any, number: Any) -> Any:
-    def emit(builder: Any, address: Any, index: Any, value: Any) -> None:
-        builder.store(value, _pointer(builder, address, index, _I64))
-
-    return types.void(_INT, _INT, _INT), _emitting(emit)
-
-
-def _numba_type(annotation: Any) -> Any:
-    if not issubclass(annotation, tuple):
-        return types.float64 if annotation is float else _INT
-    fields = list(map(_numba_type, annotation.__annotations__.values()))
-    return types.BaseTuple.from_types(fields, annotation)
-
-
-@intrinsic
-def read_record(context: Any, record_class: Any, address: Any) -> Any:
+def read_record(record_class: type[Record], address: int) -> Record:
     """A NamedTuple of integers, floats and more such tuples, as `jobs.encode` laid it out."""
-    record = _numba_type(record_class.instance_class)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(
-            _pointer(builder, arguments[1], _I64(0), context.get_value_type(record))
-        )
-
-    return record(record_class, _INT), generate
 
 
-@intrinsic
-def prefetch(context: Any, address: Any) -> Any:
-    def emit(builder: Any, address: Any) -> None:
-        pointer = _pointer(builder, address, _I64(0), ir.IntType(8))
-        for_reading, into_l2, data_cache = _I32(0), _I32(2), _I32(1)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, into_l2, data_cache)
-
-    return types.void(_INT), _emitting(emit)
+def prefetch(address: int) -> None:
+    """Start to fetch a line into the second-level cache. Any address is safe."""
 
 
 # Threads. The atomics are sequentially consistent.
 
 
-@intrinsic
-def atomic_add(context: Any, address: Any, amount: Any) -> Any:
+def atomic_add(address: int, amount: int) -> int:
     """Gives the value from before."""
 
-    def emit(builder: Any, address: Any, amount: Any) -> Any:
-        return builder.atomic_rmw(
-            "add", _pointer(builder, address, _I64(0), _I64), amount, "seq_cst"
-        )
 
-    return _INT(_INT, _INT), _emitting(emit)
+def atomic_read(address: int) -> int: ...
+def atomic_write(address: int, number: int) -> None: ...
+def pause() -> None: ...
 
 
-@intrinsic
-def atomic_read(context: Any, address: Any) -> Any:
-    def emit(builder: Any, address: Any) -> Any:
-        return builder.load_atomic(_pointer(builder, address, _I64(0), _I64), "seq_cst", 8)
-
-    return _INT(_INT), _emitting(emit)
-
-
-@intrinsic
-def atomic_write(context: Any, address: Any, number: Any) -> Any:
-    def emit(builder: Any, address: Any, value: Any) -> None:
-        builder.store_atomic(value, _pointer(builder, address, _I64(0), _I64), "seq_cst", 8)
-
-    return types.void(_INT, _INT), _emitting(emit)
-
-
-@intrinsic
-def pause(context: Any) -> Any:
-    def emit(builder: Any) -> None:
-        if IS_X86:
-            _call(builder, "llvm.x86.sse2.pause", ir.VoidType())
-
-    return types.void(), _emitting(emit)
-
-
-@intrinsic
-def call_address(context: Any, function: Any, arguments: Any) -> Any:
-    """Call the C function at an address with a tuple of integers."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        unpacked = cgutils.unpack_tuple(builder, values[1])
-        kind = ir.FunctionType(ir.VoidType(), [_I64] * len(unpacked))
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), unpacked)
-
-    return types.void(
-        _INT, types.UniTuple(_INT, len(arguments)) if len(arguments) else arguments
-    ), generate
+def call_address(function: int, arguments: tuple[int, ...]) -> None:
+    """Call the C function at an address."""
