@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from t7.layers.criteria.base import Criterion
 from t7.layers.registry import CLASSES
 
 PAGE = Path(__file__).with_name("layers.md")
@@ -36,6 +37,12 @@ FAMILIES = {
     "Whole sequences, from torch-rnn and rnn": "contrib.sequences",
     "Element-Research's rnn": "contrib.rnn_steps contrib.rnn_sequencers contrib.rnn_helpers",
 }
+# The classes whose shapes depend on their input's values, and in which uses.
+NOT_EXPORTED = {
+    "MaskedSelect": "",
+    "TrimZero": " on a batch",
+    "IndexLinear": " with a tensor of lengths, or while it learns to normalise",
+}
 _FAMILY_OF_FILE = {file: family for family, files in FAMILIES.items() for file in files.split()}
 
 
@@ -55,9 +62,21 @@ def label(cls: Any) -> str:
     return stored if cls.typename.endswith(f".{cls.__name__}") else f"{stored} ({cls.__name__})"
 
 
+def exports(family: str, classes: list[Any]) -> str:
+    names = [cls.__name__ for cls in classes]
+    left_out = [f"`{name}`{uses}" for name, uses in NOT_EXPORTED.items() if name in names]
+    left_out += [label(cls) for cls in classes if issubclass(cls, Criterion)]
+    if family == "Criteria":
+        return "None"
+    return f"All but {', and '.join(left_out)}" if left_out else "All"
+
+
 def catalogue() -> list[str]:
-    rows = [f"| {name} | {', '.join(map(label, each))} |" for name, each in families().items()]
-    return ["", "| Family | Classes |", "|---|---|", *rows]
+    rows = [
+        f"| {name} | {', '.join(map(label, each))} | {exports(name, each)} |"
+        for name, each in families().items()
+    ]
+    return ["", "| Family | Classes | Export to ONNX and PyTorch |", "|---|---|---|", *rows]
 
 
 def page() -> str:

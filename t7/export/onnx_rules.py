@@ -14,7 +14,7 @@ from t7.runtime.ops import indexing, layout, normalization, pointwise, reduction
 from t7.runtime.ops.base import replaced
 from t7.runtime.ops.resampling import Blend
 from t7.runtime.recording import FLOAT32, Value
-from t7.runtime.sizes import Size, Symbolic
+from t7.runtime.sizes import Size, Symbolic, examples
 
 _FAR = 2**31 - 1  # past the end of any axis, and within the integers of any runtime
 
@@ -150,6 +150,10 @@ def _repeat(add: Builder, op: layout.Repeat, x: Value) -> str:
 @rule(Bilinear)
 def _bilinear(add: Builder, op: Bilinear, x: Value) -> str:
     how = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+    factors = [new // old for new, old in zip(op.sizes, x.shape[2:], strict=True)]
+    scaled = [factor * old for factor, old in zip(factors, x.shape[2:], strict=True)]
+    if all(isinstance(f, int) for f in factors) and examples(scaled) == examples(op.sizes):
+        return add("Resize", x, None, np.array([1, 1, *factors], FLOAT32), **how)
     return add("Resize", x, None, None, add.sizes(add.result.shape), **how)
 
 

@@ -92,7 +92,7 @@ class _Simplifier:
 
     def _is_idle(self, node: Node) -> bool:
         if isinstance(node.op, layout.Reshape | layout.Expand | layout.Concatenate):
-            before, after = node.inputs[0].shape, node.result.shape  # type: ignore[union-attr]
+            before, after = node.inputs[0].shape, node.result.shape
             return len(before) == len(after) and all(map(same_size, before, after))
         if isinstance(node.op, custom.CustomGradient):
             return not self.gradients

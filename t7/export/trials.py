@@ -1,8 +1,9 @@
 """Trying an exported model beside the original, on inputs that are made up."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +73,8 @@ def _original_pass(model: Module, values: Any, sizes: Any) -> tuple[Any, Any]:
         input = map_nested(filled, values)
         return input, passes.infer(model.clone(), input)  # a pass may change stored state
 
-    try:
-        return attempt(generator.random)
-    except T7Error:  # some input holds indices
-        return attempt(lambda shape: generator.integers(1, 3, shape))
+    draws: list[Any] = [generator.random, functools.partial(generator.integers, 1, 3)]
+    for draw in draws:
+        with suppress(T7Error):  # an input may hold indices
+            return attempt(draw)
+    return attempt(np.ones)
