@@ -1,19 +1,15 @@
 """`t7 finetune`"""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from t7.cli.console import note
+from t7.cli.console import note, progress_bar
 from t7.cli.device import Device, Tf32, check_device
 from t7.cli.options import Key, Plugins, Skips, open_model
 from t7.cli.recipe_options import with_recipe_options
 from t7.text import printable
-
-_INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
 def _setting(help: str, default: str | bool = False, metavar: str | None = None) -> Any:
@@ -82,7 +78,7 @@ def finetune(
     finetuning.require_apart(model, output, resume)
     check_device(device, tf32)
     loaded = open_model(model, key, plugins, skips)
-    with _progress_bar() as progress:
+    with progress_bar("the same command with --resume continues from the last save") as progress:
         result = finetuning.finetune(
             loaded, data, output, val=val, recipe=recipe, overrides=overrides, resume=resume,
             device=device, tf32=tf32, report=note, progress=progress,
@@ -94,21 +90,3 @@ def finetune(
         note(f"skipped {len(result.skipped)} example(s), named above")
     figures = metrics.describe(result.best, result.score_name)
     print(printable(f"{output}: epoch {result.best.number}, {figures}"))
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """Shown only on a terminal. Ctrl-C ends the command with a word on how to go on."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True, soft_wrap=True)
-    try:
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-            line = bar.add_task("starting", total=None)
-            yield lambda text, done, total: bar.update(
-                line, description=text, completed=done, total=total
-            )
-    except KeyboardInterrupt:
-        note("interrupted; the same command with --resume continues from the last save")
-        raise typer.Exit(_INTERRUPTED) from None

@@ -18,7 +18,9 @@ from t7.runtime.random import manual_seed
 from t7.text import printable
 
 if TYPE_CHECKING:
+    from t7.recipes.choosing import Choice
     from t7.running.jobs import Job, Record, Report
+    from t7.running.planning import Plan
     from t7.running.table import Table
 
 
@@ -78,7 +80,6 @@ def run(
 ) -> None:
     """Run a model on pictures or tensors, for labels, pictures, masks or arrays."""
     from t7.recipes.library import key_for
-    from t7.running.destinations import is_array
     from t7.running.jobs import run_jobs
     from t7.running.planning import plan
     from t7.running.stages import Stages
@@ -93,18 +94,11 @@ def run(
     loaded = options.open_model(model, key_for(recipe, key), plugin, skip)
     settings = overrides | {"layer": layer, "output": kind and kind.value}
     stages = Stages(loaded, recipe, settings, device, tf32)
-    others = [model, *(plugin or ()), *(v for v in overrides.values() if isinstance(v, Path))]
-    work = plan(stages.choice, inputs or [], others, output, extension, skip_existing)
+    others = [*(plugin or ()), *(v for v in overrides.values() if isinstance(v, Path))]
+    work = plan(stages.choice, inputs or [], model, others, output, extension, skip_existing)
 
-    has_tensors = [bool(job.input and is_array(job.input)) for job in work.jobs]
-    for line in () if all(has_tensors) else stages.choice.notes:
+    for line in _notes(stages.choice, work, overrides):
         note(line)
-    if any(has_tensors):
-        note("input: tensors are fed as they are")
-    for line in notes_for_tensors(stages.recipe, overrides) if all(has_tensors) else ():
-        note(line)
-    if work.skipped:
-        note(f"skipping {work.skipped} of the inputs, whose results exist")
 
     if scheduler:
         from t7.running.cluster import run_on_cluster
@@ -117,6 +111,20 @@ def run(
         note(f"error: {failures} of {len(work.jobs)} inputs failed")
     if failures:
         raise typer.Exit(BAD_INPUT)
+
+
+def _notes(choice: "Choice", work: "Plan", overrides: dict[str, Any]) -> Iterator[str]:
+    from t7.running.destinations import is_array
+
+    are_tensors = [job.input is not None and is_array(job.input) for job in work.jobs]
+    if not all(are_tensors):
+        yield from choice.notes
+    if any(are_tensors):
+        yield "input: tensors are fed as they are"
+    if work.jobs and all(are_tensors):
+        yield from notes_for_tensors(choice.recipe, overrides)
+    if work.skipped:
+        yield f"skipping {work.skipped} of the inputs, whose results exist"
 
 
 def _counted(reports: Iterable["Report"], jobs: list["Job"]) -> Iterator["Report"]:

@@ -22,7 +22,7 @@ def read_recipe(source: str | Path) -> Recipe:
     names = shipped_names()
     if source in names:
         return _read(SHIPPED / f"{source}.toml")
-    if isinstance(source, str) and not Path(source).suffix and not Path(source).is_file():
+    if isinstance(source, str) and not source.endswith(".toml") and not Path(source).is_file():
         close = difflib.get_close_matches(source.lower(), names, 1)
         advice = f"did you mean {close[0]}?" if close else "`t7 recipes` lists them"
         raise RecipeError(f"there is no recipe or file named {source!r}; {advice}")

@@ -128,7 +128,7 @@ def signature_at(model: Module, layout: Layout, sample: Shape, item: int) -> Sig
         fits, output = output.ndim > 1 and len(output) == count, output[:1]
     else:
         fits = output.ndim != 2 or len(output) == 1 or output.shape[1] >= sample[2] / 2 > 1
-        fits = fits and not (output.ndim == 2 and len(output) > 1 and _has_linear(model))
+        fits = fits and not (output.ndim in (2, 4) and len(output) > 1 and _has_linear(model))
     if not fits:
         raise RecipeError("the model does not give one result for each picture of this size")
     return Signature(layout, sample, outcome, one_sample(output).shape)
@@ -204,8 +204,10 @@ def _candidates(
         sides: Shape = _USUAL_GREY_SIDES if count == 1 else _USUAL_SIDES
         if weight is not None and weight.ndim == 2 and planes is None:
             sides = (max(1, math.isqrt(weight.shape[1] // count)), *sides)
+        # A convolution's input is never flat, and only a grey picture can do without its planes.
+        may_have_rank = {1: planes is None, 2: count == 1, 3: True}
+        layouts = [layout for layout in _LAYOUTS if may_have_rank[layout.rank]]
         for height, width in [size] if size else zip(sides, sides, strict=True):
-            layouts = (layout for layout in _LAYOUTS if layout.rank != 2 or count == 1)
             yield from ((layout, (count, height, width)) for layout in layouts)
     if size is None and planes in channels and _has_linear(model):
         for side in _OTHER_SIDES:

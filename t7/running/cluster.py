@@ -1,14 +1,18 @@
 """Jobs on a Dask cluster. Files travel with them, so the workers need no shared disk."""
 
+import logging
 import tempfile
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
+from distributed.client import ClosedClientError
 
 from t7.errors import T7Error
 from t7.loaders.files import reading, write_bytes
@@ -39,10 +43,15 @@ def run_on_cluster(address: str, stages: Stages, jobs: Sequence[Job], top: int) 
         plugin = Installed(stages)
         try:
             _install(client, plugin)
+            if not client.nthreads():
+                logging.getLogger("t7").warning("t7: waiting for a worker to join %s", address)
             yield from _reports(client, plugin.name, jobs, top)
+        except (OSError, CancelledError, ClosedClientError) as error:
+            raise T7Error(f"lost the scheduler at {address}; --skip-existing continues") from error
         finally:
             if client.status == "running":
-                client.unregister_worker_plugin(plugin.name)
+                with suppress(OSError, KeyError, ValueError):  # A failure above says more.
+                    client.unregister_worker_plugin(plugin.name)
 
 
 def _connected(address: str) -> Client:
@@ -60,7 +69,7 @@ def _install(client: Client, plugin: Installed) -> None:
 
 
 def _reports(client: Client, plugin: str, jobs: Sequence[Job], top: int) -> Iterator[Report]:
-    threads = max(sum(client.nthreads().values()), 1)
+    threads = _thread_count(client)
     most_jobs = min(max(len(jobs) // (threads * _PARCELS_PER_THREAD), 1), _PARCEL_JOBS)
     waiting: deque[tuple[list[Packed], Any]] = deque()
 
@@ -85,9 +94,13 @@ def _reports(client: Client, plugin: str, jobs: Sequence[Job], top: int) -> Iter
         waiting.append((parcel, submit(parcel)))
         while waiting and (len(waiting) > threads * _PARCELS_PER_THREAD or waiting[0][1].done()):
             yield from collect(*waiting.popleft())
-            threads = max(sum(client.nthreads().values()), 1)
+            threads = _thread_count(client)  # A cluster may grow.
     while waiting:
         yield from collect(*waiting.popleft())
+
+
+def _thread_count(client: Client) -> int:
+    return max(sum(client.nthreads().values()), 1)
 
 
 class _Opaque:

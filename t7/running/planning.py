@@ -20,15 +20,16 @@ class Plan(NamedTuple):
 def plan(
     choice: Choice,
     inputs: Sequence[Path],
+    model: Path,
     other_files: Sequence[Path],
     output: str | None,
     extension: str | None,
     skip_existing: bool,
 ) -> Plan:
-    """`other_files` are read too, and so are never written. The first is the model."""
+    """`other_files` are read too, and so are never written."""
     kind, table = choice.recipe.output, None
     if output is None and (extension or kind not in destinations.PRINTED_KINDS):
-        output = f"{other_files[0].stem}-out/"
+        output = f"{model.stem}-out/"
     folder = Path(output) if output and destinations.is_folder(output, inputs) else None
     found = destinations.inputs_outside(inputs, folder)
     _check_inputs(choice, [one.path for one in found])
@@ -43,7 +44,7 @@ def plan(
         table = Table(Path(output), kind, skip_existing) if output else None
 
     written = [table.path] if table else [path for j in jobs for path in destinations.files_of(j)]
-    destinations.protect([*other_files, *(one.path for one in found)], written)
+    destinations.protect([model, *other_files, *(one.path for one in found)], written)
     if not skip_existing:
         return Plan(jobs, 0, table)
     if not output:

@@ -105,11 +105,13 @@ class Stages:
         self.choice.require_pictures()
         recipe = self.recipe
         frame = inputs.framed(recipe, picture.pixels)
+        keeps_alpha = recipe.output in ("picture", "array")
+        loses_alpha = not keeps_alpha and picture.alpha is not None and picture.alpha.min() < 1
         origin = Origin(
             inputs.size_of(picture.pixels),
             frame if recipe.residual or (recipe.chroma and recipe.colour == "y") else None,
-            picture.alpha if recipe.output in ("picture", "array") else None,
-            picture.note,
+            picture.alpha if keeps_alpha else None,
+            "the model sees the colours under its transparency" if loses_alpha else picture.note,
         )
         return Prepared(inputs.sample_of(recipe, frame), origin, path)
 

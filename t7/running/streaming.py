@@ -55,8 +55,8 @@ def results(stages: Stages, sources: Iterable[Source]) -> Iterator[Result | T7Er
             continue
         batch.append(item)
         if len(batch) >= stages.room_for(item):
-            finished, batch, item = _computed(stages, batch), [], None  # a photo is large
-            yield from finished
+            yield from _computed(stages, batch)
+            batch = []
     yield from _computed(stages, batch) if batch else ()
 
 

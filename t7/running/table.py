@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 
 from t7.errors import FileError, T7Error
@@ -22,11 +23,11 @@ class Table:
             raise T7Error(f"cannot write {path}: a .csv holds labels or keypoints; name a folder")
         self.path, self.columns = path, _COLUMNS[kind]
         self._rows = self._complete_rows() if resume and path.exists() else []
-        self._done = {row[0] for row in self._rows}
+        self._done = set(map(_input_of, self._rows))
         self._is_started = False
 
     def holds(self, input: Path | None) -> bool:
-        return not self._done.isdisjoint([csv_cell(str(input)), csv_cell(f"{input}[0]")])
+        return csv_cell(str(input)) in self._done
 
     def add(self, report: Report) -> None:
         """The file that was there stays as it is until there is a result to write."""
@@ -48,13 +49,16 @@ class Table:
             raise FileError(f"cannot write {self.path}: {error.strerror or error}") from error
 
     def _complete_rows(self) -> list[list[str]]:
-        text = read_text(self.path)
-        rows = [row for row in csv.reader(text.splitlines()) if row]
-        if rows and rows[0] != self.columns:
+        """Without the last input's, as the run may have stopped among them."""
+        whole_lines = read_text(self.path).rpartition("\n")[0].splitlines()
+        header, *rows = list(filter(None, csv.reader(whole_lines))) or [self.columns]
+        if header != self.columns:
             raise T7Error(f"cannot continue {self.path}: its columns are not {self.columns}")
-        if len(rows) > 1 and not text.endswith("\n"):  # It was cut off within an input's rows.
-            return [row for row in rows[1:] if row[0] != rows[-1][0]]
-        return rows[1:]
+        return [row for row in rows if _input_of(row) != _input_of(rows[-1])]
+
+
+def _input_of(row: list[str]) -> str:
+    return re.sub(r"\[\d+\]$", "", row[0])  # less the number of a row in a batch
 
 
 def _cell(value: object) -> str:

@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -196,3 +199,33 @@ def test_a_failed_write_loses_nothing(tmp_path, name, pixels, alpha, message):
     with pytest.raises(T7Error, match=message):
         write_image(tmp_path / name, pixels, alpha)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_sixteen_bit_rgb(tmp_path):
+    """Pillow cannot write it, so the file is put together here."""
+
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    rows = b"".join(b"\0" + (row.astype(int) * 257).astype(">u2").tobytes() for row in RGB)
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 9, 6, 16, 2, 0, 0, 0))
+    body = header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + body)
+    assert_array_equal(read_image(tmp_path / "deep.png").pixels, planes(RGB))
+
+
+def ink_profile():
+    """The ICC profile of a press whose cyan prints a mid grey, with no magenta or yellow."""
+    ramp, identity = bytes(range(256)), struct.pack(">9i", *np.eye(3, dtype=int).ravel() << 16)
+    corners = b"".join(bytes([light, 128, 128]) for light in [255, 0] * 4 + [128, 0] * 4)  # Lab
+    table = b"mft1" + bytes(4) + bytes([4, 3, 2, 0]) + identity + ramp * 4 + corners + ramp * 3
+    header = struct.pack(">I4xI12s12x4s88x", 144 + len(table), 2 << 24, b"prtrCMYKLab ", b"acsp")
+    return header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.jpg"])
+def test_cmyk_goes_through_its_profile(saved, name):
+    path = saved(Image.new("CMYK", (8, 8), (255, 0, 0, 0)), name, icc_profile=ink_profile())
+    assert_allclose(read_image(path).pixels * 255, np.full((3, 8, 8), 119), atol=2)

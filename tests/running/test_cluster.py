@@ -1,0 +1,56 @@
+"""`--scheduler`, on worker processes that these tests start on the loopback address."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import t7
+from tests.recipes.networks import chain, noise_picture
+
+distributed = pytest.importorskip("distributed")
+t7_cluster = pytest.importorskip("t7.running.cluster")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as started:
+        yield started
+
+
+def test_a_cluster_gives_the_same_lines_and_errors(command, cluster):
+    Path("samples/digit-4.png").write_text("<html>")
+    t7.save("tint.t7", chain(t7.nn.Mean(4), t7.nn.Mean(3)))
+    line = "run tint.t7 samples missing.png"
+    alone = command(line)
+    assert (alone.status, len(alone.out.splitlines())) == (2, 4)
+    assert command(line, "--scheduler", cluster.scheduler_address) == alone
+
+
+def test_a_killed_worker_loses_no_picture(command, cluster, monkeypatch):
+    t7.save("same.t7", chain(t7.nn.Identity()))
+    Path("in").mkdir()
+    for seed in range(200):
+        noise_picture(8, 8, seed=seed).save(f"in/{seed}.png")
+    with distributed.Client(cluster, set_as_default=False) as client:
+        victims = list(client.run(os.getpid).values())[:1]
+    write = t7_cluster.write_bytes
+
+    def kill_at_the_first_result(path, content):
+        if victims:
+            os.kill(victims.pop(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        write(path, content)
+
+    monkeypatch.setattr(t7_cluster, "write_bytes", kill_at_the_first_result)
+    result = command("run same.t7 in -o out --json --scheduler", cluster.scheduler_address)
+    found = [json.loads(line) for line in result.out.splitlines()]
+    assert (result.status, victims, len(found)) == (0, [], 200)
+    for line in found:
+        assert_array_equal(Image.open(line["output"]), Image.open(line["input"]))
+    assert not [name for name in cluster.scheduler.worker_plugins if name.startswith("t7-")]
