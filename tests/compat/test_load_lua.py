@@ -10,7 +10,7 @@ import t7
 from t7 import nn
 from t7.compat import load_lua
 from t7.loaders.values import Key, Storage, TorchObject
-from tests.compat.test_opencv import chain, holding
+from tests.runtime.test_module import chain, holding
 
 torch = pytest.importorskip("torch")
 close = torch.testing.assert_close

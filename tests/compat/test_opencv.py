@@ -8,18 +8,9 @@ from t7 import nn
 from t7.compat import readNetFromTorch, readTorchBlob
 from t7.regression.compare import compare
 from tests.corpus import corpus_files
+from tests.runtime.test_module import chain, holding
 
 BLOB = np.random.default_rng(0).random((2, 3, 4, 4), np.float32)
-
-
-def holding(container, *modules):
-    for module in modules:
-        container.add(module)
-    return container
-
-
-def chain(*modules):
-    return holding(nn.Sequential(), *modules)
 
 
 @pytest.fixture
