@@ -7,6 +7,7 @@ from t7.errors import T7Error
 from t7.layers.conventions import axis_of, indexable, items_of, joined, slices_of
 from t7.layers.registry import layer
 from t7.runtime import functions as ops
+from t7.runtime import passes
 from t7.runtime.module import Module
 from t7.runtime.sizes import maximum, require
 from t7.runtime.tensor import Tensor
@@ -28,7 +29,7 @@ class Container(Module):
         """Put a module at a 1-based position, or at the end."""
         position = self._position(index, len(self) + 1)
         self.modules.insert(position, _checked(module))
-        self.mark_changed()
+        self._edited()
         return self
 
     def remove(self, index: int | None = None) -> Self:
@@ -69,11 +70,15 @@ class Container(Module):
 
     def __setitem__(self, index: int, module: Module) -> None:
         self.modules[index] = _checked(module)
-        self.mark_changed()
+        self._edited()
 
     def __delitem__(self, index: int | slice) -> None:
         del self.modules[index]
+        self._edited()
+
+    def _edited(self) -> None:
         self.mark_changed()
+        passes.outdate(self)
 
 
 def _checked(module: Module) -> Module:

@@ -123,9 +123,8 @@ class MapTable(NamesItsModule):
         return super().add(module)
 
     def resize(self, count: int) -> Self:
-        del self[max(count, 1) :]
-        while len(self) < count:
-            self.insert(self.get(1).clone(*self.sharedparams if self.shared else ()))
+        shared, missing = self.sharedparams if self.shared else (), range(len(self), count)
+        self.modules = self.modules[: max(count, 1)] + [self.get(1).clone(*shared) for _ in missing]
         return self
 
     def compute(self, input: Any) -> list[Any]:

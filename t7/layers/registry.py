@@ -34,7 +34,7 @@ def layer(
         if init and "__init__" not in vars(cls) and inspect.get_annotations(cls):
             dataclasses.dataclass(cls, eq=False, repr=False, match_args=False)
         if "__init__" in vars(cls):
-            cls.__init__ = _with_nil_as_default(cls.__init__)
+            cls.__init__ = _with_lua_arguments(cls.__init__)
         for name in (typename, *aliases):
             CLASSES.setdefault(name, []).append(Meaning(cls, when))
         return cls
@@ -49,13 +49,13 @@ def shared_arguments(cls: Class) -> Class:
     return cls
 
 
-def _with_nil_as_default(constructor: Callable[..., None]) -> Callable[..., None]:
-    """In Lua, passing nil is how to skip an argument."""
+def _with_lua_arguments(constructor: Callable[..., None]) -> Callable[..., None]:
+    """In Lua, passing nil is how to skip an argument, and (3 - 1) / 2 is as good a size as 1."""
 
     @functools.wraps(constructor)
     def construct(*args: Any, **kwargs: Any) -> None:
         signature = inspect.signature(constructor)
-        bound = signature.bind(*args, **kwargs)
+        bound = signature.bind(*map(_whole, args), **{k: _whole(v) for k, v in kwargs.items()})
         for name, value in bound.arguments.items():
             default = signature.parameters[name].default
             if value is None and default is not inspect.Parameter.empty:
@@ -63,6 +63,11 @@ def _with_nil_as_default(constructor: Callable[..., None]) -> Callable[..., None
         constructor(*bound.args, **bound.kwargs)
 
     return construct
+
+
+def _whole(value: Any) -> Any:
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**31
+    return int(value) if is_whole else value
 
 
 def find_class(typename: str, fields: Fields) -> Any:

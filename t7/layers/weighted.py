@@ -7,9 +7,11 @@ import numpy as np
 
 from t7.runtime import random
 from t7.runtime.module import Module
+from t7.runtime.sizes import require
 
 
 def blank(*shape: int) -> np.ndarray:
+    require(all(size > 0 for size in shape), f"a layer cannot have weights of shape {shape}")
     return np.zeros(shape, np.float32)
 
 

@@ -238,9 +238,11 @@ class Module:
 
     def freeze(self, frozen: bool = True) -> Self:
         """Keep these weights out of training; `freeze(False)` lets them in again."""
-        return self.apply(lambda module: setattr(module, "_frozen", frozen)).apply(
-            Module.mark_changed
-        )
+        for module in self.listModules():
+            if module._frozen and not frozen:
+                passes.outdate(module)
+            module._frozen = frozen
+        return self.apply(Module.mark_changed)
 
     def share(self, other: Module, *names: str) -> Self:
         """Use these fields of `other`, a module of the same structure, in place of our own."""
@@ -322,6 +324,8 @@ class Module:
                 return field
             if field not in done:
                 done[field] = function(field)
+                if done[field] is not field:
+                    passes.outdate(field)
                 for name in field.child_names if done[field] is field else ():
                     if name in vars(field):
                         setattr(field, name, replaced(vars(field)[name]))

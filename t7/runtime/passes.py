@@ -61,6 +61,7 @@ class ModuleTape(Tape):
         super().__init__(dtype)
         self.called: list[Module] = []
         self.backward_passes = 0
+        self.is_outdated = False
 
     def compute(self, module: Module, input: Any) -> Any:
         start = len(self.entries)
@@ -103,6 +104,12 @@ def forget(model: Module) -> None:
             module._call = None
 
 
+def outdate(module: Module) -> None:
+    """The last pass through this module no longer stands for the model, so refuse to go back."""
+    if module._call:
+        module._call.tape.is_outdated = True
+
+
 def _starts_frozen(model: Module) -> bool:
     """Whether a frozen trunk leads to something trainable. No gradient then enters the trunk."""
     frozen = (module.frozen for module, _ in model.parameter_slots())
@@ -113,6 +120,8 @@ def _call_for(module: Module, input: Any) -> Call:
     call = module._call
     if call is None:
         raise T7Error("backward needs a forward pass of this module before it")
+    if call.tape.is_outdated:
+        raise T7Error("the model was edited or unfrozen after its last pass: run forward first")
     if not same_input(call, input):
         raise T7Error(
             "backward was given another input than the last forward pass: run forward first"

@@ -1,4 +1,4 @@
-"""`reset` draws a layer's weights again, in place."""
+"""Building layers, and drawing their weights again with `reset`."""
 
 import numpy as np
 import pytest
@@ -57,3 +57,14 @@ def test_reset_leaves_fixed_filters_alone():
     model = nn.Sequential().add(nn.SpatialContrastiveNormalization(1)).add(nn.EdgeFilter(1))
     image = np.random.default_rng(0).random((1, 5, 5))
     np.testing.assert_array_equal(model(image), model.reset()(image))
+
+
+def test_sizes_may_be_whole_floats_as_in_lua():
+    layer = nn.SpatialConvolution(3, 8 / 2, 3, 3, padW=(3 - 1) / 2)
+    assert layer(np.ones((3, 5, 5))).shape == (4, 5, 5)
+
+
+@pytest.mark.parametrize("size", [0, -1])
+def test_sizes_must_be_positive(size):
+    with pytest.raises(t7.T7Error, match="weights of shape"):
+        nn.Linear(size, 3)

@@ -148,6 +148,25 @@ def test_backward_refuses_what_it_cannot_do_right():
     assert not gradients(model).any()
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model[1].remove(),
+        lambda model: model.add(nn.Tanh()),
+        lambda model: model.replace(lambda m: nn.Abs() if m.typename == "nn.SoftMax" else m),
+        lambda model: model.freeze(False),
+    ],
+)
+def test_backward_refuses_a_pass_from_before_an_edit(change):
+    head = nn.Sequential().add(nn.Tanh()).add(nn.SoftMax())
+    model, x = nn.Sequential().add(nn.Linear(2, 2).freeze()).add(head), np.ones(2)
+    model(x)
+    change(model)
+    with pytest.raises(t7.T7Error, match="run forward first"):
+        model.backward(x, x)
+    assert model.backward(x, model(x)).shape == x.shape
+
+
 def test_batch_norm_updates_its_statistics_only_while_training():
     model = nn.BatchNormalization(3)
     step(model)

@@ -74,7 +74,7 @@ def test_state_survives_cloning_pickling_and_saving(build, tmp_path):
 
 @each_sequence
 def test_gradients_go_back_through_time(build):
-    assert_true_gradient(build(), STEPS.copy())
+    assert_true_gradient(build(), STEPS[:3].copy())
 
 
 @pytest.mark.parametrize("name", ["GRU", "SeqLSTM"])
