@@ -2,9 +2,11 @@
 
 Targets: a 500 MB binary file loads in at most twice the time of reading it and 1.2 times its size
 in memory; ASCII reads at 30 MB/s; ten times the objects take ten times as long.
+Times are CPU time.
 """
 
 import tempfile
+import time
 import timeit
 import tracemalloc
 from collections.abc import Callable
@@ -35,7 +37,7 @@ def chain(depth: int) -> list[Any]:
 
 
 def best_seconds(job: Callable[[], Any]) -> float:
-    return min(timeit.repeat(job, setup="gc.enable()", number=1, repeat=3))
+    return min(timeit.repeat(job, "gc.enable()", time.process_time, number=1, repeat=3))
 
 
 def peak_bytes(job: Callable[[], Any]) -> int:
@@ -47,7 +49,8 @@ def peak_bytes(job: Callable[[], Any]) -> int:
 
 
 def measure(name: str, value: Any, path: Path, ascii: bool = False) -> None:
-    save = timeit.timeit(partial(writer.write, path, value, ascii=ascii), number=1)
+    write = partial(writer.write, path, value, ascii=ascii)
+    save = timeit.timeit(write, timer=time.process_time, number=1)
     size, load = path.stat().st_size, partial(reader.read, path)
     seconds = best_seconds(load)
     print(
