@@ -125,7 +125,7 @@ def _layers(model: Module) -> list[tuple[Lineage, Report]]:
         heading = module.heading().partition("(")[2].removesuffix(")")
         row = {"path": path, "depth": len(above), "class": module.typename, "options": heading}
         label = vars(module).get("name")
-        row |= {"name": label if isinstance(label, str) else None, "parameters": 0}
+        row |= {"name": label[:_TEXT_SHOWN] if isinstance(label, str) else None, "parameters": 0}
         above.append((module, row))
         weights = uncounted.pop(id(module), {})
         count = sum(size for identity, size in weights.items() if identity not in counted)

@@ -13,6 +13,7 @@ from t7.runtime.module import Module
 from t7.text import printable
 
 _KEYS_SHOWN = 30
+_LONGEST_KEY = 500  # characters; spelling out every longer one could take quadratic time
 
 
 def entries(value: Any) -> list[tuple[str, Any]]:
@@ -30,27 +31,19 @@ def networks_in(checkpoint: Any) -> dict[str, Module]:
     """Each network under its shortest key, such as "protos.rnn". A bare network has the key ""."""
     found: dict[str, Module] = {}
     seen = {id(checkpoint)}
-    queue: list[tuple[Any, Any]] = [(None, checkpoint)]  # keys as a linked list, innermost first
-    for keys, value in queue:
-        if isinstance(value, Criterion):
+    queue = [("", checkpoint)]
+    for prefix, value in queue:
+        if isinstance(value, Criterion) or len(prefix) > _LONGEST_KEY:
             continue
         if isinstance(value, Module):
-            found[_joined(keys)] = value
+            found[prefix.removesuffix(".")] = value
             continue
         for key, item in entries(value):
             if isinstance(item, list | dict | TorchObject | Module) and id(item) not in seen:
                 seen.add(id(item))
-                queue.append(((key, keys), item))
+                queue.append((f"{prefix}{key}.", item))
     parts = {id(part) for network in found.values() for part in _parts(network)}
     return {key: network for key, network in found.items() if id(network) not in parts} or found
-
-
-def _joined(keys: Any) -> str:
-    steps = []
-    while keys:
-        key, keys = keys
-        steps.append(key)
-    return ".".join(steps[::-1])
 
 
 def _parts(network: Module) -> Iterable[Module]:

@@ -23,6 +23,7 @@ from t7.loaders.values import Key, LuaFunction, Storage, TorchObject
 Steps = Generator[Any, Any, Any]
 
 _MAX_RANK = 64  # numpy's
+_LONGEST_CLASS_NAME = 1000
 _LARGEST_KEPT_WIDE, _NARROWED_AT_ONCE = 2**12, 2**15  # elements
 _VERSION = re.compile(r"V (\d{1,9})")
 _BYTECODE = b"\x1bL"
@@ -186,6 +187,8 @@ class Parser:
         typename, version = self._string(), 0
         if versioned := _VERSION.fullmatch(typename):
             typename, version = self._string(), int(versioned[1])
+        if len(typename) > _LONGEST_CLASS_NAME:
+            raise FormatError(f"this is too long for the name of a class: {OUT_OF_STEP}")
         if typename in layout.TENSOR_TYPES:
             return self._tensor(index, layout.TENSOR_TYPES[typename])
         if typename in layout.STORAGE_TYPES:

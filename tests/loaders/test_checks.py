@@ -100,6 +100,15 @@ def test_expanded_weights_are_limited_together_and_scratch_is_not():
         t7.load(file_of([linear(weight=view) for _ in range(3)]))
 
 
+def test_networks_at_every_level_of_a_deep_table():
+    table = [1]
+    for _ in range(1000):
+        table = [table, stored("nn.Tanh")]
+    with pytest.raises(t7.T7Error, match="holds 250 networks"):
+        t7.load_model(file_of(table))
+    assert t7.load_model(file_of(table), "1." * 999 + "2").typename == "nn.Tanh"
+
+
 def test_depth_is_limited_and_what_is_allowed_runs(monkeypatch):
     network = linear()
     for _ in range(t7.limits.module_depth - 1):

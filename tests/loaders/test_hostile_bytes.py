@@ -52,6 +52,10 @@ class TestLies:
             with pytest.raises(FormatError, match=r"truncated|negative"):
                 loads(data)
 
+    def test_a_class_name_that_no_class_has(self, raw):
+        with pytest.raises(FormatError, match="too long"):
+            loads(raw.object(1, "x" * 2000, raw.table(2)))
+
     def test_a_key_that_lua_forbids(self, raw):
         for key in [raw.ints(0), raw.number(float("nan"))]:
             with pytest.raises(FormatError, match="key"):
