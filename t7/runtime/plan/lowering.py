@@ -9,7 +9,7 @@ from t7.runtime.graph import Graph, Node
 from t7.runtime.kernels import pointwise, statistics
 from t7.runtime.kernels import pooling as pools
 from t7.runtime.kernels.convolution import Convolver, Operands, filters_for
-from t7.runtime.kernels.images import Lookup, lookup_for
+from t7.runtime.kernels.images import Lookup, as_images, lookup_for
 from t7.runtime.kernels.jobs import Job
 from t7.runtime.kernels.target import LANES
 from t7.runtime.kernels.window import Window
@@ -18,7 +18,7 @@ from t7.runtime.plan.fusion import FILTERS, Fused, suits_kernels
 from t7.runtime.plan.memory import Placeholder, placeholder
 from t7.runtime.plan.steps import KernelStep, NumpyStep
 from t7.runtime.plan.tracing import RunEagerly
-from t7.runtime.plan.values import Values, parts_of
+from t7.runtime.plan.values import Values, channels_last, parts_of
 from t7.runtime.recording import FLOAT32, Value
 from t7.runtime.storage import identity
 
@@ -103,7 +103,9 @@ class Lowering:
             job = pointwise.response_job(*arrays, *op.reach, op.alpha / op.size, op.beta, op.k)
         elif isinstance(op, pooling.MaxUnpool) and not op.window.overlaps:
             given, pooled = map(values.images, inputs)
-            job = pools.unpooling_job(pooled, given, op.window.planar, values.written(node.result))
+            # The kernel clears whole rows, so it cannot write inside a concatenation.
+            target = values.places[node.result] = channels_last(node.result.shape)
+            job = pools.unpooling_job(pooled, given, op.window.planar, as_images(target))
         else:
             return False
         values.steps.append(KernelStep([node], type(op).__name__.lower(), [job]))

@@ -136,3 +136,9 @@ def test_an_output_whose_shape_depends_on_the_data():
     compiled, x = t7.compile(chain(nn.MaskedSelect(), nn.Abs())), picture(4)
     for mask in ([1, 0, 0, 1], [1, 1, 1, 0]):
         assert_close(compiled([x, np.array(mask, np.uint8)]), abs(x[np.array(mask, bool)]))
+
+
+def test_unpooling_into_a_concatenation():
+    pool, x = nn.SpatialMaxPooling(2, 2), picture(2, 3, 4, 4)
+    model = nn.Concat(2).add(nn.Tanh()).add(chain(pool, nn.SpatialMaxUnpooling(pool)))
+    assert_close(t7.compile(model)(x), infer(model, x))
