@@ -1,5 +1,6 @@
 """The `t7` command. Each subcommand has a file, and imports its machinery only when it runs."""
 
+import io
 import sys
 import warnings
 from typing import Annotated
@@ -53,6 +54,8 @@ app.command()(bench)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's text may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")

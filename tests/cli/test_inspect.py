@@ -126,6 +126,12 @@ def test_a_path_that_is_no_file(command, name, cause):
     assert (status, out, cause in err) == (2, "", True)
 
 
+def test_text_that_the_locale_lacks(command):
+    t7.save("name.t7", {"name": "café"})
+    sys.stdout.reconfigure(encoding="ascii")
+    assert r'name "caf\xe9"' in words(command("inspect name.t7").out)
+
+
 def test_nothing_heavy_is_imported():
     line = ["inspect", MODELS / "digits.t7", "--input-shape", "1,1,28,28"]
     log = subprocess.run(
