@@ -70,7 +70,7 @@ def _replacement(old, holders, random):
         if isinstance(old, bool):
             return not old
         if isinstance(old, int | float):
-            return random.choice([*NUMBERS, old + 1, old - 1, old * 2])
+            return random.choice([*NUMBERS, old + 1.0, old - 1.0, old * 2.0])
         if isinstance(old, np.ndarray) and old.size:
             return _changed_array(old, random)
     odd = [None, True, False, "text", {}, [1, 2], [old, old], np.ones(3), LuaFunction(b"\x1bLJ")]
