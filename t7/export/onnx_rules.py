@@ -207,6 +207,11 @@ def _sum(add: Builder, op: reductions.Sum, x: Value) -> str:
 # Normalisation
 
 
+def by_channel(add: Builder, vector: Value) -> str:
+    """The vector, shaped to broadcast over the result's second axis."""
+    return add("Reshape", vector, add.sizes([-1] + [1] * (len(add.result.shape) - 2)))
+
+
 def _affine(x: Value, weight: Value | None, bias: Value | None, channels: int) -> list[Any]:
     return [weight or np.ones(channels, x.dtype), bias or np.zeros(channels, x.dtype)]
 
@@ -230,7 +235,7 @@ def _standardize(add: Builder, op: Standardize, x: Value, weight: Any, bias: Any
     result = add("Div", centred, add("Sqrt", add("Add", variance, add.number(op.eps))))
     for kind, vector in (("Mul", weight), ("Add", bias)):
         if vector:
-            result = add(kind, result, add("Reshape", vector, add.sizes([-1] + [1] * (rank - 2))))
+            result = add(kind, result, by_channel(add, vector))
     return result
 
 

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from t7.export.onnx_builder import Builder, Operand, rule
-from t7.export.onnx_rules import padded, sliced
+from t7.export.onnx_rules import by_channel, padded, sliced
 from t7.export.simplify import end_padding, same_size
 from t7.runtime.kernels.window import Window
 from t7.runtime.ops import convolution, pooling
 from t7.runtime.recording import Value
-from t7.runtime.sizes import Symbolic
 
 Margins = Sequence[Sequence[int]]  # before and after each spatial axis
 
@@ -36,18 +35,24 @@ def _convolve(add: Builder, op: convolution.Convolution, *inputs: Value | None) 
 
 @rule(convolution.TransposedConvolution)
 def _convolve_transposed(
-    add: Builder, op: convolution.TransposedConvolution, *inputs: Value | None
+    add: Builder, op: convolution.TransposedConvolution, x: Value, weight: Value, bias: Value | None
 ) -> str:
-    extra = [
-        max(axis.stride, axis.dilation) - 1 if isinstance(size, Symbolic) else size
-        for size, axis in zip(op.extra, op.window.axes(), strict=True)
-    ]
-    geometry = _geometry(op.window, _even(op.window))
-    result = add("ConvTranspose", *inputs, group=op.groups, output_padding=extra, **geometry)
-    for axis, size in enumerate(op.extra, 2):
-        if isinstance(size, Symbolic):  # it was made as long as it can be
-            result = sliced(add, result, axis, 0, add.result.shape[axis])
-    return result
+    window, axes = op.window, op.window.axes()
+    if all(isinstance(n, int) and n < axis.stride for n, axis in zip(op.extra, axes, strict=True)):
+        options = _geometry(window, _even(window)) | {"output_padding": op.extra}
+        return add("ConvTranspose", x, weight, bias, group=op.groups, **options)
+    # ONNX takes no other adjustment, so cut the result from the longest that it could be.
+    whole = add("ConvTranspose", x, weight, group=op.groups, **_geometry(window))
+    longest = _with_margins(add, whole, [(0, max(axis.stride, axis.dilation)) for axis in axes])
+    result = _cropped(add, longest, window.padding)
+    return add("Add", result, by_channel(add, bias)) if bias else result
+
+
+def _cropped(add: Builder, x: str, starts: Sequence[int]) -> str:
+    """As much of each spatial axis as the result has."""
+    for axis, start in enumerate(starts, 2):
+        x = sliced(add, x, axis, start, start + add.result.shape[axis])
+    return x
 
 
 def _margins(op: pooling.Pool, x: Value) -> Margins:
@@ -95,10 +100,7 @@ def _max_unpool(add: Builder, op: pooling.MaxUnpool, values: Value, pooled: Valu
         "ScatterElements", zeros, add("Reshape", places, flat), add("Reshape", values, flat)
     )
     result = add("Reshape", spread, shape)
-    if source is not pooled:
-        for axis, start in enumerate(op.window.padding, 2):
-            result = sliced(add, result, axis, start, start + pooled.shape[axis])
-    return result
+    return result if source is pooled else _cropped(add, result, op.window.padding)
 
 
 @rule(pooling.AveragePool)

@@ -71,12 +71,16 @@ class TorchModule(torch.nn.Module):
         return self._original.heading()
 
     def _parts(self) -> list[TorchModule]:
-        parts = list(self.modules())
-        for part in parts:
-            if not isinstance(part, TorchModule):
+        """As `modules` gives them, but several times as fast: a GPU waits for this in each pass."""
+        parts: dict[TorchModule, None] = {}
+        pending = [self]
+        while pending:
+            if not isinstance(part := pending.pop(), TorchModule):
                 advice = "change the t7 model and convert it again, or wrap this module"
                 raise T7Error(f"a {type(part).__name__} cannot be put inside: {advice}")
-        return parts
+            parts[part] = None
+            pending += reversed(part._modules.values())
+        return list(parts)
 
     def _tensor(self, name: str) -> torch.Tensor:
         tensor = getattr(self, name)

@@ -77,6 +77,7 @@ BUILT = [
     (nn.VolumetricAdaptiveAveragePooling(2, 3, 2), (2, 2, 3, 5, 7)),
     (nn.SpatialFullDilatedConvolution(2, 3, 3, 3, 2, 2, 1, 1, 2, 2, 1, 1), (2, 2, 4, 5)),
     (nn.SpatialUpSamplingBilinear({"owidth": 1, "oheight": 3}), (2, 2, 4, 5)),
+    (nn.SpatialFullDilatedConvolution(2, 3, 3, 3, 1, 1, 0, 1, 2, 2, 1, 1), (2, 2, 4, 5)),
     (nn.SpatialCrossMapLRN(4, 0.5), (2, 6, 3, 4)),
     (nn.SpatialMaxPooling(1, 1, 3, 3).ceil(), (2, 2, 7, 7)),
     (nn.SpatialAveragePooling(2, 2, 3, 3).ceil(), (2, 2, 7, 8)),
