@@ -56,10 +56,13 @@ def run(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON line per input.")] = False,
     top: Annotated[int, typer.Option(min=1, metavar="K", help="How many labels to give.")] = 5,
-    kind: Annotated[Kind | None, typer.Option("--as", help="How to read the output.")] = None,
+    kind: Annotated[
+        Kind | None,
+        typer.Option("--as", metavar="KIND", help=f"Read the output as {', '.join(Kind)}."),
+    ] = None,
     layer: Annotated[
         str | None,
-        typer.Option(metavar="NAME|POSITION", help="Take features from this layer: fc7, -2, 3.1."),
+        typer.Option(metavar="WHICH", help="Take features from this layer: fc7, -2, 3.1."),
     ] = None,
     skip_existing: Annotated[
         bool, typer.Option("--skip-existing", help="Continue a run that was interrupted.")

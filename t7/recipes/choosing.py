@@ -48,6 +48,14 @@ class Choice:
             raise RecipeError(str(self.found))
         return self.found
 
+    @property
+    def gives_probabilities(self) -> bool:
+        if isinstance(self.found, Signature):
+            ending = self.found.outcome.ending
+        else:
+            ending = self.network.listModules()[-1].typename
+        return ending.endswith(("SoftMax", "Sigmoid")) and "Log" not in ending
+
     def require_pictures(self) -> None:
         if self.signature and self.recipe.input != "picture":
             raise RecipeError(f"this model starts from {self.recipe.input}; give it no picture")
@@ -121,7 +129,9 @@ def _fitted(
     try:
         signature = _signature(network, recipe)
     except T7Error as error:
-        return Choice(recipe.changed(with_files_read(overrides)), network, tuple(notes), error)
+        recipe = recipe.changed(with_files_read(overrides))
+        kind = recipe.output or ("labels" if recipe.labels else "array")
+        return Choice(recipe.changed({"output": kind}), network, tuple(notes), error)
 
     recipe = _with_classes(recipe, signature, overrides, notes)
     recipe = _completed(recipe, network, signature, notes)

@@ -61,10 +61,6 @@ class Outcome(NamedTuple):
     ending: str
     """The class of the last layer that computes anything, without its package."""
 
-    @property
-    def gives_probabilities(self) -> bool:
-        return self.ending.endswith(("SoftMax", "Sigmoid")) and "Log" not in self.ending
-
 
 @dataclass(frozen=True)
 class Signature:

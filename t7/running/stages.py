@@ -74,8 +74,7 @@ class Stages:
 
     def compute(self, batch: Sequence[Prepared]) -> list[Result]:
         """`batch` is one input, or as many pictures of one size as `room_for` allows."""
-        choice = self.choice
-        is_probability = choice.takes_pictures and choice.signature.outcome.gives_probabilities
+        is_probability = self.choice.gives_probabilities
         with naming(batch[0].path):
             pairs = zip(self._outputs(batch), batch, strict=True)
         return [Result(output, self.recipe, one.origin, is_probability) for output, one in pairs]

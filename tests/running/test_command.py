@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import shutil
 import subprocess
@@ -244,3 +245,15 @@ def test_a_small_run_imports_only_what_it_needs(tmp_path):
     heavy = {"torch", "distributed", "rich.progress", "t7.runtime.plan", "t7.training"}
     assert b": 7 (" in output
     assert heavy.isdisjoint(output.decode().split())
+
+
+def test_a_classifier_of_tensors_with_labels_that_the_terminal_lacks(run, monkeypatch):
+    model = chain(nn.Linear(5, 2), nn.SoftMax())
+    model[0].weight[...], model[0].bias[...] = 0, np.log([1, 3])
+    t7.save("plain.t7", model)
+    np.save("x.npy", np.ones(5))
+    Path("names.txt").write_text("tea\ncafé\n", encoding="utf-8")
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr(sys, "stdout", terminal)
+    run("plain.t7 x.npy --labels names.txt")
+    assert terminal.buffer.getvalue().strip() == b"x.npy: caf\\xe9 (75.0%), tea (25.0%)"
