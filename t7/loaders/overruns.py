@@ -5,7 +5,7 @@ weight and bias, into the flat storage that `getParameters` makes. Training fitt
 that. texture_nets' first models are of this kind, and only look right when read the same way.
 """
 
-import logging
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,9 +20,10 @@ _FIELDS = ("weight", "bias", "running_mean", "running_var")
 
 def widen_overruns(objects: Iterable[TorchObject]) -> None:
     if sum(_widen(*pair) for stored in objects for pair in _successive_norms(stored)):
-        logging.getLogger("t7").warning(
-            "t7: some batch normalisation in this file was trained on more planes than it has "
-            "running statistics for, so it is only right in training mode"
+        warnings.warn(
+            "some batch normalisation in this file was trained on more planes than it has "
+            "running statistics for, so it is only right in training mode",
+            stacklevel=2,
         )
 
 

@@ -41,7 +41,7 @@ def prepared(model: Module, case: Case) -> Module:
     ready = model.clone()
     if case.mode is not None:
         switches = {name: bool(case.mode.get(stored)) for name, stored in _SWITCHES.items()}
-        set_modes(ready, Recipe().changed(switches))
+        set_modes(ready, (case.recipe or Recipe()).changed(switches))
     elif case.model is not None and case.model is not model:
         modes = {path: module.train for path, module in walk(case.model)}
         for path, module in walk(ready):

@@ -18,7 +18,8 @@ def test_a_narrow_layer_reads_on_into_the_flat_storage(tmp_path):
     flat, _ = model.getParameters()
     flat[...] = range(len(flat))
     t7.save(tmp_path / "flat.t7", model)
-    loaded = t7.load(tmp_path / "flat.t7")
+    with pytest.warns(UserWarning, match="only right in training mode"):
+        loaded = t7.load(tmp_path / "flat.t7")
     assert_array_equal([loaded[2].weight, loaded[2].bias], [[8, 9, 10, 11], [10, 11, 12, 13]])
     assert loaded.forward(BATCH).shape == (1, 1, 4, 4)
 

@@ -10,7 +10,7 @@ import t7
 from tests.corpus import CORPUS, MODELS, needs_corpus
 from tests.recipes.networks import pixels_of
 
-pytestmark = needs_corpus
+pytestmark = [needs_corpus, pytest.mark.filterwarnings("ignore:some batch normalisation")]
 
 
 def wild(name):
@@ -70,3 +70,9 @@ def test_texture_nets_take_on_their_styles_colour_and_grain(model, photo, style)
     wanted = pixels_of(Image.open(folder / style).convert("RGB"))
     assert picture.mean(axis=(1, 2)) == pytest.approx(wanted.mean(axis=(1, 2)), abs=0.06)
     assert grain(picture) == pytest.approx(grain(wanted), rel=0.25)
+
+
+def test_a_baseline_of_a_texture_net_replays(command):
+    model = wild("DmitryUlyanov+texture_nets/starry_style.t7")
+    command("record -o starry.cases.t7", model, "samples/lake.png")
+    assert command("check starry.cases.t7").status == 0
