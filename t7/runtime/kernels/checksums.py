@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,14 +56,12 @@ class Checksums:
     def __init__(self, arrays: Sequence[np.ndarray]) -> None:
         self._arrays = [array for array in arrays if array.size]  # held, so their memory stays
         self._blocks = np.frombuffer(b"".join(map(encode, map(_block, self._arrays))), np.int64)
-        self._arguments = self._blocks.ctypes.data, len(self._arrays)
-        self._sum = _sum_blocks.callable()
-        self._expected = self._current()
-
-    def _current(self) -> int:
-        result = ctypes.c_int64()
-        self._sum(*self._arguments, ctypes.addressof(result))
-        return result.value
+        self._latest = ctypes.c_int64()
+        arguments = self._blocks.ctypes.data, len(self._arrays), ctypes.addressof(self._latest)
+        self._measure = partial(_sum_blocks.callable(), *map(ctypes.c_int64, arguments))
+        self._measure()
+        self._expected = self._latest.value
 
     def differ(self) -> bool:
-        return self._current() != self._expected
+        self._measure()
+        return self._latest.value != self._expected

@@ -139,18 +139,18 @@ class _Team:
     def __init__(self, size: int) -> None:
         self.size, self.lead = size, _lead.callable()
         self.free = threading.Lock()
-        self._words = buffers.empty([(_AWAKE + size * INT) // FLOAT]).view(np.int64)
-        self._words.fill(0)
-        self.mailbox = self._words.ctypes.data
+        words = buffers.empty([(_AWAKE + size * INT) // FLOAT]).view(np.int64)
+        words.fill(0)
+        self.mailbox, self._awake = words.ctypes.data, words[_AWAKE // INT :].data
         self._alarms: dict[int, SimpleQueue[bool]] = {}
         self._threads: list[threading.Thread] = []
 
     def wake(self) -> None:
         for thread in range(1, self.size):
-            if not self._words[_AWAKE // INT + thread]:
+            if not self._awake[thread]:
                 if thread not in self._alarms:
                     self._start(thread)
-                self._words[_AWAKE // INT + thread] = 1
+                self._awake[thread] = 1
                 self._alarms[thread].put(True)
 
     def _start(self, thread: int) -> None:
@@ -236,11 +236,11 @@ class Program:
             for position, address in addresses_in(job.record):
                 yield offset // INT + position, address
 
-    def __call__(self, words: np.ndarray | None = None) -> None:
+    def __call__(self, moved: Address | None = None) -> None:
         """Run the jobs or, given a copy of `words` with other addresses, the same jobs on those."""
-        program = (self.words if words is None else words).ctypes.data
+        program = moved or self.words.ctypes.data
         team, memory = _team(), _working_memory(self._memory_size)
-        if not (1 < team.size == self._threads and team.free.acquire(blocking=False)):
+        if not (1 < team.size == self._threads and team.free.acquire(False)):
             team.lead(program, memory, 0, _YIELD_CORE)
             return
         try:

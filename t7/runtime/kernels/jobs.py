@@ -1,6 +1,8 @@
 """How Python describes work to a kernel."""
 
+import operator
 import struct
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -35,30 +37,32 @@ class Job(NamedTuple):
     scratch: int = 0  # bytes that each thread needs for itself
 
 
-@cache
-def _format(annotation: Any) -> str:
+def _fields(annotation: Any, path: str) -> Iterator[tuple[str, Any]]:
     if not issubclass(annotation, tuple):
-        return "d" if annotation is float else "q"
-    return "".join(map(_format, annotation.__annotations__.values()))
+        yield path.lstrip("."), annotation
+        return
+    for name, kind in annotation.__annotations__.items():
+        yield from _fields(kind, f"{path}.{name}")
 
 
-def _flatten(record: tuple[Any, ...], numbers: list[Any]) -> list[Any]:
-    for field in record:
-        if isinstance(field, tuple):
-            _flatten(field, numbers)
-        else:
-            numbers.append(field)
-    return numbers
+@cache
+def _layout(record_class: type) -> tuple[struct.Struct, Callable[[Any], tuple[Any, ...]]]:
+    """How a record's numbers are stored, and the function that lists them, nested ones too."""
+    paths, kinds = zip(*_fields(record_class, ""), strict=True)
+    form = "".join("d" if kind is float else "q" for kind in kinds)
+    return struct.Struct(form), operator.attrgetter(*paths)
 
 
 def encode(record: Any) -> bytes:
     """A record as `read_record` expects it."""
-    return struct.pack(_format(record.__class__), *_flatten(record, []))
+    form, numbers_of = _layout(record.__class__)
+    return form.pack(*numbers_of(record))
 
 
 def addresses_in(record: Any) -> list[tuple[int, Address]]:
     """Each Address in a record, after its position among the encoded words."""
-    return [item for item in enumerate(_flatten(record, [])) if isinstance(item[1], Address)]
+    numbers = _layout(record.__class__)[1](record)
+    return [item for item in enumerate(numbers) if isinstance(item[1], Address)]
 
 
 class Scratch:

@@ -41,7 +41,7 @@ class Route:
     """How inputs of one shape are served."""
 
     plan: Plan
-    tiling: Tiling
+    tiling: Tiling | None
     nesting: Any  # of the outputs
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> Any:
@@ -83,7 +83,7 @@ class Compiled:
         arrays, route = self._route(input)
         try:
             if route:
-                return route(list(leaves(arrays)))
+                return route(list(leaves(arrays)) if isinstance(arrays, list) else [arrays])
         except UnplannedError:
             pass
         return passes.infer(self.model, arrays)
@@ -93,7 +93,8 @@ class Compiled:
         if snapshot is None or snapshot.watch.saw_change():
             self._snapshot = None  # the old weights go before the new ones are packed
             snapshot = self._snapshot = _Snapshot(Watch(self.model), self.model.floating_type())
-        arrays = map_nested(lambda item: as_array(item, snapshot.dtype), input)
+        is_ready = type(input) is np.ndarray and input.dtype is snapshot.dtype
+        arrays = input if is_ready else map_nested(lambda x: as_array(x, snapshot.dtype), input)
         key = _signature(arrays), get_num_threads()
         try:
             snapshot.routes.move_to_end(key)
@@ -125,9 +126,8 @@ class Compiled:
             snapshot.watch = Watch(self.model, snapshot.eager_modules)
         tiling = Tiling(graph, retrace)
         convolver = Convolver(self._winograd, shared=snapshot.weights)
-        return Route(
-            Plan(tiling.tile_graph() if tiling else graph, convolver), tiling, graph.outputs
-        )
+        plan = Plan(tiling.tile_graph() if tiling else graph, convolver)
+        return Route(plan, tiling or None, graph.outputs)
 
 
 def compile(model: Module, *, winograd: bool = True) -> Compiled:

@@ -19,6 +19,7 @@ from t7.runtime.plan.steps import Call, KernelRun, KernelStep, Place
 from t7.runtime.recording import FLOAT32, Value
 
 Array = np.ndarray
+_SMALL_PLAN = 1 << 20  # bytes
 
 
 class Plan:
@@ -46,6 +47,10 @@ class Plan:
         check_memory(self.arena_size)
         self._weights = convolver.prepare()
         self._stages = stages_for(self.steps)
+        ends = [*self._inputs, *leaves(graph.outputs)]
+        memory = self.arena_size + sum(value.nbytes for value in ends)
+        self._is_small = memory < _SMALL_PLAN and all(value.dtype == FLOAT32 for value in ends)
+        self._idle_calls: list[Call] = []
 
     def _find_lifetimes(self) -> list[Buffer]:
         """The arena's buffers, in the order of their first use. Tells steps what they may free."""
@@ -70,10 +75,11 @@ class Plan:
             buffers.empty(output.shape if isinstance(output, Placeholder) else [0])
             for output in self._outputs
         ]
-        starts = np.array([region.ctypes.data for region in regions])
-        return Call(regions, starts, dict(zip(self._inputs, inputs, strict=True)))
+        return Call(regions, dict(zip(self._inputs, inputs, strict=True)))
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        if self._is_small:
+            return self._run_in_kept_memory(inputs)
         call = self.start(inputs)
         for stage in self._stages:
             stage(call)
@@ -83,6 +89,22 @@ class Plan:
             else np.array(call.read(output), order="C")
             for output in self._outputs
         ]
+
+    def _run_in_kept_memory(self, inputs: Sequence[Array]) -> list[Array]:
+        """Copying a small input and output is quicker than giving the jobs new addresses."""
+        try:
+            call = self._idle_calls.pop()
+        except IndexError:
+            call = self.start([np.empty(array.shape, FLOAT32) for array in inputs])
+        region = ARENA
+        for array in inputs:
+            region += 1
+            call.regions[region][...] = array
+        for stage in self._stages:
+            stage(call)
+        outputs = [array.copy() for array in call.regions[region + 1 :]]
+        self._idle_calls.append(call)
+        return outputs
 
 
 def stages_for(steps: Sequence[Any]) -> list[Callable[[Call], None]]:

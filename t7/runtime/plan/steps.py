@@ -1,7 +1,7 @@
 """The two kinds of step in a plan: jobs for the kernels, and ops that numpy evaluates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from t7.errors import MALFORMED, T7Error
 from t7.runtime.graph import Node
 from t7.runtime.kernels.executor import Program
-from t7.runtime.kernels.jobs import Job, addresses_in
+from t7.runtime.kernels.jobs import Address, Job, addresses_in
 from t7.runtime.locations import LayerError, locate
 from t7.runtime.plan.memory import ORIGIN, Placeholder
 from t7.runtime.plan.tracing import UnplannedError
@@ -24,8 +24,8 @@ class Call:
     """The memory of one call."""
 
     regions: list[np.ndarray]
-    starts: np.ndarray  # the regions' addresses
     results: dict[Value, Any]
+    programs: dict["KernelRun", Address] = field(default_factory=dict)  # moved into these regions
 
     def read(self, place: Place) -> Any:
         if isinstance(place, Placeholder):
@@ -56,9 +56,12 @@ class KernelRun:
         self._positions, self._regions, self._offsets = np.array(moves, np.int64).T.copy()
 
     def __call__(self, call: Call) -> None:
-        words = self._program.words.copy()
-        words[self._positions] = call.starts[self._regions] + self._offsets
-        self._program(words)
+        if self not in call.programs:
+            starts = np.array([region.ctypes.data for region in call.regions])
+            words = self._program.words.copy()
+            words[self._positions] = starts[self._regions] + self._offsets
+            call.programs[self] = Address.of(words)
+        self._program(call.programs[self])
 
 
 @dataclass
