@@ -16,29 +16,34 @@ from t7.runtime.kernels.intrinsics import (
     read_int,
     read_record,
     write,
-    write_int,
     zeros,
 )
-from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, items_per_task, round_up
-from t7.runtime.kernels.patches import Patches, list_runs, next_position, position_of, spare_size
+from t7.runtime.kernels.jobs import (
+    INT,
+    Address,
+    Job,
+    Scratch,
+    ceil_div,
+    even_share,
+    items_per_task,
+    round_up,
+)
+from t7.runtime.kernels.patches import Listing, Patches, list_pixels, listing_of, targets_of
 from t7.runtime.kernels.target import FLOAT, LANES
 
 _STREAMS = 4  # pixels, or rows of a Linear's weight, that are read together
 FILTERS = 3  # that they meet together
+_THIN_PIXELS = 96  # in a task
 
 Three = tuple[Vector, Vector, Vector]
 
 
 class _ThinConvolution(NamedTuple):
-    patches: Patches
-    target: Image
+    listing: Listing
     finish: Finish
     weights: Address  # (outputs, terms)
     pixels_per_task: int
-    # Offsets in scratch:
-    table: int
-    sums: int
-    spare: int
+    sums: int  # offset in scratch
 
 
 @inlined
@@ -55,15 +60,17 @@ def _write_sums(address: int, sums: Three) -> None:
 
 @inlined
 def _dot_tile(job: _ThinConvolution, table: int, output: int, sums: int) -> None:
-    length, last = job.patches.run_length, job.target.channels - 1
-    filter_size = job.patches.runs * length * FLOAT
+    patches, last = job.listing.patches, job.listing.target.channels - 1
+    length = patches.run_length
+    filter_size = patches.runs * length * FLOAT
     first = job.weights + output * filter_size
     second = job.weights + min(output + 1, last) * filter_size
     third = job.weights + min(output + 2, last) * filter_size
     a = b = c = d = (zeros(LANES), zeros(LANES), zeros(LANES))
-    for run in range(job.patches.runs):
-        row0, row1 = read_int(table, run * _STREAMS), read_int(table, run * _STREAMS + 1)
-        row2, row3 = read_int(table, run * _STREAMS + 2), read_int(table, run * _STREAMS + 3)
+    for run in range(patches.runs):
+        row0, row1 = read_int(table, 0), read_int(table, 1)
+        row2, row3 = read_int(table, 2), read_int(table, 3)
+        table += job.listing.line
         for term in range(0, length, LANES):
             at = run * length + term
             weights = load(first, at), load(second, at), load(third, at)
@@ -80,25 +87,19 @@ def _dot_tile(job: _ThinConvolution, table: int, output: int, sums: int) -> None
 @kernel
 def _convolve_thin(address: int, task: int, scratch: int) -> None:
     job = read_record(_ThinConvolution, address)
-    target, table, sums = job.target, scratch + job.table, scratch + job.sums
+    target, sums = job.listing.target, scratch + job.sums
+    table, (targets, residuals) = scratch + job.listing.table, targets_of(job.listing, scratch)
     first = task * job.pixels_per_task
-    end = min(first + job.pixels_per_task, target.batch * target.height * target.width)
-    places = table + job.patches.runs * _STREAMS * INT  # each pixel's target, then its residual
-    sample, y, x = position_of(target, first)
-    for start in range(first, end, _STREAMS):
-        spare = scratch + job.spare
-        for stream in range(_STREAMS):
-            spare = list_runs(job.patches, sample, y, x, 0, table + stream * INT, _STREAMS, spare)
-            write_int(places, stream, pixel(target, sample, y, x))
-            write_int(places, _STREAMS + stream, pixel(job.finish.residual, sample, y, x))
-            if start + stream + 1 < end:  # past the end, the last pixel repeats
-                sample, y, x = next_position(target, sample, y, x)
+    count = min(job.pixels_per_task, target.batch * target.height * target.width - first)
+    list_pixels(job.listing, scratch, first, count, 0)
+    for start in range(0, count, _STREAMS):
         for output in range(0, target.channels, FILTERS):
-            _dot_tile(job, table, output, sums)
+            _dot_tile(job, table + start * INT, output, sums)
             stop = min(output + FILTERS, target.channels)
-            for stream in range(min(_STREAMS, end - start)):
-                place, residual = read_int(places, stream), read_int(places, _STREAMS + stream)
-                finish_vector(job.finish, load(sums, stream * LANES), place, residual, output, stop)
+            for index in range(start, min(start + _STREAMS, count)):
+                value = load(sums, (index - start) * LANES)
+                place, residual = read_int(targets, index), read_int(residuals, index)
+                finish_vector(job.finish, value, place, residual, output, stop)
 
 
 def suits_thin(outputs: int, inputs: int) -> bool:
@@ -109,17 +110,10 @@ def thin_job(patches: Patches, weights: np.ndarray, target: np.ndarray, finish: 
     """The weights are (outputs, height, width, inputs), in C order."""
     assert weights.flags.c_contiguous and patches.run_length % LANES == 0
     pixels, scratch = target[..., 0].size, Scratch()
-    per_task = round_up(items_per_task(pixels, weights.size // LANES + 1), _STREAMS)
-    record = _ThinConvolution(
-        patches,
-        image_of(target),
-        finish,
-        Address.of(weights),
-        per_task,
-        table=scratch.reserve((patches.runs + 2) * _STREAMS * INT),
-        sums=scratch.reserve(_STREAMS * LANES * FLOAT),
-        spare=scratch.reserve(_STREAMS * spare_size(patches)),
-    )
+    per_task = even_share(pixels, _THIN_PIXELS, _STREAMS)
+    listing = listing_of(patches, target, finish.residual, per_task, scratch)
+    sums = scratch.reserve(_STREAMS * LANES * FLOAT)
+    record = _ThinConvolution(listing, finish, Address.of(weights), per_task, sums)
     return Job(_convolve_thin, record, ceil_div(pixels, per_task), scratch.size)
 
 

@@ -69,6 +69,13 @@ def source_pixel(source: Source, sample: int, y: int, x: int) -> int:
     return source.outside if (row | column) < 0 else pixel(source.image, sample, row, column)
 
 
+@inlined
+def straight_run(table: int, start: int, steps: int) -> int:
+    """A table's entry, if so many that follow count up from it, or else OUTSIDE."""
+    first = read_int(table, start)
+    return first if read_int(table, start + steps) == first + steps else OUTSIDE
+
+
 class Taps(NamedTuple):
     """A window on a Source, whose tables already hold the padding."""
 
@@ -139,10 +146,11 @@ class Lookup:
         stops = [(count - 1) * axis.stride + axis.reach - axis.padding for axis, count in axes]
         return self.spanning([-padding for padding in window.padding], stops)
 
-    def source(self, array: np.ndarray, fill: float | None = None) -> Source:
+    def source(self, array: np.ndarray, fill: float | None = None, span: int = 1) -> Source:
+        """`span` pixels in a row can be read at the one that stands outside."""
         assert array.shape[1:3] == self.sizes
         rows, columns = map(_table, self.tables, self.sizes)
-        outside = buffers.filled(self.fill if fill is None else fill, array.shape[3])
+        outside = buffers.filled(self.fill if fill is None else fill, span * array.shape[3])
         return Source(image_of(array), Address.of(rows), Address.of(columns), Address.of(outside))
 
 

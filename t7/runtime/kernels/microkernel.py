@@ -39,6 +39,7 @@ class Product(NamedTuple):
     width: int  # of the panel
     runs: int
     run_length: int
+    run_stride: int  # bytes between the runs in the table
     term_stride: int  # bytes between the terms of an input's run
     sums_stride: int  # bytes between the rows of the result
     accumulate: int  # add to the result, rather than overwrite it
@@ -71,11 +72,10 @@ def _put(product: Product, sums: int, row: int, value: Vector) -> None:
 def _multiply(product: Product, zero: Vector, rows: int, table: int, sums: int, ahead: int) -> None:
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
     panel = product.panel
-    for run in range(product.runs):
-        entry = run * ROWS
-        row0, row1 = read_int(table, entry), read_int(table, entry + 1)
-        row2, row3 = read_int(table, entry + 2), read_int(table, entry + 3)
-        row4, row5 = read_int(table, entry + 4), read_int(table, entry + 5)
+    for _ in range(product.runs):
+        row0, row1, row2 = read_int(table, 0), read_int(table, 1), read_int(table, 2)
+        row3, row4, row5 = read_int(table, 3), read_int(table, 4), read_int(table, 5)
+        table += product.run_stride
         term = 0
         for _ in range(product.run_length):
             weights = load_like(zero, panel, 0)
@@ -109,6 +109,7 @@ def microkernel(
     width: int,
     runs: int,
     run_length: int,
+    run_stride: int,
     term_stride: int,
     sums_stride: int,
     accumulate: int,
@@ -116,7 +117,15 @@ def microkernel(
 ) -> None:
     """A kernel of its own, so that it is compiled once. The others are given its address."""
     product = Product(
-        panel, width, runs, run_length, term_stride, sums_stride, accumulate, prefetch_step
+        panel,
+        width,
+        runs,
+        run_length,
+        run_stride,
+        term_stride,
+        sums_stride,
+        accumulate,
+        prefetch_step,
     )
     if product.width == WIDE and rows == ROWS:
         _multiply(product, zeros(WIDE), ROWS, table, sums, ahead)

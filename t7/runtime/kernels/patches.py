@@ -1,12 +1,24 @@
 """Finding the input that each output pixel of a convolution reads, without copying it."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from t7.runtime.kernels.compiling import inlined
-from t7.runtime.kernels.images import Image, Lookup, Source, Taps, pixel, source_pixel, taps_of
+from t7.runtime.kernels.images import (
+    Image,
+    Lookup,
+    Source,
+    Taps,
+    image_of,
+    pixel,
+    source_pixel,
+    straight_run,
+    taps_of,
+)
 from t7.runtime.kernels.intrinsics import load_before, read_int, store, write_int
+from t7.runtime.kernels.jobs import INT, Address, Scratch
 from t7.runtime.kernels.target import FLOAT, LANES
 from t7.runtime.kernels.window import Window
 
@@ -22,6 +34,7 @@ class Patches(NamedTuple):
     span: int  # taps in a run
     runs: int
     run_length: int
+    offsets: Address  # of the runs, in a patch that lies whole in the image
 
 
 def patches_of(
@@ -31,8 +44,16 @@ def patches_of(
     # Short runs are slow, so with few channels it pays to copy those that cross the border.
     adjacent = x.strides[2] == channels * FLOAT and taps.dilation_x == 1
     span = taps.width if adjacent and taps.width > 0 and channels <= _MOST_CHANNELS_TO_MERGE else 1
-    source = lookup.under(window, counts).source(x)
-    return Patches(source, taps, channels, span, taps.height * taps.width // span, span * channels)
+    source = lookup.under(window, counts).source(x, span=span)
+    offsets = _run_offsets(taps, span, *x.strides[1:3])
+    return Patches(source, taps, channels, span, len(offsets), span * channels, Address.of(offsets))
+
+
+@lru_cache(256)
+def _run_offsets(taps: Taps, span: int, row_stride: int, pixel_stride: int) -> np.ndarray:
+    down = np.arange(taps.height, dtype=np.int64) * (taps.dilation_y * row_stride)
+    across = np.arange(0, taps.width, span) * (taps.dilation_x * pixel_stride)
+    return np.add.outer(down, across).ravel()
 
 
 def spare_size(patches: Patches) -> int:
@@ -44,36 +65,16 @@ def spare_size(patches: Patches) -> int:
 def find_run(patches: Patches, sample: int, y: int, x: int, spare: int) -> int:
     """The address of the run that starts at (y, x) of the source. It is `spare`, if copied."""
     source, span = patches.source, patches.span
-    row, column = read_int(source.rows, y), read_int(source.columns, x)
-    if (row | column) >= 0 and read_int(source.columns, x + span - 1) == column + span - 1:
+    row, column = read_int(source.rows, y), straight_run(source.columns, x, span - 1)
+    if (row | column) >= 0:
         return pixel(source.image, sample, row, column)
-    if span == 1:
+    if span == 1 or row < 0:
         return source.outside
     for tap in range(span):
         origin = source_pixel(source, sample, y, x + tap)
         for channel in range(0, patches.channels, LANES):
             value = load_before(origin, channel, patches.channels)
             store(spare, tap * patches.channels + channel, value)
-    return spare
-
-
-@inlined
-def list_runs(
-    patches: Patches, sample: int, y: int, x: int, group: int, table: int, stride: int, spare: int
-) -> int:
-    """Put the addresses of an output pixel's runs in every `stride`th entry of a table.
-
-    Gives what is left of the spare memory.
-    """
-    taps, entry = patches.taps, 0
-    for tap_y in range(taps.height):
-        row, tap_x = y * taps.stride_y + tap_y * taps.dilation_y, 0
-        while tap_x < taps.width:
-            run = find_run(patches, sample, row, x * taps.stride_x + tap_x * taps.dilation_x, spare)
-            write_int(table, entry, run + group * patches.channels * FLOAT)
-            spare += patches.run_length * FLOAT if run == spare else 0
-            entry += stride
-            tap_x += patches.span
     return spare
 
 
@@ -91,3 +92,97 @@ def next_position(image: Image, sample: int, y: int, x: int) -> tuple[int, int, 
     if y + 1 < image.height:
         return sample, y + 1, 0
     return sample + 1, 0, 0
+
+
+class Listing(NamedTuple):
+    """A table of addresses in scratch memory, with a column for each of some output pixels.
+
+    It has a line for each run of their patches, then one of targets and one of residuals.
+    """
+
+    patches: Patches
+    target: Image
+    residual: Image
+    line: int  # bytes from one line to the next
+    # Offsets in scratch:
+    table: int
+    spare: int
+
+
+_SURPLUS = 5  # columns that repeat the last, so that a tile of pixels needs no mask
+
+
+def listing_of(
+    patches: Patches, target: np.ndarray, residual: Image, pixels: int, scratch: Scratch
+) -> Listing:
+    line = (pixels + _SURPLUS) * INT
+    table = scratch.reserve((patches.runs + 2) * line)
+    spare = scratch.reserve(pixels * spare_size(patches))
+    return Listing(patches, image_of(target), residual, line, table, spare)
+
+
+@inlined
+def targets_of(listing: Listing, scratch: int) -> tuple[int, int]:
+    """The lines of targets and of residuals."""
+    targets = scratch + listing.table + listing.patches.runs * listing.line
+    return targets, targets + listing.line
+
+
+@inlined
+def _count_up(entries: int, count: int, first: int, step: int) -> None:
+    for entry in range(count):
+        write_int(entries, entry, first)
+        first += step
+
+
+@inlined
+def _list_row(
+    listing: Listing, table: int, spare: int, sample: int, y: int, x: int, end: int, group: int
+) -> int:
+    """List the runs of the pixels x..end of one row. Gives what is left of the spare memory."""
+    patches, taps, source = listing.patches, listing.patches.taps, listing.patches.source
+    top = straight_run(source.rows, y * taps.stride_y, (taps.height - 1) * taps.dilation_y)
+    reach, shift = (taps.width - 1) * taps.dilation_x, group * patches.channels * FLOAT
+    while x < end:
+        left, count = x * taps.stride_x, 0
+        while top >= 0 and x + count < end:
+            if straight_run(source.columns, left, count * taps.stride_x + reach) < 0:
+                break
+            count += 1
+        if count:  # so many patches lie whole in the image
+            corner = pixel(source.image, sample, top, read_int(source.columns, left)) + shift
+            step = taps.stride_x * source.image.pixel_stride
+            for run in range(patches.runs):
+                first = corner + read_int(patches.offsets, run)
+                _count_up(table + run * listing.line, count, first, step)
+        else:
+            count, entry = 1, table
+            for tap_y in range(taps.height):
+                row, tap_x = y * taps.stride_y + tap_y * taps.dilation_y, 0
+                while tap_x < taps.width:
+                    found = find_run(patches, sample, row, left + tap_x * taps.dilation_x, spare)
+                    write_int(entry, 0, found + shift)
+                    spare += patches.run_length * FLOAT if found == spare else 0
+                    entry, tap_x = entry + listing.line, tap_x + patches.span
+        table, x = table + count * INT, x + count
+    return spare
+
+
+@inlined
+def list_pixels(listing: Listing, scratch: int, first: int, count: int, group: int) -> None:
+    """Fill the table for so many pixels, counting through the whole batch."""
+    target, residual = listing.target, listing.residual
+    table, spare, done = scratch + listing.table, scratch + listing.spare, 0
+    targets, residuals = targets_of(listing, scratch)
+    sample, y, x = position_of(target, first)
+    while done < count:
+        length, at = min(count - done, target.width - x), done * INT
+        if listing.patches.runs:
+            spare = _list_row(listing, table + at, spare, sample, y, x, x + length, group)
+        _count_up(targets + at, length, pixel(target, sample, y, x), target.pixel_stride)
+        _count_up(residuals + at, length, pixel(residual, sample, y, x), residual.pixel_stride)
+        sample, y, x = next_position(target, sample, y, x + length - 1)
+        done += length
+    for run in range(listing.patches.runs):
+        entries = table + run * listing.line + count * INT
+        _count_up(entries, _SURPLUS, read_int(entries, -1), 0)

@@ -108,7 +108,7 @@ def _accumulate(job: _Gradient, part: _Part, scratch: int, count: int, started: 
             panel_width(part.outputs - output),
             scratch + job.panels + output // WIDE * _PANEL,
         )
-        product = Product(panel, width, 1, count, job.input_stride, WIDE * FLOAT, started, 0)
+        product = Product(panel, width, 1, count, 0, job.input_stride, WIDE * FLOAT, started, 0)
         sums, done = scratch + job.sums + output * (job.terms_per_task + ROWS) * FLOAT, 0
         while done < part.terms:
             rows = tile_rows(part.terms - done) if width == WIDE else ROWS

@@ -186,7 +186,7 @@ def _multiply_point(
     for first in range(start, end, WIDE):
         width, panel = panel_width(end - first), weights + first * inputs * FLOAT
         product = Product(
-            panel, width, 1, inputs, FLOAT, job.tile_stride, 0, prefetch_step(width, count)
+            panel, width, 1, inputs, 0, FLOAT, job.tile_stride, 0, prefetch_step(width, count)
         )
         ahead, done = panel + width * inputs * FLOAT, 0
         if first + WIDE >= end:
