@@ -48,7 +48,7 @@ class Convolver:
     _prepared: dict[Any, Prepared] = field(default_factory=dict)
 
     def _prepare(self, filters: Array, algorithm: str, prepare: Any, *options: Any) -> Array:
-        key = filters.ctypes.data, filters.shape, filters.strides, algorithm
+        key = filters.ctypes.data, filters.shape, filters.strides, algorithm, options
         prepared = self._prepared.get(key) or (self.shared or {}).get(key)
         if prepared is None:
             weights, job = prepare(filters, *options)
@@ -76,10 +76,10 @@ class Convolver:
             weights = self._prepare(filters, "depthwise", _reordered, (3, 4, 0, 1, 2))
             return pooling.pooling_job(x, lookup, window, target, finish, weights=weights)
         if groups == 1 and self.allow_winograd:
-            size = winograd.best_size(window, inputs, target.shape, self.shared is not None)
-            if size:
-                packed = self._prepare(filters, f"winograd {size}x{size}", winograd.pack, size)
-                return winograd.convolution_job(x, lookup, window, packed, target, finish)
+            scheme = winograd.best_scheme(window, inputs, target.shape, self.shared is not None)
+            if scheme:
+                packed = self._prepare(filters, str(scheme), winograd.pack, scheme)
+                return winograd.convolution_job(x, lookup, window, scheme, packed, target, finish)
         patches = patches_of(x, lookup, window, target.shape[1:3], groups)
         if groups == 1 and dots.suits_thin(outputs, inputs):
             weights = self._prepare(filters, "thin", _reordered, (0, 1, 3, 4, 2))

@@ -1,9 +1,11 @@
-"""Winograd's F(4x4, 3x3) and F(2x2, 3x3): 3x3 convolutions with a quarter or 4/9 of the products.
+"""Winograd's convolution: F(4x4, 3x3) needs a quarter of the products, and its kin a third or so.
 
 A tile of the input and each filter are turned into values at a grid of points, multiplied point by
-point on the microkernel, and turned back into a tile of the output.
+point on the microkernel, and turned back into a tile of the output. A strided convolution is a
+smaller one of stride 1, with a set of input channels for each offset within a stride.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +14,14 @@ from t7.runtime.kernels import buffers
 from t7.runtime.kernels.compiling import inlined, plan_kernel
 from t7.runtime.kernels.finishing import Finish, finish_vector
 from t7.runtime.kernels.images import Image, Lookup, Source, image_of, pixel, source_pixel
-from t7.runtime.kernels.intrinsics import Vector, fma, load, read_int, read_record, store, write_int
-from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, round_up
+from t7.runtime.kernels.intrinsics import (
+    load,
+    read_record,
+    store,
+    write_int,
+    zeros,
+)
+from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.runtime.kernels.microkernel import (
     ROWS,
     Filters,
@@ -30,109 +38,79 @@ from t7.runtime.kernels.microkernel import (
 from t7.runtime.kernels.target import CACHE_LINE, FLOAT, LANES, WIDE
 from t7.runtime.kernels.thread_count import get_num_threads
 from t7.runtime.kernels.window import Window
+from t7.runtime.kernels.winograd_transforms import filter_line, input_line, output_line
 
-# F4's points are 0, ±P, ±Q and infinity. The textbook 1 and 2 give three to five times the error.
-P, Q = 0.625, 1.5
-P2, Q2 = P * P, Q * Q
 _VECTOR = LANES * FLOAT
+_MOST_POINTS = 6
 
 
-@inlined
-def _put_pair(
-    target: int, stride: int, index: int, even: Vector, odd: Vector, point: float
-) -> None:
-    """The values at +point and -point, in neighbouring lines."""
-    store(target, index, fma(odd, point, even))
-    store(target + stride, index, fma(odd, -point, even))
+class Scheme(NamedTuple):
+    """Along each axis of a tile."""
 
+    points: int
+    taps: int
+    stride: int
 
-@inlined
-def _filter_line(size: int, g0: Vector, g1: Vector, g2: Vector, target: int, stride: int) -> None:
-    if size == 2:
-        store(target, 0, g0 * -1.0)
-        _put_pair(target + stride, stride, 0, (g0 + g2) * 0.5, g1, 0.5)
-    else:
-        at_p, at_q = 1 / (2 * P2 * (P2 - Q2)), 1 / (2 * Q2 * (Q2 - P2))
-        store(target, 0, g0 * (1 / (P2 * Q2)))
-        _put_pair(target + stride, stride, 0, fma(g2, P2, g0) * at_p, g1, P * at_p)
-        _put_pair(target + 3 * stride, stride, 0, fma(g2, Q2, g0) * at_q, g1, Q * at_q)
-    store(target + (size + 1) * stride, 0, g2)
+    @property
+    def size(self) -> int:
+        return self.points - self.taps + 1
 
-
-@inlined
-def _input_line(size: int, table: int, target: int, stride: int, channels: int) -> None:
-    """Transform the pixels that a table lists. The last vector overlaps the one before."""
-    p0, p1, p2, p3 = read_int(table, 0), read_int(table, 1), read_int(table, 2), read_int(table, 3)
-    p4, p5 = read_int(table, size), read_int(table, size + 1)
-    for start in range(0, channels, LANES):
-        c = min(start, channels - LANES)
-        d0, d1, d2, d3 = load(p0, c), load(p1, c), load(p2, c), load(p3, c)
-        if size == 2:
-            store(target, c, d2 - d0)
-            _put_pair(target + stride, stride, c, d2, d1, 1.0)
-            store(target + 3 * stride, c, d3 - d1)
-        else:
-            d4, d5 = load(p4, c), load(p5, c)
-            store(target, c, fma(d0, P2 * Q2, fma(d2, -P2 - Q2, d4)))
-            _put_pair(target + stride, stride, c, fma(d2, -Q2, d4), fma(d1, -Q2, d3), P)
-            _put_pair(target + 3 * stride, stride, c, fma(d2, -P2, d4), fma(d1, -P2, d3), Q)
-            store(target + 5 * stride, c, fma(d1, P2 * Q2, fma(d3, -P2 - Q2, d5)))
-
-
-@inlined
-def _output_line(
-    size: int, origin: int, step: int, target: int, stride: int, channels: int
-) -> None:
-    for c in range(0, channels, LANES):
-        m0, m1, m2 = load(origin, c), load(origin + step, c), load(origin + 2 * step, c)
-        last, sum_p, gap_p = load(origin + (size + 1) * step, c), m1 + m2, m1 - m2
-        if size == 2:
-            store(target, c, m0 + sum_p)
-            store(target + stride, c, gap_p + last)
-        else:
-            m3, m4 = load(origin + 3 * step, c), load(origin + 4 * step, c)
-            sum_q, gap_q = m3 + m4, m3 - m4
-            store(target, c, m0 + sum_p + sum_q)
-            store(target + stride, c, fma(gap_p, P, gap_q * Q))
-            store(target + 2 * stride, c, fma(sum_p, P2, sum_q * Q2))
-            store(target + 3 * stride, c, fma(gap_p, P * P2, fma(gap_q, Q * Q2, last)))
+    def __str__(self) -> str:
+        return f"winograd F({self.size}x{self.size}, {self.taps}x{self.taps})"
 
 
 class _Packing(NamedTuple):
     filters: Filters
     packed: Address
     point_stride: int
-    size: int
+    scheme: Scheme
+    inputs_per_task: int
+
+
+@inlined
+def _load_filters(job: _Packing, channel: int, output: int, taps: int) -> None:
+    """Copy a vector of filters' taps for one of the input channels, which count the offsets too."""
+    filters, side, stride = job.filters, job.scheme.taps, job.scheme.stride
+    offset, channel = divmod(channel, filters.inputs)
+    plane = filters.address + channel * filters.input_stride
+    for y in range(side):
+        for x in range(side):
+            row, column = y * stride + offset // stride, x * stride + offset % stride
+            value = zeros(LANES)
+            if row < filters.height and column < filters.width:
+                tap = plane + row * filters.row_stride + column * filters.column_stride
+                value = output_lanes(filters, tap, output)
+            store(taps, (y * side + x) * LANES, value)
 
 
 @plan_kernel
 def _pack(address: int, task: int, scratch: int) -> None:
     job = read_record(_Packing, address)
-    filters, side, first = job.filters, job.size + 2, task * WIDE
-    width = panel_width(filters.outputs - first)
-    for channel in range(filters.inputs):
+    points, taps = job.scheme.points, job.scheme.taps
+    inputs, halfway = job.filters.inputs * job.scheme.stride**2, scratch + taps * taps * _VECTOR
+    panel, chunk = divmod(task, ceil_div(inputs, job.inputs_per_task))
+    first, start = panel * WIDE, chunk * job.inputs_per_task
+    width = panel_width(job.filters.outputs - first)
+    for channel in range(start, min(start + job.inputs_per_task, inputs)):
         for lane in range(0, width, LANES):
-            for y in range(3):
-                row = filters.address + channel * filters.input_stride + y * filters.row_stride
-                g0 = output_lanes(filters, row, first + lane)
-                g1 = output_lanes(filters, row + filters.column_stride, first + lane)
-                g2 = output_lanes(filters, row + 2 * filters.column_stride, first + lane)
-                _filter_line(job.size, g0, g1, g2, scratch + y * _VECTOR, 3 * _VECTOR)
-            place = job.packed + (first * filters.inputs + channel * width + lane) * FLOAT
-            for x in range(side):
-                column = scratch + x * 3 * _VECTOR
-                g0, g1, g2 = load(column, 0), load(column, LANES), load(column, 2 * LANES)
-                target = place + x * side * job.point_stride
-                _filter_line(job.size, g0, g1, g2, target, job.point_stride)
+            _load_filters(job, channel, first + lane, scratch)
+            for y in range(taps):
+                row = scratch + y * taps * _VECTOR
+                filter_line(points, taps, row, _VECTOR, halfway + y * _VECTOR, taps * _VECTOR)
+            place = job.packed + (first * inputs + channel * width + lane) * FLOAT
+            for x in range(points):
+                column, target = halfway + x * taps * _VECTOR, place + x * points * job.point_stride
+                filter_line(points, taps, column, _VECTOR, target, job.point_stride)
 
 
-def pack(array: np.ndarray, size: int) -> tuple[np.ndarray, Job]:
+def pack(array: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, Job]:
     """One set of panels for each point, and the job that fills them."""
-    filters, side = filters_of(array), size + 2
-    floats = packed_width(filters.outputs) * filters.inputs + CACHE_LINE // FLOAT  # see _odd_lines
-    packed = buffers.empty((side * side, floats))
-    record = _Packing(filters, Address.of(packed), packed.strides[0], size)
-    return packed, Job(_pack, record, ceil_div(filters.outputs, WIDE), 3 * side * _VECTOR)
+    filters, inputs = filters_of(array), array.shape[2] * scheme.stride**2
+    floats = packed_width(filters.outputs) * inputs + CACHE_LINE // FLOAT  # see _odd_lines
+    packed, chunk = buffers.empty((scheme.points**2, floats)), even_share(inputs, 32)
+    record = _Packing(filters, Address.of(packed), packed.strides[0], scheme, chunk)
+    tasks = ceil_div(filters.outputs, WIDE) * ceil_div(inputs, chunk)
+    return packed, Job(_pack, record, tasks, (scheme.taps + scheme.points) * scheme.taps * _VECTOR)
 
 
 class _Convolution(NamedTuple):
@@ -142,6 +120,7 @@ class _Convolution(NamedTuple):
     finish: Finish
     weights: Address
     weights_stride: int  # between points
+    scheme: Scheme
     size: int  # of an output tile
     tiles_per_task: int
     outputs_per_task: int
@@ -161,26 +140,29 @@ def _corner(job: _Convolution, tile: int) -> tuple[int, int, int]:
 
 @inlined
 def _transform_input(job: _Convolution, scratch: int, tile: int, target: int) -> None:
-    side, channels = job.size + 2, job.source.image.channels
+    side, stride, channels = job.scheme.points, job.scheme.stride, job.source.image.channels
     table, halfway, line = scratch + job.table, scratch + job.halfway, job.tile_stride
     sample, top, left = _corner(job, tile)
-    for y in range(side):
-        for x in range(side):
-            write_int(table, x, source_pixel(job.source, sample, top + y, left + x))
-        _input_line(job.size, table, halfway + y * line, side * line, channels)
+    for down in range(stride):
+        for across in range(stride):
+            part = halfway + (down * stride + across) * channels * FLOAT
+            for y in range(side):
+                for x in range(side):
+                    row, column = (top + y) * stride + down, (left + x) * stride + across
+                    write_int(table, x, source_pixel(job.source, sample, row, column))
+                input_line(side, table, part + y * line, side * line, channels)
     for x in range(side):
         for y in range(side):
             write_int(table, y, halfway + (x * side + y) * line)
-        _input_line(
-            job.size, table, target + x * side * job.point_stride, job.point_stride, channels
-        )
+        place = target + x * side * job.point_stride
+        input_line(side, table, place, job.point_stride, channels * stride * stride)
 
 
 @inlined
 def _multiply_point(
     job: _Convolution, scratch: int, point: int, count: int, start: int, end: int
 ) -> None:
-    inputs, table = job.source.image.channels, scratch + job.table
+    inputs, table = job.source.image.channels * job.scheme.stride**2, scratch + job.table
     results = scratch + job.points + point * job.point_stride
     weights = job.weights + point * job.weights_stride
     for first in range(start, end, WIDE):
@@ -205,14 +187,18 @@ def _multiply_point(
 def _transform_output(
     job: _Convolution, scratch: int, tile: int, origin: int, start: int, end: int
 ) -> None:
-    size, side, halfway, line = job.size, job.size + 2, scratch + job.halfway, job.tile_stride
+    size, side, halfway, line = job.size, job.scheme.points, scratch + job.halfway, job.tile_stride
     finished = halfway + size * side * line
     sample, top, left = _corner(job, tile)
     for x in range(side):
         column = origin + x * side * job.point_stride
-        _output_line(size, column, job.point_stride, halfway + x * line, side * line, end - start)
+        output_line(
+            side, size, column, job.point_stride, halfway + x * line, side * line, end - start
+        )
     for y in range(top, min(top + size, job.target.height)):
-        _output_line(size, halfway + (y - top) * side * line, line, finished, line, end - start)
+        output_line(
+            side, size, halfway + (y - top) * side * line, line, finished, line, end - start
+        )
         for x in range(left, min(left + size, job.target.width)):
             target, residual = (
                 pixel(job.target, sample, y, x),
@@ -236,7 +222,7 @@ def _convolve(address: int, task: int, scratch: int) -> None:
         _transform_input(
             job, scratch, first + tile, points + job.point_stride + tile * job.tile_stride
         )
-    for point in range((job.size + 2) ** 2):
+    for point in range(job.scheme.points**2):
         _multiply_point(job, scratch, point, count, start, end)
     for tile in range(count):
         _transform_output(job, scratch, first + tile, points + tile * job.tile_stride, start, end)
@@ -251,36 +237,40 @@ def _tile_count(shape: tuple[int, ...], size: int) -> int:
     return shape[0] * ceil_div(shape[1], size) * ceil_div(shape[2], size)
 
 
-def best_size(window: Window, inputs: int, target: tuple[int, ...], packed_once: bool) -> int:
-    """The tile size that is quickest for an output of this shape, or 0 for direct convolution."""
-    outputs = target[3]
-    if (window.size, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1)):
-        return 0
-    if min(inputs, outputs) < 16:
-        return 0
+def best_scheme(
+    window: Window, inputs: int, target: tuple[int, ...], packed_once: bool
+) -> Scheme | None:
+    """The quickest for an output of this shape, or None for direct convolution."""
+    outputs, stride = target[3], window.stride[0]
+    taps = ceil_div(max(window.size), stride)
+    if window.stride != (stride, stride) or window.dilation != (1, 1) or min(inputs, outputs) < 16:
+        return None
 
-    def cost(size: int) -> float:
+    def cost(scheme: Scheme | None) -> float:
         """In products of one weight with one tile."""
-        points, rows = (
-            ((size + 2) ** 2, _tile_count(target, size)) if size else (9, _tile_count(target, 1))
-        )
-        transforms = 16 * (1 / inputs + 1 / outputs) if size else 0
+        weights, rows = window.size[0] * window.size[1], float(_tile_count(target, 1))
+        if scheme:
+            weights = (scheme.points * stride) ** 2
+            transforms = 16 * (1 / inputs / stride**2 + 1 / outputs)
+            rows = _tile_count(target, scheme.size) * (1 + transforms)
         fetching, packing = 16, 0 if packed_once else 24
-        return points * (max(rows * (1 + transforms), fetching) + packing)
+        return weights * (max(rows, fetching) + packing) * (1.1 if scheme else 1)
 
-    return min((0, 2, 4), key=cost)
+    schemes = [Scheme(points, taps, stride) for points in (4, _MOST_POINTS) if 1 < taps < points]
+    return min([None, *schemes], key=cost)
 
 
 def convolution_job(
     x: np.ndarray,
     lookup: Lookup,
     window: Window,
+    scheme: Scheme,
     packed: np.ndarray,
     target: np.ndarray,
     finish: Finish,
 ) -> Job:
-    size = round(len(packed) ** 0.5) - 2
-    inputs, outputs, threads = x.shape[3], target.shape[3], get_num_threads()
+    size, stride = scheme.size, scheme.stride
+    inputs, outputs, threads = x.shape[3] * stride**2, target.shape[3], get_num_threads()
     tiles = _tile_count(target.shape, size)
     # Few tiles keep the points in cache; many share the cost of fetching large weights.
     most = 18 if packed.nbytes < 1 << 20 else 24 if packed.nbytes < 4 << 20 else 66
@@ -293,14 +283,16 @@ def convolution_job(
     tile_stride = _odd_lines(max(inputs, min(outputs_per_task, packed_width(outputs))) * FLOAT)
     point_stride = _odd_lines((per_task + ROWS) * tile_stride)
     covered = [round_up(length, size) for length in target.shape[1:3]]
+    whole = dataclasses.replace(window, size=(scheme.taps * stride,) * 2)
     scratch = Scratch()
     record = _Convolution(
         microkernel.address,
-        lookup.under(window, covered).source(x),
+        lookup.under(whole, covered).source(x),
         image_of(target),
         finish,
         Address.of(packed),
         packed.strides[0],
+        scheme,
         size,
         per_task,
         outputs_per_task,

@@ -115,9 +115,7 @@ class Lowering:
         """Leave padding and enlarging to whatever reads the result."""
         if len(x.shape) != 4 or x.shape[:2] != result.shape[:2] or vars(op).get("value"):
             return False
-        if (
-            vars(op).get("mode") == "wrap"
-        ):  # its jumps, mirrored, could pass for a straight run
+        if vars(op).get("mode") == "wrap":  # its jumps, mirrored, could pass for a straight run
             return False
         origin, lookup = self.values.deferred.get(x, (x, Lookup(tuple(map(int, x.shape[2:])))))
         if isinstance(op, layout.Pad):
