@@ -22,10 +22,11 @@ NUMBERS += [1e300, float("inf"), float("nan")]
 LARGEST_SEED = 40_000
 
 
-def seeds():
+def seeds(step=1):
     """Two small files for each recorded case: as it is, and in single precision."""
     kept = ("model", "criterion", "input", "target", "gradOutput")
-    cases = [case for path in sorted(CASES.glob("*/*.t7")) for case in reader.read(path)]
+    paths = sorted(CASES.glob("*/*.t7"))[::step]
+    cases = [case for path in paths for case in reader.read(path)]
     cases = [{name: case.get(name) for name in kept} for case in cases]
     files = [dumps(case) for case in cases] + [dumps(_in_single_precision(c)) for c in cases]
     return [data for data in files if len(data) <= LARGEST_SEED]

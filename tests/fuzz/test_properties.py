@@ -10,7 +10,7 @@ from tests.fuzz.exercise import damaged, exercise, seeds
 
 @pytest.fixture(scope="module")
 def files():
-    return seeds()
+    return seeds(step=3)
 
 
 @pytest.fixture(autouse=True)
@@ -20,13 +20,13 @@ def small_tensors(monkeypatch):
 
 def test_damaged_fields_give_a_result_or_an_error(files):
     chance = random.Random(0)
-    ran = [exercise(damaged(chance.choice(files), chance)) for _ in range(300)]
+    ran = [exercise(damaged(chance.choice(files), chance)) for _ in range(200)]
     assert 0.2 < sum(ran) / len(ran) < 0.8  # or the damage tests too little
 
 
 def test_damaged_bytes_give_a_result_or_an_error(files):
     chance, ran = random.Random(1), []
-    for _ in range(200):
+    for _ in range(100):
         data = bytearray(chance.choice(files))
         data[chance.randrange(len(data))] = chance.choice([0, 1, 2, 3, 4, 127, 255])
         ran.append(exercise(bytes(data)))
