@@ -13,6 +13,7 @@ from t7.export import freedom, program_writer, tracing, trials, weights
 from t7.loaders.files import replacing
 from t7.loaders.modules import Skipped
 from t7.loaders.saving import resave
+from t7.recipes.library import key_for, read_recipe
 from t7.recipes.modes import set_modes
 from t7.recipes.recipe import Recipe
 from t7.regression.compare import DEFAULT_TOLERANCES, compare
@@ -27,6 +28,7 @@ _EXTENSIONS = ", ".join([*TORCH7, *PROGRAMS, *WEIGHTS])
 
 _FIXED_HELP = "For .onnx and .pt2: take exactly the given shapes, with no size free."
 _STATISTICS_HELP = "For .onnx and .pt2: normalise by each batch's own statistics, as pix2pix does."
+_RECIPE_HELP = "For .onnx and .pt2: take this recipe's modes and noise. Its scaling stays outside."
 _GRADIENTS_HELP = "Halve a Torch7 file. Torch7 can then run it, but not train it."
 
 
@@ -37,6 +39,7 @@ def convert(
     ],
     input_shape: options.InputShapes = None,
     fixed_shape: Annotated[bool, typer.Option("--fixed-shape", help=_FIXED_HELP)] = False,
+    recipe: Annotated[str | None, typer.Option(metavar="NAME|FILE", help=_RECIPE_HELP)] = None,
     batch_statistics: Annotated[
         bool, typer.Option("--batch-statistics", help=_STATISTICS_HELP)
     ] = False,
@@ -52,8 +55,8 @@ def convert(
         raise T7Error(f"{target}: the extension picks the format; use one of {_EXTENSIONS}")
     if (ascii or no_gradients) and extension not in TORCH7:
         raise T7Error("--ascii and --no-gradients apply only to Torch7 files")
-    if (fixed_shape or batch_statistics) and extension not in PROGRAMS:
-        raise T7Error("--fixed-shape and --batch-statistics apply only to .onnx and .pt2")
+    if (fixed_shape or recipe or batch_statistics) and extension not in PROGRAMS:
+        raise T7Error("--fixed-shape, --recipe and --batch-statistics are for .onnx and .pt2")
     if extension in PROGRAMS and not shapes:
         raise T7Error(f"{extension} needs an --input-shape for each input, such as 1,3,224,224")
 
@@ -64,11 +67,12 @@ def convert(
         resave(source, target, key, ascii=ascii, gradients=not no_gradients, skipped=skipped)
         options.note_skips(skipped)
     else:
-        model = options.open_model(source, key, plugin, skip).model
+        chosen = read_recipe(recipe) if recipe else Recipe()
+        model = options.open_model(source, key_for(chosen, key), plugin, skip).model
         if extension in WEIGHTS:
             WEIGHTS[extension](model, target)
         else:
-            set_modes(model, Recipe(batch_statistics=batch_statistics))
+            set_modes(model, chosen.changed({"batch_statistics": True} if batch_statistics else {}))
             agrees = _write_program(model, target, shapes, fixed_shape)
     note(f"wrote {target} ({target.stat().st_size:,} bytes)")
     if not agrees:

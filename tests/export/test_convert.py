@@ -54,6 +54,8 @@ def test_a_difference_is_status_1(convert, monkeypatch):
         (nn.LookupTable(5, 3), "--input-shape 2,4", "2,4: error 0"),
         (nn.LookupTable(1, 3), "--input-shape 2,4", "2,4: error 0"),
         (nn.Tanh(), "--input-shape 2,3 --fixed-shape", "input: 2,3"),
+        (nn.Dropout(), "--input-shape 2,3", "2,3: error 0"),
+        (nn.Dropout(), "--input-shape 2,3 --recipe pix2pix", "is random"),
         (nn.View(12), "--input-shape 1,3,2,2", "drops the axis"),
         (nn.SpatialFractionalMaxPooling(2, 2, 3, 3), "--input-shape 1,2,8,8", "is random"),
         (nn.TorchRnnLSTM(3, 4).remember(), "--input-shape 1,2,3", "no recurrent state"),
