@@ -36,17 +36,15 @@ def race(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, 
     return best
 
 
+def _text(cell: Any) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:.3g}" if cell < 100 else f"{cell:.0f}"
+
+
 def row(*cells: Any) -> None:
     """A line of a Markdown table."""
-    texts = (
-        f"{cell:.3g}"
-        if isinstance(cell, float) and cell < 1000
-        else f"{cell:.0f}"
-        if isinstance(cell, float)
-        else str(cell)
-        for cell in cells
-    )
-    print("|", " | ".join(texts), "|", flush=True)
+    print("|", " | ".join(map(_text, cells)), "|", flush=True)
 
 
 def heading(*names: str) -> None:

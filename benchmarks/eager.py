@@ -1,0 +1,88 @@
+"""Plain `forward` and a training step against PyTorch's: `python -m benchmarks.eager`."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import t7
+from benchmarks.networks import NETWORKS
+from benchmarks.timing import heading, race, restart_tuned, row
+
+BATCH = 16
+_TARGETS = np.arange(BATCH)
+
+
+def our_step(model: Any, x: np.ndarray) -> Callable[[], float]:
+    """One step of SGD with momentum."""
+    criterion, (weights, gradients) = (
+        t7.nn.CrossEntropyCriterion(),
+        model.training().getParameters(),
+    )
+    config = {"learningRate": 1e-3, "momentum": 0.9, "dampening": 0}
+
+    def evaluate(_: np.ndarray) -> tuple[float, np.ndarray]:
+        gradients.fill(0)
+        loss = criterion.forward(model.forward(x), _TARGETS + 1)
+        model.backward(x, criterion.backward(model.output, _TARGETS + 1))
+        return loss, gradients
+
+    return lambda: t7.optim.sgd(evaluate, weights, config)[1][0]
+
+
+def in_pytorch(model: Any, x: np.ndarray, channels_last: bool = True) -> tuple[Any, Any]:
+    import torch
+
+    from benchmarks.native import native
+
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return native(model).to(memory_format=layout), torch.from_numpy(x).to(memory_format=layout)
+
+
+def their_step(twin: Any, x: Any) -> Callable[[], float]:
+    import torch
+
+    optimizer = torch.optim.SGD(twin.train().parameters(), lr=1e-3, momentum=0.9)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(twin(x), torch.from_numpy(_TARGETS))
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    restart_tuned()
+    import torch
+
+    torch.set_num_threads(options.threads)
+    t7.set_num_threads(options.threads)
+    heading("Pass", "t7 ms", "PyTorch ms", "Ratio", "Target")
+    for name in ("resnet18", "vgg16", "vgg_7"):
+        model, x = NETWORKS[name].build()
+        contenders = {"t7": partial(model.forward, x)}
+        contenders |= {f"{last}": partial(*in_pytorch(model, x, last)) for last in (False, True)}
+        with torch.inference_mode():
+            ours, theirs = contenders["t7"](), contenders["True"]().numpy()
+            assert abs(ours - theirs).max() < 1e-4 * abs(ours).max()
+            ours, *layouts = race(contenders, options.rounds).values()
+        row(f"{name} forward", ours, min(layouts), f"{min(layouts) / ours:.2f}", 0.8)
+    model, x = NETWORKS["resnet18"].build(BATCH)
+    contenders = {"pytorch": their_step(*in_pytorch(model, x)), "t7": our_step(model, x)}
+    for _ in range(2):  # the second loss shows the first step's effect
+        assert np.isclose(*(step() for step in contenders.values()), rtol=1e-3)
+    theirs, ours = race(contenders, options.rounds).values()
+    row(f"resnet18 training step, batch {BATCH}", ours, theirs, f"{theirs / ours:.2f}", 1)
+
+
+if __name__ == "__main__":
+    main()
