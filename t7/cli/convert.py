@@ -82,9 +82,17 @@ def convert(
 def _write_program(model: Module, target: Path, shapes: list[tuple[int, ...]], fixed: bool) -> bool:
     """Gives whether the file computes what the model does. One that does not run is not written."""
     writer = program_writer(target.suffix.lower())
-    traced = freedom.trace_shapes(model, shapes, fixed=fixed)
-    file = writer.serialized(model, traced.graph)
-    tried = list(trials.trials(model, traced, writer.loaded(file)))
+    attempts: list[freedom.Free] = ["none"] if fixed else ["all", "batch", "none"]
+    for free in attempts:
+        traced = freedom.trace_shapes(model, shapes, free)
+        try:
+            file = writer.serialized(model, traced.graph)
+            tried = list(trials.trials(model, traced, writer.loaded(file)))
+            break
+        except trials.LibraryError as error:  # PyTorch cannot follow every network's sizes
+            if not traced.larger:
+                raise
+            note(f"{error}\ntrying again with fewer free sizes")
     with replacing(target) as stream:
         stream.write(file)
     _describe(traced)

@@ -36,7 +36,8 @@ def to_onnx(model: Module, shapes: Sequence[Sequence[int]], *, fixed: bool = Fal
     from t7.export import freedom, onnx_model
 
     model = model if model.floating_type() == FLOAT32 else model.clone().float()
-    return onnx_model.build(model, freedom.trace_shapes(model, shapes, fixed=fixed).graph)
+    traced = freedom.trace_shapes(model, shapes, "none" if fixed else "all")
+    return onnx_model.build(model, traced.graph)
 
 
 def program_writer(extension: str) -> ModuleType:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from t7.errors import ShapeError, T7Error
 from t7.export.simplify import with_sizes
@@ -16,6 +16,7 @@ from t7.runtime.recording import Value
 from t7.runtime.sizes import Size, evaluate
 
 Sizes = Mapping[str, int]
+Free = Literal["all", "batch", "none"]
 
 # By rank. An axis with no name stays fixed. Three axes may be a picture's or sequences'.
 _AXIS_NAMES: dict[int, Sequence[str]] = {
@@ -36,18 +37,19 @@ class Traced(NamedTuple):
     original_shapes: list[tuple[int, ...]]  # of the model's own outputs at the given sizes
 
 
-def trace_shapes(model: Module, shapes: Sequence[Sequence[int]], *, fixed: bool) -> Traced:
+def trace_shapes(model: Module, shapes: Sequence[Sequence[int]], free: Free = "all") -> Traced:
     """One shape stands for a tensor, and several for a table of them."""
     inputs = [Input(tuple(shape)) for shape in shapes]
-    return trace_inputs(model, inputs[0] if len(inputs) == 1 else inputs, fixed=fixed)
+    return trace_inputs(model, inputs[0] if len(inputs) == 1 else inputs, free)
 
 
-def trace_inputs(model: Module, inputs: Any, *, fixed: bool = False) -> Traced:
-    """Unless `fixed`, each size of these Inputs is free that may as well be another."""
+def trace_inputs(model: Module, inputs: Any, free: Free = "all") -> Traced:
+    """Of the sizes that `free` names, each is symbolic that may as well be another."""
     require_known(model)
     search = _Search(model, inputs)
-    for group in () if fixed else dict.fromkeys(map(tuple, search.groups())):
-        search.try_freeing(group)
+    for group in dict.fromkeys(map(tuple, search.groups())):
+        if free == "all" or (free == "batch" and all(_role(name) in _LEADING for name in group)):
+            search.try_freeing(group)
     return Traced(search.graph, search.given, search.larger, _shapes(search.fixed))
 
 

@@ -1,6 +1,7 @@
 """Each op in PyTorch, with Torch7's gradient at the kinks."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -220,7 +221,10 @@ def _maxima(op: pooling.Pool, x: Tensor, **options: bool) -> Any:
     return pool(padded, window.size, window.stride, 0, window.dilation, **options)
 
 
-RULES[pooling.MaxPool] = _maxima
+@rule(pooling.MaxPool)
+def _max_pool(op: pooling.MaxPool, x: Tensor) -> Tensor:
+    # Without indices, the function for one dimension ties an export to the input's length.
+    return _maxima(op, x, return_indices=True)[0] if x.ndim == 3 else _maxima(op, x)
 
 
 @rule(pooling.MaxUnpool)
@@ -235,7 +239,7 @@ def _max_unpool(op: pooling.MaxUnpool, values: Tensor, pooled: Tensor) -> Tensor
 @rule(pooling.AveragePool)
 def _average_pool(op: pooling.AveragePool, x: Tensor) -> Tensor:
     window, pool = op.window, _for_rank("avg_pool", x)
-    overhangs = x.ndim == 5 and any(map(int.__gt__, window.size, map(int, x.shape[2:])))
+    overhangs = x.ndim == 5 and any(map(operator.gt, window.size, x.shape[2:]))
     if _is_native(op) and not overhangs:  # in three dimensions the window must fit the input
         ceil = op.rounding != "floor"
         return pool(x, window.size, window.stride, window.padding, ceil, bool(op.count_padding))

@@ -24,6 +24,10 @@ Run = Callable[[Sequence[Array]], list[Array]]
 _MOST_ELEMENTS = 1 << 21  # of the second input, which the user did not ask for
 
 
+class LibraryError(T7Error):
+    """The other framework could not write or run a graph that t7 traced."""
+
+
 class Trial(NamedTuple):
     shapes: list[tuple[int, ...]]
     expected: list[Array]
@@ -37,7 +41,7 @@ def failures_of(library: str) -> Iterator[None]:
     except T7Error:
         raise
     except Exception as error:  # these libraries' errors have no base of their own
-        raise T7Error(f"{library} fails on the export: {error}") from error
+        raise LibraryError(f"{library} fails on the export: {str(error).strip()}") from error
 
 
 def draws_noise(traced: Traced) -> bool:

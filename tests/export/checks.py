@@ -26,10 +26,10 @@ def assert_close(expected, got, tolerance=1e-4):
     assert difference.passed, str(difference)
 
 
-def exported(model, input, extension, fixed=False):
+def exported(model, input, extension):
     """The trace, the file, and the file as a function."""
     inputs = map_nested(lambda array: Input(array.shape, array.dtype), input)
-    traced = freedom.trace_inputs(model, inputs, fixed=fixed)
+    traced = freedom.trace_inputs(model, inputs)
     writer = program_writer(extension)
     file = writer.serialized(model, traced.graph)
     return traced, file, writer.loaded(file)

@@ -10,6 +10,7 @@ import pytest
 import t7
 from t7 import nn
 from t7.export import program_writer
+from t7.export.trials import failures_of
 from t7.runtime.ops import pointwise
 from tests.export.checks import assert_close
 
@@ -65,6 +66,21 @@ def test_what_it_says(convert, model, options, said):
     result = convert(model, options)
     assert result.status == 0, result
     assert said in result.out + result.err
+
+
+def test_sizes_that_the_other_side_cannot_follow_are_fixed(convert, monkeypatch):
+    writer = program_writer(".onnx")
+    serialized = writer.serialized
+
+    def choosy(model, graph):
+        with failures_of("a library"):
+            assert isinstance(graph.inputs.shape[2], int), "cannot solve for the height"
+        return serialized(model, graph)
+
+    monkeypatch.setattr(writer, "serialized", choosy)
+    result = convert(nn.Tanh(), "--input-shape 1,3,4,5")
+    assert (result.status, result.out.splitlines()[0]) == (0, "input: batch,3,4,5")
+    assert "cannot solve for the height" in result.err
 
 
 def test_batch_statistics(convert):
