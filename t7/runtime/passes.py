@@ -131,10 +131,10 @@ def _call_for(module: Module, input: Any) -> Call:
 
 def backward(module: Module, input: Any, grad_output: Any, scale: float | None) -> None:
     call = _call_for(module, input)
-    seeds = pair_gradients(call.output_values, grad_output)
+    seeds = [(value, detached(g)) for value, g in pair_gradients(call.output_values, grad_output)]
     try:
         with np.errstate(all="ignore"):
-            call.tape.backward(call.entries, [(value, detached(g)) for value, g in seeds], scale)
+            call.tape.backward(call.entries, seeds, scale, list(leaves(call.input_values)))
     except (*MALFORMED, MemoryError) as error:  # a field that only a gradient reads, say
         raise T7Error(f"the backward pass failed: {type(error).__name__}: {error}") from error
     call.tape.backward_passes += 1
@@ -193,7 +193,8 @@ def grad_input_of(call: Call) -> Any:
         return None
 
     def gradient(value: Value) -> Array:
-        grad = call.tape.input_gradients[value]
+        with np.errstate(all="ignore"):
+            grad = call.tape.input_gradient(value)
         dtype = value.dtype if value.dtype.kind == "f" else call.tape.dtype
         return np.zeros(tuple(map(int, value.shape)), dtype) if grad is None else detached(grad)
 

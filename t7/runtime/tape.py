@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -33,10 +33,21 @@ class Eager(Recording):
 
 class _Entry(NamedTuple):
     op: Op
-    inputs: Sequence[Value | None]
+    inputs: Sequence[Any]  # Values, and None for an optional one that is absent
     result: Value
-    kept_inputs: Sequence[Array | None]
+    kept_inputs: Sequence[Any]
     kept_output: Array | None
+
+
+Seeds = Sequence[tuple[Value, Array]]
+_ALWAYS_KEPT = 64 << 20  # bytes of inner gradients
+
+
+class _Replay(NamedTuple):
+    """A backward pass, to be repeated if someone asks for an inner module's gradInput."""
+
+    entries: Sequence[_Entry]
+    seeds: Seeds
 
 
 class Tape(Eager):
@@ -45,10 +56,14 @@ class Tape(Eager):
         self.entries: list[_Entry] = []
         # Fields rather than modules, which would make a cycle and keep a dead pass in memory.
         self.parameters: dict[Value, tuple[dict[str, Any], str]] = {}
-        self.input_gradients: dict[Value, Array | None] = {}  # for each value entering a module
+        # For each value entering a module:
+        self.input_gradients: dict[Value, Array | _Replay | None] = {}
+        self._borrowed: set[Value] = set()  # the modules' own arrays, and views of them
 
     def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> Array:
         output = super().record(op, inputs, result)
+        if op.moves_values and any(bound[0] in self._borrowed for bound in inputs if bound):
+            self._borrowed.add(result)
         if op.differentiable and result.dtype.kind == "f":
             result.needs_gradient = any(bound[0].needs_gradient for bound in inputs if bound)
         if result.needs_gradient:
@@ -60,24 +75,53 @@ class Tape(Eager):
 
     def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
         value = super().leaf(array, owner, name)
+        self._borrowed.add(value)
         if owner is not None and name and not owner.frozen:
             value.needs_gradient = True
             self.parameters[value] = (vars(owner), name)
         return value
 
     def backward(
-        self, entries: slice, seeds: Iterable[tuple[Value, Array]], scale: float | None
+        self, span: slice, seeds: Seeds, scale: float | None, asked: Collection[Value] = ()
     ) -> None:
-        """Send gradients back through some entries.
+        """Send gradients back through some entries, to the `asked` inputs.
 
-        Parameters accumulate theirs, times `scale`, unless that is None.
+        Parameters accumulate theirs, times `scale`, unless that is None. The inner modules' input
+        gradients are kept too or, if that takes less memory, the means to compute them again.
         """
+        entries = self.entries[span]
+        inner = {entry.result for entry in entries} & self.input_gradients.keys() - {*asked}
+        weights = {v for e in entries if e.kept_inputs for v in e.inputs if v in self._borrowed}
+        weight_bytes = sum(value.nbytes for value in weights)
+        if sum(value.nbytes for value in inner) > max(4 * weight_bytes, _ALWAYS_KEPT):
+            replay = _Replay(list(map(self._with_own_weights, entries)), seeds)
+            self.input_gradients.update(dict.fromkeys(inner, replay))
+            inner = set()
+        self._propagate(entries, seeds, scale, {*asked, *inner})
+
+    def input_gradient(self, value: Value) -> Array | None:
+        found = self.input_gradients[value]
+        if not isinstance(found, _Replay):
+            return found
+        waiting = {other for other, held in self.input_gradients.items() if held is found}
+        self._propagate(found.entries, found.seeds, None, waiting)
+        return self.input_gradient(value)
+
+    def _with_own_weights(self, entry: _Entry) -> _Entry:
+        """The entry, safe from a later update of the weights."""
+        pairs = zip(entry.inputs, entry.kept_inputs, strict=False)
+        kept = [np.copy(array) if value in self._borrowed else array for value, array in pairs]
+        return entry._replace(kept_inputs=kept)
+
+    def _propagate(
+        self, entries: Sequence[_Entry], seeds: Seeds, scale: float | None, kept: set[Value]
+    ) -> None:
         pending = _PendingGradients()
         for value, seed in seeds:
             self._deliver(value, seed, pending, scale)
-        for entry in reversed(self.entries[entries]):
+        for entry in reversed(entries):
             grad = pending.take(entry.result)
-            if entry.result in self.input_gradients:
+            if entry.result in kept:
                 self.input_gradients[entry.result] = grad
             wanted = [self._wants(value, scale) for value in entry.inputs]
             if grad is None or not any(wanted):

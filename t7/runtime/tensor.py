@@ -36,26 +36,31 @@ class Tensor:
     `view` of it, so that a sibling branch reads what it would have read in Torch7.
     """
 
-    __slots__ = ("_bound", "_cell", "_path", "_seen")
+    __slots__ = ("_cell", "_path", "_seen", "_value", "_viewed")
     __array_ufunc__ = None  # so that `array * tensor` comes here
 
     def __init__(self, bound: Bound) -> None:
-        self._bound = self._seen = bound
         self._cell = _Cell(bound)
+        self._value = self._seen = bound[0]
         self._path: tuple[tuple[View, Bound], ...] = ()  # each view, and what it is a view of
+        self._viewed: Array | None = None  # the others use the cell's, which can then be freed
 
     @property
     def bound(self) -> Bound:
         self._catch_up()
-        return self._bound
+        return self._value, self._viewed if self._path else self._cell.bound[1]
+
+    def _bind(self, bound: Bound, path: Sequence[tuple[View, Bound]]) -> None:
+        self._value, self._viewed = bound[0], bound[1] if path else None
+        self._path, self._seen = tuple(path), self._cell.bound[0]
 
     def _catch_up(self) -> None:
-        if self._seen is not self._cell.bound:
-            self._bound = self._seen = self._cell.bound
-            path, self._path = self._path, ()
-            for view, _ in path:
-                self._path += ((view, self._bound),)
-                self._bound = current().apply(view, [self._bound])
+        if self._seen is not self._cell.bound[0]:
+            bound, path = self._cell.bound, []
+            for view, _ in self._path:
+                path.append((view, bound))
+                bound = current().apply(view, [bound])
+            self._bind(bound, path)
 
     @property
     def value(self) -> Value:
@@ -63,7 +68,7 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        return self._bound[0].shape
+        return self._value.shape
 
     @property
     def ndim(self) -> int:
@@ -75,7 +80,7 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype:
-        return self._bound[0].dtype
+        return self._value.dtype
 
     def numpy(self) -> Array:
         """The numbers, outside the gradient. A layer that needs them cannot be exported."""
@@ -95,8 +100,8 @@ class Tensor:
 
     def _sharing(self, bound: Bound, *views: View) -> Tensor:
         shared = Tensor(bound)
-        shared._cell, shared._seen = self._cell, self._seen
-        shared._path = (*self._path, *((view, self._bound) for view in views))
+        shared._cell = self._cell
+        shared._bind(bound, (*self._path, *((view, self.bound) for view in views)))
         return shared
 
     def alias(self) -> Tensor:
@@ -116,12 +121,12 @@ class Tensor:
     def overwrite(self, new: Tensor) -> Tensor:
         require_same(new.shape, self.shape, "an in-place result")
         self._catch_up()
-        self._bound, path = new.bound, []
+        bound, path = new.bound, []
         for view, whole in reversed(self._path):
             new = _write_back(view, Tensor(whole), new)
             path.append((view, new.bound))
-        self._cell.bound = self._seen = new.bound
-        self._path = tuple(reversed(path))
+        self._cell.bound = new.bound
+        self._bind(bound, path[::-1])
         return self
 
     # Layout

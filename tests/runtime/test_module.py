@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import t7
 from t7 import nn
+from t7.runtime import tape
 from tests.gradients import assert_true_gradient
 
 X = np.random.default_rng(0).standard_normal((4, 3)).astype(np.float32)
@@ -405,3 +406,18 @@ def test_a_graph_of_400_nodes_needs_no_recursion():
     model = pickle.loads(pickle.dumps(nn.gModule([start], [node]).clone().double()))
     assert_allclose(step(model), GRAD.astype(np.float64) * 1.01**200)
     assert len(str(model).splitlines()) == 402
+
+
+def test_inner_gradients_that_were_not_kept_are_those_from_before_an_update(monkeypatch):
+    t7.manual_seed(0)
+    model = nn.Sequential().add(nn.SpatialConvolutionMM(2, 3, 3, 3)).add(nn.ReLU(True))
+    model.add(nn.Dropout()).add(nn.SpatialConvolutionMM(3, 2, 1, 1))
+    x = np.random.default_rng(0).standard_normal((4, 2, 9, 9), np.float32)
+    grad = model.forward(x)
+    model.backward(x, grad)
+    kept = [module.gradInput for module in model.modules]
+    monkeypatch.setattr(tape, "_ALWAYS_KEPT", 0)
+    model.backward(x, grad)
+    assert any(isinstance(held, tuple) for held in model._call.tape.input_gradients.values())
+    model.updateParameters(1)
+    np.testing.assert_equal([module.gradInput for module in model.modules], kept)
