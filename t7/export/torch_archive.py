@@ -33,12 +33,7 @@ def serialized(model: Module, graph: Graph) -> bytes:
     inputs = tuple(torch.ones(examples(v.shape), dtype=torch_type(v.dtype)) for v in values)
     # By default PyTorch fixes each size that is 1 in the example, even deep inside the network.
     with failures_of("PyTorch"), shape_config.patch(backed_size_oblivious=True):
-        exported = torch.export.export(
-            bridge,
-            inputs,
-            dynamic_shapes=(tuple(map(_free, values)),),
-            prefer_deferred_runtime_asserts_over_guards=True,  # it cannot solve a U-Net's sizes
-        )
+        exported = torch.export.export(bridge, inputs, dynamic_shapes=(tuple(map(_free, values)),))
     exported.example_inputs = None  # with them, a loaded program refuses a batch of one
     for node in exported.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds this machine's paths
