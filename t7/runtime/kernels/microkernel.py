@@ -26,7 +26,7 @@ from t7.runtime.kernels.intrinsics import (
     zeros,
 )
 from t7.runtime.kernels.jobs import Address, Job, ceil_div, items_per_task
-from t7.runtime.kernels.target import FLOAT, LANES, WIDE
+from t7.runtime.kernels.target import CACHE_LINE, FLOAT, LANES, WIDE
 
 ROWS, FEWER_ROWS = 6, 4
 HALF = WIDE // 2
@@ -71,7 +71,7 @@ def _put(product: Product, sums: int, row: int, value: Vector) -> None:
 @inlined
 def _multiply(product: Product, zero: Vector, rows: int, table: int, sums: int, ahead: int) -> None:
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
-    panel = product.panel
+    panel, wide = product.panel, product.width * FLOAT > CACHE_LINE
     for _ in range(product.runs):
         row0, row1, row2 = read_int(table, 0), read_int(table, 1), read_int(table, 2)
         row3, row4, row5 = read_int(table, 3), read_int(table, 4), read_int(table, 5)
@@ -87,6 +87,8 @@ def _multiply(product: Product, zero: Vector, rows: int, table: int, sums: int, 
                 sum4 = fma(read(row4 + term, 0), weights, sum4)
                 sum5 = fma(read(row5 + term, 0), weights, sum5)
             prefetch(ahead)
+            if wide:  # with few tiles, a step is more than one line
+                prefetch(ahead + CACHE_LINE)
             ahead += product.prefetch_step
             panel += product.width * FLOAT
             term += product.term_stride

@@ -254,7 +254,7 @@ def best_scheme(
             transforms = 16 * (1 / inputs / stride**2 + 1 / outputs)
             rows = _tile_count(target, scheme.size) * (1 + transforms)
         fetching, packing = 16, 0 if packed_once else 24
-        return weights * (max(rows, fetching) + packing) * (1.1 if scheme else 1)
+        return weights * (max(rows, fetching) + packing) * (1.2 if scheme else 1)
 
     schemes = [Scheme(points, taps, stride) for points in (4, _MOST_POINTS) if 1 < taps < points]
     return min([None, *schemes], key=cost)
