@@ -5,9 +5,13 @@ from typing import Any
 
 from t7.limits import limits
 
+_TABLES = list, tuple, dict
+
 
 def map_nested(function: Callable[[Any], Any], nested: Any) -> Any:
-    if isinstance(nested, list | tuple):
+    if not isinstance(nested, _TABLES):
+        return function(nested)
+    if not isinstance(nested, dict):
         check_table(nested)
     return _mapped(function, nested)
 
@@ -31,6 +35,8 @@ def check_table(table: Sequence[Any]) -> None:
 
 
 def leaves(nested: Any) -> Iterator[Any]:
+    if not isinstance(nested, _TABLES):
+        return iter([nested])
     found: list[Any] = []
     map_nested(found.append, nested)
     return iter(found)

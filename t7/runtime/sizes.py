@@ -167,7 +167,7 @@ def example(size: Size) -> int:
 
 
 def examples(shape: Sequence[Size]) -> tuple[int, ...]:
-    return tuple(example(size) for size in shape)
+    return tuple(map(example, shape)) if Symbolic in map(type, shape) else tuple(shape)  # type: ignore[arg-type]
 
 
 def evaluate(sizes: Sequence[Size], free_sizes: Mapping[str, int]) -> tuple[int, ...]:

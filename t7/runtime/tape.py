@@ -62,12 +62,12 @@ class Tape(Eager):
 
     def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> Array:
         output = super().record(op, inputs, result)
-        if op.moves_values and any(bound[0] in self._borrowed for bound in inputs if bound):
+        values = [bound and bound[0] for bound in inputs]
+        if op.moves_values and not self._borrowed.isdisjoint(values):
             self._borrowed.add(result)
         if op.differentiable and result.dtype.kind == "f":
-            result.needs_gradient = any(bound[0].needs_gradient for bound in inputs if bound)
+            result.needs_gradient = True in [value.needs_gradient for value in values if value]
         if result.needs_gradient:
-            values = [bound and bound[0] for bound in inputs]
             arrays = [bound and bound[1] for bound in inputs] if Keep.INPUTS in op.keeps else ()
             kept_output = output if Keep.OUTPUT in op.keeps else None
             self.entries.append(_Entry(op, values, result, arrays, kept_output))

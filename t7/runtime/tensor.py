@@ -16,6 +16,7 @@ from t7.runtime.recording import FLOAT64, Bound, Value, current
 from t7.runtime.sizes import Shape, Size, Symbolic, example, product, require, require_same
 
 View = layout.Reshape | layout.Slice
+_ALIAS = layout.Alias()
 
 
 class NotTraceable(T7Error):
@@ -106,7 +107,9 @@ class Tensor:
 
     def alias(self) -> Tensor:
         """The same tensor, under a value of its own."""
-        return self._sharing(current().apply(layout.Alias(), [self.bound]))
+        bound = self.bound  # every module asks for this, so it skips the checks of `apply`
+        value = Value(self.shape, self.dtype)
+        return self._sharing((value, current().record(_ALIAS, [bound], value)))
 
     def view(self, *sizes: Size) -> Tensor:
         """Like `reshape`, but shares its storage, as Torch7's View does."""

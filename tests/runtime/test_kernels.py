@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from t7.runtime.kernels import plain, tuned
+from t7.runtime.kernels import plain, routines, tuned, winograd
 from t7.runtime.kernels.window import Window
 from t7.runtime.ops.pooling import AveragePool, MaxPool
 
@@ -85,11 +85,30 @@ def test_depthwise_convolution(problem):
     check_convolution(problem, window, problem.number(2, 70), 1, 1, problem.sizes_for(window))
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_3x3_convolution_whose_gradient_is_winograd(problem):
-    window = Window.of((3, 3), padding=[problem.number(0, 3)] * 2)
-    sizes = [problem.number(5, 30), problem.number(5, 30)]
-    check_convolution(problem, window, 1, problem.number(16, 70), problem.number(16, 70), sizes)
+@pytest.fixture
+def always_winograd(monkeypatch, seed):
+    """With 4 or 6 points, whatever it costs."""
+
+    def scheme(window, inputs, target, packed_once):
+        stride = window.stride[0]
+        taps = -(max(window.size) // -stride)
+        return (
+            winograd.Scheme(4 if taps < 4 and seed % 2 else 6, taps, stride) if taps > 1 else None
+        )
+
+    monkeypatch.setattr(tuned, "_WORTH_WINOGRAD", 0)
+    monkeypatch.setattr(winograd, "best_scheme", scheme)
+    yield
+    routines._made.cache_clear()
+
+
+@seeds
+def test_winograd(problem, always_winograd):
+    stride = problem.number(1, 2)
+    size = [problem.number(2, 5), problem.number(2, 5 * stride)]
+    window = Window.of(size, [stride] * 2, [problem.number(0, 3)] * 2)
+    planes = problem.number(16, 70), problem.number(16, 70)
+    check_convolution(problem, window, 1, *planes, problem.sizes_for(window))
 
 
 @pytest.mark.parametrize("seed", range(4))

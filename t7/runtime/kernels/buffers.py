@@ -12,6 +12,7 @@ import numpy as np
 from t7.limits import limits
 
 ALIGNMENT = 64
+_FLOAT32 = np.dtype(np.float32)
 _SMALLEST_RECYCLED = 1 << 16
 _MOST_KEPT = 1 << 30  # bytes
 
@@ -61,12 +62,11 @@ class _Lease:
 
 def empty(shape: Sequence[int]) -> np.ndarray:
     """An uninitialised float32 array that starts on a cache line."""
-    size = math.prod(shape) * np.float32().itemsize
+    size = math.prod(shape) * _FLOAT32.itemsize
     limits.check("tensor_bytes", size, "the working memory in bytes")
-    block = (
-        _aligned(size) if size < _SMALLEST_RECYCLED else np.asarray(_Lease(_recycler.take(size)))
-    )
-    return block[:size].view(np.float32).reshape(shape)
+    is_small = size < _SMALLEST_RECYCLED
+    block = _aligned(size) if is_small else np.asarray(_Lease(_recycler.take(size)))
+    return np.ndarray(shape, _FLOAT32, block)
 
 
 def filled(value: float, length: int) -> np.ndarray:

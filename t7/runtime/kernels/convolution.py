@@ -8,12 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t7.runtime.kernels import direct, dots, microkernel, pooling, winograd
+from t7.runtime.kernels import buffers, direct, dots, microkernel, pooling, winograd
 from t7.runtime.kernels.executor import run
 from t7.runtime.kernels.finishing import Epilogue
 from t7.runtime.kernels.images import Lookup, has_adjacent_channels
-from t7.runtime.kernels.jobs import Job
+from t7.runtime.kernels.jobs import Allocator, Job
 from t7.runtime.kernels.patches import patches_of
+from t7.runtime.kernels.placeholders import (
+    placeholder,
+)
+from t7.runtime.kernels.pointwise import copying_job
 from t7.runtime.kernels.window import Axis, Window
 
 Array = np.ndarray
@@ -51,8 +55,9 @@ class Convolver:
         key = filters.ctypes.data, filters.shape, filters.strides, algorithm, options
         prepared = self._prepared.get(key) or (self.shared or {}).get(key)
         if prepared is None:
-            weights, job = prepare(filters, *options)
-            self.preparations += [job] if job else []
+            allocate = placeholder if self.shared is None else buffers.empty
+            weights, job = prepare(filters, allocate, *options)
+            self.preparations.append(job)
             prepared = Prepared(weights, filters)
         self._prepared[key], self.algorithm = prepared, algorithm
         return prepared.weights
@@ -72,8 +77,9 @@ class Convolver:
         assert (x.shape[3], target.shape[3]) == (groups * inputs, groups * outputs)
         assert filters.shape[3:] == window.size and len(x) == len(target)
         finish = epilogue.finish(target, residual)
-        if groups > 1 and outputs == inputs == 1:
-            weights = self._prepare(filters, "depthwise", _reordered, (3, 4, 0, 1, 2))
+        has_taps = filters.size > 0  # a transposed convolution may have phases with none
+        if groups > 1 and outputs == inputs == 1 and has_taps:
+            weights = self._prepare(filters.swapaxes(0, 2), "depthwise", _inputs_last)
             return pooling.pooling_job(x, lookup, window, target, finish, weights=weights)
         if groups == 1 and self.allow_winograd:
             scheme = winograd.best_scheme(window, inputs, target.shape, self.shared is not None)
@@ -81,8 +87,8 @@ class Convolver:
                 packed = self._prepare(filters, str(scheme), winograd.pack, scheme)
                 return winograd.convolution_job(x, lookup, window, scheme, packed, target, finish)
         patches = patches_of(x, lookup, window, target.shape[1:3], groups)
-        if groups == 1 and dots.suits_thin(outputs, inputs):
-            weights = self._prepare(filters, "thin", _reordered, (0, 1, 3, 4, 2))
+        if groups == 1 and dots.suits_thin(outputs, inputs) and has_taps:
+            weights = self._prepare(filters, "thin", _inputs_last)
             return dots.thin_job(patches, weights, target, finish)
         packed = self._prepare(filters, "direct", microkernel.pack)
         return direct.convolution_job(patches, packed, target, finish)
@@ -111,8 +117,11 @@ class Convolver:
         return jobs
 
 
-def _reordered(filters: Array, axes: tuple[int, ...]) -> tuple[Array, None]:
-    return np.array(filters.transpose(axes), order="C"), None
+def _inputs_last(filters: Array, allocate: Allocator) -> tuple[Array, Job]:
+    """Filters of one group, as (outputs, height, width, inputs)."""
+    ordered = filters[0].transpose(0, 2, 3, 1)
+    copied = allocate(ordered.shape)
+    return copied, copying_job(ordered, copied)
 
 
 class _Phase(NamedTuple):

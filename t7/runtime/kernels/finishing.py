@@ -48,12 +48,19 @@ def per_channel(values: np.ndarray, shape: Sequence[Any]) -> PerChannel | None:
     return values.ravel() if len(shape) > 1 and values.size == padded[1] == shape[1] else None
 
 
-def channel_vector(values: PerChannel, channels: int) -> Address:
-    if not isinstance(values, np.ndarray):
-        return Address.of(buffers.filled(values, channels + LANES))
+def with_slack(values: np.ndarray, channels: int) -> np.ndarray:
+    """A value for each channel, in an array that can be read a register past them."""
+    if values.size >= channels + LANES:
+        return values
     padded = np.zeros(channels + LANES, np.float32)
     padded[:channels] = values
-    return Address.of(padded)
+    return padded
+
+
+def channel_vector(values: PerChannel, channels: int) -> Address:
+    if isinstance(values, np.ndarray):
+        return Address.of(with_slack(values, channels))
+    return Address.of(buffers.filled(values, channels + LANES))
 
 
 @dataclass(frozen=True)

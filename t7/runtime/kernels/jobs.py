@@ -2,7 +2,7 @@
 
 import operator
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +13,7 @@ from t7.runtime.kernels.target import CACHE_LINE
 from t7.runtime.kernels.thread_count import get_num_threads
 
 INT = 8  # bytes
+Allocator = Callable[[Sequence[int]], np.ndarray]
 _TASK_WORK = 8192  # floats: less than this is not worth another thread's attention
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t7.runtime.kernels import buffers
 from t7.runtime.kernels.compiling import inlined, kernel
 from t7.runtime.kernels.intrinsics import (
     Vector,
@@ -25,7 +24,7 @@ from t7.runtime.kernels.intrinsics import (
     store,
     zeros,
 )
-from t7.runtime.kernels.jobs import Address, Job, ceil_div, items_per_task
+from t7.runtime.kernels.jobs import Address, Allocator, Job, ceil_div, items_per_task
 from t7.runtime.kernels.target import CACHE_LINE, FLOAT, LANES, WIDE
 
 ROWS, FEWER_ROWS = 6, 4
@@ -218,11 +217,11 @@ def _pack(address: int, task: int, scratch: int) -> None:
                     store(panel, term * width + lane, output_lanes(filters, tap, first + lane))
 
 
-def pack(array: np.ndarray) -> tuple[np.ndarray, Job]:
+def pack(array: np.ndarray, allocate: Allocator) -> tuple[np.ndarray, Job]:
     """Panels for (groups, outputs, inputs, height, width) filters, and the job that fills them."""
     filters = filters_of(array)
     taps = filters.height * filters.width
-    packed = buffers.empty((filters.groups, packed_width(filters.outputs) * taps * filters.inputs))
+    packed = allocate((filters.groups, packed_width(filters.outputs) * taps * filters.inputs))
     panels = filters.groups * ceil_div(filters.outputs, WIDE)
     chunk = items_per_task(filters.inputs * panels, max(taps, 1) * WIDE)
     record = _Packing(filters, Address.of(packed), packed.shape[1], chunk)

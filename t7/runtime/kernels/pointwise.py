@@ -7,8 +7,16 @@ import numpy as np
 
 from t7.runtime.kernels import buffers
 from t7.runtime.kernels.compiling import gradient_kernel, inlined, kernel, plan_kernel
-from t7.runtime.kernels.finishing import Finish, activate
-from t7.runtime.kernels.images import Image, Source, image_of, pixel, source_pixel
+from t7.runtime.kernels.finishing import Epilogue, Finish, activate
+from t7.runtime.kernels.images import (
+    Image,
+    Lookup,
+    Source,
+    has_adjacent_channels,
+    image_of,
+    pixel,
+    source_pixel,
+)
 from t7.runtime.kernels.intrinsics import (
     Vector,
     fma,
@@ -181,6 +189,15 @@ def copying_job(x: np.ndarray, target: np.ndarray) -> Job:
     rows, tasks = _divide(target)
     source = Image(Address.of(x), *x.shape, *x.strides[:3])
     return Job(_copy, _Copying(source, x.strides[3], rows), tasks)
+
+
+def moving_job(images: np.ndarray, lookup: Lookup, target: np.ndarray) -> Job:
+    """A copy between images of any strides. Only those with adjacent channels take a lookup."""
+    if not has_adjacent_channels(target):
+        return copying_job(images.swapaxes(2, 3), target.swapaxes(2, 3))
+    if not has_adjacent_channels(images):
+        return copying_job(images, target)
+    return mapping_job(lookup.source(images), target, Epilogue().finish(target))
 
 
 class _Response(NamedTuple):

@@ -5,12 +5,10 @@ mean costs no digits. The tasks' sums are combined in float64.
 """
 
 import math
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from t7.runtime.kernels import buffers
 from t7.runtime.kernels.compiling import kernel
 from t7.runtime.kernels.finishing import PerChannel, channel_vector
 from t7.runtime.kernels.images import Image, image_of, pixel
@@ -25,12 +23,14 @@ from t7.runtime.kernels.intrinsics import (
     zeros,
 )
 from t7.runtime.kernels.jobs import Address, Job, ceil_div, even_share, round_up
+from t7.runtime.kernels.placeholders import (
+    placeholder,
+)
 from t7.runtime.kernels.target import FLOAT, LANES
 
 _PIXELS_PER_TASK = 512
 _CHANNELS_PER_TASK = 16
 SUM, PRODUCT, PIVOT = range(3)  # the rows of a task's partial result
-Allocator = Callable[[Sequence[int]], np.ndarray]
 
 
 class _Summing(NamedTuple):
@@ -76,14 +76,11 @@ def summing_job(
     x: np.ndarray,
     other: np.ndarray | None = None,
     pivots: np.ndarray | None = None,
-    allocate: Allocator | None = None,
 ) -> tuple[np.ndarray, Job]:
     """The partial results, (batch, bands, 3, channels and more), and the job that fills them."""
     batch, height, width, channels = x.shape
     rows = even_share(height, _PIXELS_PER_TASK // width)
-    partials = (allocate or buffers.empty)(
-        (batch, ceil_div(height, rows), 3, round_up(channels, 16))
-    )
+    partials = placeholder((batch, ceil_div(height, rows), 3, round_up(channels, 16)))
     step = channels if pivots is not None and len(pivots) > 1 else 0
     record = _Summing(
         image_of(x),
@@ -141,12 +138,11 @@ def moments_jobs(
     table: np.ndarray,
     weight: PerChannel = 1.0,
     eps: float = 0,
-    allocate: Allocator | None = None,
 ) -> list[Job]:
     """Fill (3, batch or 1, channels) with mean, variance and weight / sqrt(variance + eps)."""
     _, samples, channels = table.shape
     assert samples in (1, len(x)) and channels == x.shape[3] and table.flags.c_contiguous
-    _, summing = summing_job(x, allocate=allocate)
+    _, summing = summing_job(x)
     record = _Combining(
         summing.record, samples, channel_vector(weight, channels), eps, *map(Address.of, table)
     )

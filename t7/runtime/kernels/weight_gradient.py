@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t7.runtime.kernels import buffers
 from t7.runtime.kernels.compiling import gradient_kernel, inlined
 from t7.runtime.kernels.images import Image, image_of, pixel
 from t7.runtime.kernels.intrinsics import (
@@ -25,6 +24,9 @@ from t7.runtime.kernels.microkernel import (
     tile_rows,
 )
 from t7.runtime.kernels.patches import Patches, find_run, next_position, position_of, spare_size
+from t7.runtime.kernels.placeholders import (
+    placeholder,
+)
 from t7.runtime.kernels.target import CACHE_LINE, FLOAT, LANES, WIDE
 from t7.runtime.kernels.thread_count import get_num_threads
 
@@ -167,7 +169,7 @@ def weight_gradient_job(patches: Patches, grad: np.ndarray, groups: int) -> tupl
     blocks = groups * ceil_div(terms, terms_per_task) * ceil_div(outputs, outputs_per_task)
     splits = ceil_div(12 * get_num_threads(), blocks)
     per_split = round_up(ceil_div(pixels, splits), _PIXELS_PER_PASS)
-    totals = buffers.empty((ceil_div(pixels, per_split), groups, terms, outputs))
+    totals = placeholder((ceil_div(pixels, per_split), groups, terms, outputs))
     input_stride = round_up((terms_per_task + LANES) * FLOAT, CACHE_LINE) | CACHE_LINE
     scratch = Scratch()
     record = _Gradient(

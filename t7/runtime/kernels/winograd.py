@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t7.runtime.kernels import buffers
 from t7.runtime.kernels.compiling import inlined, plan_kernel
 from t7.runtime.kernels.finishing import Finish, finish_vector
 from t7.runtime.kernels.images import Image, Lookup, Source, image_of, pixel, source_pixel
@@ -21,7 +20,16 @@ from t7.runtime.kernels.intrinsics import (
     write_int,
     zeros,
 )
-from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
+from t7.runtime.kernels.jobs import (
+    INT,
+    Address,
+    Allocator,
+    Job,
+    Scratch,
+    ceil_div,
+    even_share,
+    round_up,
+)
 from t7.runtime.kernels.microkernel import (
     ROWS,
     Filters,
@@ -103,11 +111,11 @@ def _pack(address: int, task: int, scratch: int) -> None:
                 filter_line(points, taps, column, _VECTOR, target, job.point_stride)
 
 
-def pack(array: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, Job]:
+def pack(array: np.ndarray, allocate: Allocator, scheme: Scheme) -> tuple[np.ndarray, Job]:
     """One set of panels for each point, and the job that fills them."""
     filters, inputs = filters_of(array), array.shape[2] * scheme.stride**2
     floats = packed_width(filters.outputs) * inputs + CACHE_LINE // FLOAT  # see _odd_lines
-    packed, chunk = buffers.empty((scheme.points**2, floats)), even_share(inputs, 32)
+    packed, chunk = allocate((scheme.points**2, floats)), even_share(inputs, 32)
     record = _Packing(filters, Address.of(packed), packed.strides[0], scheme, chunk)
     tasks = ceil_div(filters.outputs, WIDE) * ceil_div(inputs, chunk)
     return packed, Job(_pack, record, tasks, (scheme.taps + scheme.points) * scheme.taps * _VECTOR)

@@ -1,5 +1,6 @@
 """Convolution and its transpose, on batches with any number of spatial axes."""
 
+from t7.errors import ShapeError
 from t7.runtime import kernels
 from t7.runtime.kernels.window import Window
 from t7.runtime.ops.base import Array, Gradients, Op, Saved, op
@@ -13,7 +14,8 @@ def check_batch(x: Shape, window: Window) -> None:
 
 
 def check_fit(sizes: Shape, x: Shape, window: Window) -> Shape:
-    require(min(examples(sizes)) > 0, f"shape {x} is too small for a {window} window")
+    if min(examples(sizes)) <= 0:
+        raise ShapeError(f"shape {x} is too small for a {window} window")
     return sizes
 
 

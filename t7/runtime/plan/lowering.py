@@ -11,14 +11,18 @@ from t7.runtime.kernels import pooling as pools
 from t7.runtime.kernels.convolution import Convolver, Operands, filters_for
 from t7.runtime.kernels.images import Lookup, as_images, lookup_for
 from t7.runtime.kernels.jobs import Job
+from t7.runtime.kernels.placeholders import (
+    Placeholder,
+    channels_last,
+    placeholder,
+)
 from t7.runtime.kernels.target import LANES
 from t7.runtime.kernels.window import Window
 from t7.runtime.ops import convolution, layout, normalization, pooling, reductions
 from t7.runtime.plan.fusion import FILTERS, Fused, suits_kernels
-from t7.runtime.plan.memory import Placeholder, placeholder
 from t7.runtime.plan.steps import KernelStep, NumpyStep
 from t7.runtime.plan.tracing import RunEagerly
-from t7.runtime.plan.values import Values, channels_last, parts_of
+from t7.runtime.plan.values import Values, parts_of
 from t7.runtime.recording import FLOAT32, Value
 from t7.runtime.storage import identity
 
@@ -169,7 +173,7 @@ def _standardizing_jobs(operands: Operands, samples: int, eps: float, function: 
     x, lookup, target, epilogue, residual = operands
     size = 3 * samples * x.shape[3]
     table = placeholder([size + LANES])[:size].reshape(3, samples, -1)
-    measuring = statistics.moments_jobs(x, table, epilogue.scale, eps, placeholder)
+    measuring = statistics.moments_jobs(x, table, epilogue.scale, eps)
     finish, norm = epilogue.finish(target, residual), pointwise.Norm(table[0], table[2])
     return [*measuring, pointwise.mapping_job(lookup.source(x), target, finish, norm, function)]
 

@@ -1,76 +1,28 @@
-"""A plan's arrays: laid out once, and given real memory only for the length of a call."""
+"""Laying a plan's intermediate results out in one arena."""
 
-import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from collections.abc import Mapping
 
 from t7.errors import LimitError
 from t7.limits import limits
 from t7.runtime.kernels.buffers import ALIGNMENT
 from t7.runtime.kernels.jobs import round_up
+from t7.runtime.kernels.placeholders import Buffer
 
-ARENA = 0  # the region of intermediate results. Each input and output is a region of its own.
-_ANCHOR = np.zeros(1, np.float32)
-ORIGIN = _ANCHOR.ctypes.data  # where every buffer seems to start
-
-
-@dataclass(eq=False)
-class Buffer:
-    size: int
-    region: int = ARENA
-    offset: int = 0
-    first_step: int = -1
-    last_step: int = -1
-    may_replace: "Buffer | None" = None  # one that its first step reads only where it writes
-
-    def use(self, step: int) -> None:
-        self.first_step = step if self.first_step < 0 else self.first_step
-        self.last_step = step
+ARENA = 0  # the region of new placeholders. Each input and output is a region of its own.
 
 
-class Placeholder(np.ndarray):
-    """The shape and strides of an array in a Buffer. It has no values, so never read it."""
-
-    buffer: Buffer
-
-    def __array_finalize__(self, parent: Any) -> None:
-        if isinstance(parent, Placeholder):
-            self.buffer = parent.buffer
-
-    def __repr__(self) -> str:
-        return f"Placeholder(shape={self.shape}, strides={self.strides})"
-
-    __str__ = __repr__
-
-    def within(self, regions: Sequence[np.ndarray]) -> np.ndarray:
-        """The real array, during a call."""
-        start = self.buffer.offset + self.ctypes.data - ORIGIN
-        return np.ndarray(self.shape, self.dtype, regions[self.buffer.region], start, self.strides)
-
-
-def placeholder(shape: Sequence[Any], region: int = ARENA) -> Placeholder:
-    """A float32 array in C order, in a new buffer."""
-    flat: Any = as_strided(_ANCHOR, (math.prod(shape),), _ANCHOR.strides).view(Placeholder)
-    flat.buffer = Buffer(flat.nbytes, region)
-    return flat.reshape(shape)
-
-
-def lay_out(buffers: Sequence[Buffer]) -> int:
+def lay_out(steps_using: Mapping[Buffer, list[int]]) -> int:
     """Give each buffer the lowest place in the arena that is free while it lives. Gives its size.
 
     The buffers come in the order of their first use.
     """
     live: list[Buffer] = []
     total = 0
-    for buffer in buffers:
-        live = sorted((b for b in live if b.last_step >= buffer.first_step), key=lambda b: b.offset)
+    for buffer, (now, *_) in steps_using.items():
+        live = sorted((b for b in live if steps_using[b][-1] >= now), key=lambda b: b.offset)
         old = buffer.may_replace
-        if old in live and old.last_step == buffer.first_step and old.size == buffer.size:
+        if old in live and steps_using[old][-1] == now and old.size == buffer.size:
             buffer.offset = old.offset
         else:
             for other in live:

@@ -9,11 +9,16 @@ import numpy as np
 from t7.runtime.graph import Graph
 from t7.runtime.kernels import buffers
 from t7.runtime.kernels.convolution import Convolver
+from t7.runtime.kernels.placeholders import (
+    Buffer,
+    Placeholder,
+    placeholder,
+)
 from t7.runtime.kernels.target import FLOAT
 from t7.runtime.nested import leaves
 from t7.runtime.plan.fusion import fuse
 from t7.runtime.plan.lowering import Lowering
-from t7.runtime.plan.memory import ARENA, Buffer, Placeholder, check_memory, lay_out, placeholder
+from t7.runtime.plan.memory import ARENA, check_memory, lay_out
 from t7.runtime.plan.simplifying import simplified
 from t7.runtime.plan.steps import Call, KernelRun, KernelStep, Place
 from t7.runtime.recording import FLOAT32, Value
@@ -52,21 +57,20 @@ class Plan:
         self._is_small = memory < _SMALL_PLAN and all(value.dtype == FLOAT32 for value in ends)
         self._idle_calls: list[Call] = []
 
-    def _find_lifetimes(self) -> list[Buffer]:
-        """The arena's buffers, in the order of their first use. Tells steps what they may free."""
-        used: dict[Buffer, None] = {}
+    def _find_lifetimes(self) -> dict[Buffer, list[int]]:
+        """The steps that use each of the arena's buffers. Tells steps what they may free."""
+        used: dict[Buffer, list[int]] = {}
         last_users: dict[Value, Any] = {}
         for position, step in enumerate(self.steps):
             for place in step.places():
                 if isinstance(place, Placeholder) and place.buffer.region == ARENA:
-                    place.buffer.use(position)
-                    used[place.buffer] = None
+                    used.setdefault(place.buffer, []).append(position)
                 elif isinstance(place, Value):
                     last_users[place] = step
         for value, step in last_users.items():
             if not any(value is output for output in self._outputs):
                 step.finished = [*step.finished, value]
-        return list(used)
+        return used
 
     def start(self, inputs: Sequence[Array]) -> Call:
         regions = [buffers.empty([self.arena_size // FLOAT])]

@@ -8,10 +8,12 @@ import numpy as np
 
 from t7.errors import MALFORMED, T7Error
 from t7.runtime.graph import Node
-from t7.runtime.kernels.executor import Program
 from t7.runtime.kernels.jobs import Address, Job, addresses_in
+from t7.runtime.kernels.placeholders import (
+    MovableProgram,
+    Placeholder,
+)
 from t7.runtime.locations import LayerError, locate
-from t7.runtime.plan.memory import ORIGIN, Placeholder
 from t7.runtime.plan.tracing import UnplannedError
 from t7.runtime.recording import Value
 
@@ -47,20 +49,11 @@ class KernelRun:
     """Consecutive KernelSteps, which run in one call without the GIL."""
 
     def __init__(self, steps: Sequence[KernelStep]) -> None:
-        self._program = Program([job for step in steps for job in step.jobs])
-        moves = [
-            (position, buffer.region, address - ORIGIN + buffer.offset)
-            for position, address in self._program.addresses()
-            if (buffer := getattr(address.array, "buffer", None))
-        ]
-        self._positions, self._regions, self._offsets = np.array(moves, np.int64).T.copy()
+        self._program = MovableProgram([job for step in steps for job in step.jobs])
 
     def __call__(self, call: Call) -> None:
         if self not in call.programs:
-            starts = np.array([region.ctypes.data for region in call.regions])
-            words = self._program.words.copy()
-            words[self._positions] = starts[self._regions] + self._offsets
-            call.programs[self] = Address.of(words)
+            call.programs[self] = self._program.moved(call.regions)
         self._program(call.programs[self])
 
 

@@ -6,30 +6,18 @@ import numpy as np
 
 from t7.runtime.graph import Graph, Node
 from t7.runtime.kernels import pointwise
-from t7.runtime.kernels.finishing import Epilogue
 from t7.runtime.kernels.images import Lookup, as_images, has_adjacent_channels, lookup_for
-from t7.runtime.kernels.jobs import Job
+from t7.runtime.kernels.placeholders import (
+    Placeholder,
+    channels_last,
+)
 from t7.runtime.ops import layout
 from t7.runtime.ops.base import along
 from t7.runtime.plan.fusion import suits_kernels
-from t7.runtime.plan.memory import Placeholder, placeholder
 from t7.runtime.plan.steps import KernelStep, NumpyStep
 from t7.runtime.recording import Value
 
 Array = np.ndarray
-
-
-def channels_last(shape: Any) -> Any:
-    return np.moveaxis(placeholder((shape[0], *shape[2:], shape[1])), -1, 1)
-
-
-def copy_job(images: Array, lookup: Lookup, target: Array) -> Job:
-    """A copy between images of any strides. Only those with adjacent channels take a lookup."""
-    if not has_adjacent_channels(target):
-        return pointwise.copying_job(images.swapaxes(2, 3), target.swapaxes(2, 3))
-    if not has_adjacent_channels(images):
-        return pointwise.copying_job(images, target)
-    return pointwise.mapping_job(lookup.source(images), target, Epilogue().finish(target))
 
 
 class Values:
@@ -77,13 +65,13 @@ class Values:
         """Add the step that copies a value into an array of its shape."""
         readable = suits_kernels(value) and has_adjacent_channels(as_images(target))
         if value not in self.places and readable:
-            job = copy_job(*self.source(value), as_images(target))
+            job = pointwise.moving_job(*self.source(value), as_images(target))
         elif isinstance(place := self.place(value), Value) or not suits_kernels(value):
             self.steps.append(NumpyStep((), [place], target, "copy"))
             return
         else:
             images = as_images(place)
-            job = copy_job(images, lookup_for(images), as_images(target))
+            job = pointwise.moving_job(images, lookup_for(images), as_images(target))
         self.steps.append(KernelStep((), "copy", [job]))
 
 

@@ -58,7 +58,7 @@ def test_random_network(seed, guarded):
 def test_a_nan_is_never_lost(seed):
     network = RandomNetwork(seed, (15, 18))
     network.input[0, 0, 7, 7] = np.nan
-    expected = np.isnan(infer(network.model, network.input))
+    expected = np.isnan(infer(network.model.clone().double(), network.input))
     assert np.isnan(t7.compile(network.model)(network.input))[expected].all()
     direct = t7.compile(network.model, winograd=False)(network.input)
     assert np.array_equal(np.isnan(direct), expected)
