@@ -93,7 +93,7 @@ def always_winograd(monkeypatch, seed):
         stride = window.stride[0]
         taps = -(max(window.size) // -stride)
         return (
-            winograd.Scheme(4 if taps < 4 and seed % 2 else 6, taps, stride) if taps > 1 else None
+            winograd.scheme_of(4 if taps < 4 and seed % 2 else 6, taps, stride) if taps > 1 else None
         )
 
     monkeypatch.setattr(tuned, "_WORTH_WINOGRAD", 0)
@@ -109,6 +109,13 @@ def test_winograd(problem, always_winograd):
     window = Window.of(size, [stride] * 2, [problem.number(0, 3)] * 2)
     planes = problem.number(16, 70), problem.number(16, 70)
     check_convolution(problem, window, 1, *planes, problem.sizes_for(window))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_winograd_weight_gradient(problem, always_winograd):
+    window = Window.of((3, 3), padding=[problem.number(0, 3)] * 2)
+    planes = 16 * problem.number(1, 10), 16 * problem.number(1, 10)
+    check_convolution(problem, window, 1, *planes, [problem.number(3, 40), problem.number(3, 40)])
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -7,7 +7,7 @@ import numpy as np
 from t7.runtime.kernels.compiling import inlined, kernel
 from t7.runtime.kernels.finishing import Finish, finish_vector
 from t7.runtime.kernels.intrinsics import load, prefetch, read_int, read_record
-from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, even_share
+from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.runtime.kernels.microkernel import (
     ROWS,
     Product,
@@ -35,6 +35,7 @@ class _Convolution(NamedTuple):
     outputs: int  # in a group
     pixels_per_task: int
     outputs_per_task: int
+    splits_pixels: int  # whether threads, which take neighbouring tasks, should share weights
     runs_per_pass: int  # a long sum is split, so that its part of a panel stays in cache
     sums: int  # offset in scratch
 
@@ -79,12 +80,13 @@ def _convolve(address: int, task: int, scratch: int) -> None:
     job = read_record(_Convolution, address)
     target, patches = job.listing.target, job.listing.patches
     pixels = target.batch * target.height * target.width
-    blocks, ranges = (
-        ceil_div(pixels, job.pixels_per_task),
-        ceil_div(job.outputs, job.outputs_per_task),
+    blocks = ceil_div(pixels, job.pixels_per_task)
+    ranges = ceil_div(job.outputs, job.outputs_per_task)
+    group, task = divmod(task, blocks * ranges)
+    block, part = (
+        (task // ranges, task % ranges) if job.splits_pixels else (task % blocks, task // blocks)
     )
-    first_pixel = task % blocks * job.pixels_per_task
-    group, start = task // blocks // ranges, task // blocks % ranges * job.outputs_per_task
+    first_pixel, start = block * job.pixels_per_task, part * job.outputs_per_task
     count = min(job.pixels_per_task, pixels - first_pixel)
     list_pixels(job.listing, scratch, first_pixel, count, group)
     terms, base = patches.runs * patches.run_length, group * job.outputs
@@ -104,11 +106,13 @@ def convolution_job(
         group_size * FLOAT > _CACHED_BYTES
     ):  # each task fetches the weights anew, so share them widely
         most = min(max(_CACHED_BYTES // (patches.channels * FLOAT), 2 * most), _MOST_PIXELS)
-    per_task = even_share(pixels, most, ROWS)
+    threads = get_num_threads() if group_size * pixels > 2 * _LEAST_WORK else 1
+    blocks = ceil_div(pixels, most)
+    if blocks > 1 or outputs <= WIDE:
+        blocks = round_up(blocks, threads)
+    per_task = round_up(ceil_div(pixels, blocks), ROWS if pixels > blocks * _FEWEST_PIXELS else 2)
     blocks = groups * ceil_div(pixels, per_task)
-    wanted = (
-        1 if get_num_threads() == 1 or group_size * pixels < 1 << 19 else 12 * get_num_threads()
-    )
+    wanted = 1 if threads == 1 else 12 * threads
     outputs_per_task = max(outputs // ceil_div(wanted, blocks) // WIDE, 1) * WIDE
     most_runs = _CACHED_BYTES // (patches.run_length * WIDE * FLOAT)
     scratch = Scratch()
@@ -121,6 +125,7 @@ def convolution_job(
         outputs,
         per_task,
         outputs_per_task,
+        pixels * (patches.channels + outputs) > group_size,
         even_share(max(patches.runs, 1), most_runs),
         sums=scratch.reserve((per_task + ROWS) * WIDE * FLOAT),
     )

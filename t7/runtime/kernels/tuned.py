@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from t7.runtime.kernels import plain, pointwise, pooling, statistics
+from t7.runtime.kernels import plain, pointwise, pooling, statistics, winograd_gradient
 from t7.runtime.kernels.convolution import Convolver, Operands, filters_for
 from t7.runtime.kernels.finishing import CLAMP, LEAKY, Epilogue, per_channel, with_slack
 from t7.runtime.kernels.images import Lookup, as_images, lookup_for
@@ -95,8 +95,13 @@ def weight_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array
 @routine
 def _partial_gradients(x: Array, grad: Array, window: Window, groups: int) -> Work:
     images, grads = as_images(x), as_images(grad)
-    patches = patches_of(images, lookup_for(images), window, grads.shape[1:3], groups)
-    partials, job = weight_gradient_job(patches, grads, groups)
+    inputs, outputs = x.shape[1], grad.shape[1]
+    is_large = grad.size * inputs * math.prod(window.size) >= _WORTH_WINOGRAD
+    if is_large and groups == 1 and winograd_gradient.suits(window, inputs, outputs):
+        partials, job = winograd_gradient.gradient_job(images, grads, window)
+    else:
+        patches = patches_of(images, lookup_for(images), window, grads.shape[1:3], groups)
+        partials, job = weight_gradient_job(patches, grads, groups)
     return partials, [job]
 
 

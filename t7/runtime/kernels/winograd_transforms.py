@@ -68,7 +68,7 @@ def input_line(points: int, table: int, target: int, stride: int, channels: int)
 
 
 @inlined
-def output_line(
+def _output_line(
     points: int, size: int, origin: int, step: int, target: int, stride: int, channels: int
 ) -> None:
     """Output i sums each point's value times the point to the power i. The last adds infinity's."""
@@ -96,3 +96,13 @@ def output_line(
                 store(target + 3 * stride, c, last)
                 last = fma(sum_p, P2 * P2, sum_q * (Q2 * Q2))
         store(target + (size - 1) * stride, c, last + load(origin + (points - 1) * step, c))
+
+
+@inlined
+def output_line(
+    points: int, size: int, origin: int, step: int, target: int, stride: int, channels: int
+) -> None:
+    if points == 6 and size == 4:  # as constants, these give the commonest case a loop of its own
+        _output_line(6, 4, origin, step, target, stride, channels)
+    else:
+        _output_line(points, size, origin, step, target, stride, channels)

@@ -17,6 +17,7 @@ from t7.errors import T7Error
 from t7.runtime.graph import Graph, Node
 from t7.runtime.kernels import buffers
 from t7.runtime.kernels.jobs import ceil_div, round_up
+from t7.runtime.kernels.thread_count import get_num_threads
 from t7.runtime.nested import leaves
 from t7.runtime.ops import layout
 from t7.runtime.ops.base import replaced
@@ -28,7 +29,7 @@ Array = np.ndarray
 Shapes = list[tuple[Any, ...]]
 
 # Bytes of the largest intermediate result. Splitting a batch costs nothing, and keeps it in cache.
-_LARGEST_BATCH = 16 << 20
+_LARGEST_BATCH = 800 << 10  # for each thread
 _LARGEST_WHOLE, _LARGEST_TILE = 192 << 20, 128 << 20
 _GROWTH = 2**8 * 3**2 * 5  # a multiple of any likely stride
 
@@ -94,7 +95,8 @@ class Tiling:
         self._divisions: list[_Division] = []
         largest: float = max((node.result.nbytes for node in needed(graph)), default=0)
         weights = sum(array.nbytes for array in graph.constants.values())
-        wanted = min(max(_LARGEST_BATCH, weights), _LARGEST_TILE)  # each part reads all the weights
+        cached = _LARGEST_BATCH * get_num_threads()
+        wanted = min(max(cached, 4 * weights), _LARGEST_TILE)  # each part reads all the weights
         if largest > wanted and (batch := self._division(0)) and not batch.overlap:
             largest = self._divide([batch], largest, wanted)
         if largest > _LARGEST_WHOLE and self._shapes:
