@@ -12,7 +12,7 @@ from t7.runtime.kernels.microkernel import (
     ROWS,
     Product,
     microkernel,
-    multiply_tile,
+    multiply,
     panel_width,
     prefetch_step,
     tile_rows,
@@ -51,12 +51,15 @@ def _apply_panel(
     step, run = prefetch_step(width, count), 0
     while True:
         part = min(job.runs_per_pass, runs - run)
-        product = Product(panel, width, part, length, listing.line, FLOAT, WIDE * FLOAT, run, step)
+        product = Product(
+            panel, width, part, length, listing.line, FLOAT, 0, WIDE * FLOAT, run, step
+        )
         panel += part * length * width * FLOAT
         ahead, table, done = panel, scratch + listing.table + run * listing.line, 0
         run += part
         while done < count:
-            rows = tile_rows(count - done) if width == WIDE else ROWS
+            # A narrow tile is too little work for a call of its own.
+            rows = tile_rows(count - done) if width == WIDE else min(count - done, 4 * ROWS)
             stop = min(done + rows, count) if run == runs else done
             for line in range(first * FLOAT, end * FLOAT, CACHE_LINE):
                 for index in range(done, stop):
@@ -64,7 +67,8 @@ def _apply_panel(
                     if listing.residual.address:
                         prefetch(read_int(residuals, index) + line)
             sums = scratch + job.sums + (done * WIDE * FLOAT if part < runs else 0)
-            ahead = multiply_tile(job.microkernel, product, rows, table + done * INT, sums, ahead)
+            multiply(job.microkernel, product, rows, table + done * INT, sums, ahead)
+            ahead += step * part * length * ceil_div(rows, ROWS)
             for channel in range(first, end, LANES):
                 for index in range(done, stop):
                     value = load(sums, (index - done) * WIDE + channel - first)

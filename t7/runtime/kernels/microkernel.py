@@ -22,17 +22,19 @@ from t7.runtime.kernels.intrinsics import (
     read_int,
     read_record,
     store,
+    write_int,
     zeros,
 )
-from t7.runtime.kernels.jobs import Address, Allocator, Job, ceil_div, items_per_task
+from t7.runtime.kernels.jobs import INT, Address, Allocator, Job, ceil_div, items_per_task
 from t7.runtime.kernels.target import CACHE_LINE, FLOAT, LANES, WIDE
 
 ROWS, FEWER_ROWS = 6, 4
+SURPLUS = ROWS - 1  # rows past the last that may be read from a table and written to the result
 HALF = WIDE // 2
 
 
 class Product(NamedTuple):
-    """What stays the same for all the tiles that meet one panel."""
+    """What stays the same for all the rows that meet one panel."""
 
     panel: int
     width: int  # of the panel
@@ -40,6 +42,7 @@ class Product(NamedTuple):
     run_length: int
     run_stride: int  # bytes between the runs in the table
     term_stride: int  # bytes between the terms of an input's run
+    origin: int  # added to the table's entries
     sums_stride: int  # bytes between the rows of the result
     accumulate: int  # add to the result, rather than overwrite it
     prefetch_step: int  # bytes of the next panel to fetch with each term
@@ -75,7 +78,7 @@ def _multiply(product: Product, zero: Vector, rows: int, table: int, sums: int, 
         row0, row1, row2 = read_int(table, 0), read_int(table, 1), read_int(table, 2)
         row3, row4, row5 = read_int(table, 3), read_int(table, 4), read_int(table, 5)
         table += product.run_stride
-        term = 0
+        term = product.origin
         for _ in range(product.run_length):
             weights = load_like(zero, panel, 0)
             sum0 = fma(read(row0 + term, 0), weights, sum0)
@@ -112,6 +115,7 @@ def microkernel(
     run_length: int,
     run_stride: int,
     term_stride: int,
+    origin: int,
     sums_stride: int,
     accumulate: int,
     prefetch_step: int,
@@ -124,30 +128,36 @@ def microkernel(
         run_length,
         run_stride,
         term_stride,
+        origin,
         sums_stride,
         accumulate,
         prefetch_step,
     )
-    if product.width == WIDE and rows == ROWS:
-        _multiply(product, zeros(WIDE), ROWS, table, sums, ahead)
-    elif product.width == WIDE:
-        _multiply(product, zeros(WIDE), FEWER_ROWS, table, sums, ahead)
-    elif HALF > LANES and product.width == HALF:
-        _multiply(product, zeros(HALF), ROWS, table, sums, ahead)
-    else:
-        _multiply(product, zeros(LANES), ROWS, table, sums, ahead)
+    while rows > 0:
+        tile = tile_rows(rows) if width == WIDE else ROWS
+        if width == WIDE and tile == ROWS:
+            _multiply(product, zeros(WIDE), ROWS, table, sums, ahead)
+        elif width == WIDE:
+            _multiply(product, zeros(WIDE), FEWER_ROWS, table, sums, ahead)
+        elif HALF > LANES and width == HALF:
+            _multiply(product, zeros(HALF), ROWS, table, sums, ahead)
+        else:
+            _multiply(product, zeros(LANES), ROWS, table, sums, ahead)
+        rows, table, sums = rows - tile, table + tile * INT, sums + tile * sums_stride
+        ahead += prefetch_step * runs * run_length
 
 
 @inlined
-def multiply_tile(
-    function: int, product: Product, rows: int, table: int, sums: int, ahead: int
-) -> int:
-    """Write a tile of the result, and give the address at which prefetching should go on.
-
-    A tile has `tile_rows` rows or, on a narrow panel, ROWS. All of those are read and written.
-    """
+def multiply(function: int, product: Product, rows: int, table: int, sums: int, ahead: int) -> None:
+    """Write so many rows of the result, while prefetching from `ahead` on."""
     call_address(function, (table, sums, ahead, rows, *product[:]))
-    return ahead + product.prefetch_step * product.runs * product.run_length
+
+
+@inlined
+def list_rows(table: int, rows: int, stride: int) -> None:
+    """A table for rows that lie evenly after a Product's origin."""
+    for row in range(rows + SURPLUS):
+        write_int(table, row, min(row, rows - 1) * stride)
 
 
 @inlined

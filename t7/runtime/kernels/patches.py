@@ -1,6 +1,5 @@
 """Finding the input that each output pixel of a convolution reads, without copying it."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,8 @@ from t7.runtime.kernels.images import (
     taps_of,
 )
 from t7.runtime.kernels.intrinsics import load_before, read_int, store, write_int
-from t7.runtime.kernels.jobs import INT, Address, Scratch
+from t7.runtime.kernels.jobs import INT, Scratch
+from t7.runtime.kernels.microkernel import SURPLUS
 from t7.runtime.kernels.target import FLOAT, LANES
 from t7.runtime.kernels.window import Window
 
@@ -34,7 +34,6 @@ class Patches(NamedTuple):
     span: int  # taps in a run
     runs: int
     run_length: int
-    offsets: Address  # of the runs, in a patch that lies whole in the image
 
 
 def patches_of(
@@ -45,15 +44,7 @@ def patches_of(
     adjacent = x.strides[2] == channels * FLOAT and taps.dilation_x == 1
     span = taps.width if adjacent and taps.width > 0 and channels <= _MOST_CHANNELS_TO_MERGE else 1
     source = lookup.under(window, counts).source(x, span=span)
-    offsets = _run_offsets(taps, span, *x.strides[1:3])
-    return Patches(source, taps, channels, span, len(offsets), span * channels, Address.of(offsets))
-
-
-@lru_cache(256)
-def _run_offsets(taps: Taps, span: int, row_stride: int, pixel_stride: int) -> np.ndarray:
-    down = np.arange(taps.height, dtype=np.int64) * (taps.dilation_y * row_stride)
-    across = np.arange(0, taps.width, span) * (taps.dilation_x * pixel_stride)
-    return np.add.outer(down, across).ravel()
+    return Patches(source, taps, channels, span, taps.height * taps.width // span, span * channels)
 
 
 def spare_size(patches: Patches) -> int:
@@ -109,13 +100,10 @@ class Listing(NamedTuple):
     spare: int
 
 
-_SURPLUS = 5  # columns that repeat the last, so that a tile of pixels needs no mask
-
-
 def listing_of(
     patches: Patches, target: np.ndarray, residual: Image, pixels: int, scratch: Scratch
 ) -> Listing:
-    line = (pixels + _SURPLUS) * INT
+    line = (pixels + SURPLUS) * INT
     table = scratch.reserve((patches.runs + 2) * line)
     spare = scratch.reserve(pixels * spare_size(patches))
     return Listing(patches, image_of(target), residual, line, table, spare)
@@ -141,20 +129,23 @@ def _list_row(
 ) -> int:
     """List the runs of the pixels x..end of one row. Gives what is left of the spare memory."""
     patches, taps, source = listing.patches, listing.patches.taps, listing.patches.source
-    top = straight_run(source.rows, y * taps.stride_y, (taps.height - 1) * taps.dilation_y)
     reach, shift = (taps.width - 1) * taps.dilation_x, group * patches.channels * FLOAT
     while x < end:
         left, count = x * taps.stride_x, 0
-        while top >= 0 and x + count < end:
+        while x + count < end:
             if straight_run(source.columns, left, count * taps.stride_x + reach) < 0:
                 break
             count += 1
-        if count:  # so many patches lie whole in the image
-            corner = pixel(source.image, sample, top, read_int(source.columns, left)) + shift
-            step = taps.stride_x * source.image.pixel_stride
-            for run in range(patches.runs):
-                first = corner + read_int(patches.offsets, run)
-                _count_up(table + run * listing.line, count, first, step)
+        if count:  # so many patches lie whole between the image's sides
+            entries, across = table, taps.dilation_x * source.image.pixel_stride
+            for tap_y in range(taps.height):
+                row = read_int(source.rows, y * taps.stride_y + tap_y * taps.dilation_y)
+                first = pixel(source.image, sample, row, read_int(source.columns, left))
+                step, tap_x = taps.stride_x * source.image.pixel_stride, 0
+                while tap_x < taps.width:
+                    start = source.outside if row < 0 else first + tap_x * across
+                    _count_up(entries, count, start + shift, 0 if row < 0 else step)
+                    entries, tap_x = entries + listing.line, tap_x + patches.span
         else:
             count, entry = 1, table
             for tap_y in range(taps.height):
@@ -185,4 +176,4 @@ def list_pixels(listing: Listing, scratch: int, first: int, count: int, group: i
         done += length
     for run in range(listing.patches.runs):
         entries = table + run * listing.line + count * INT
-        _count_up(entries, _SURPLUS, read_int(entries, -1), 0)
+        _count_up(entries, SURPLUS, read_int(entries, -1), 0)

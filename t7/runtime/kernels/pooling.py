@@ -1,5 +1,6 @@
 """Windows that treat each channel alone: pooling, depthwise convolution, and pooling's gradient."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,15 +27,24 @@ from t7.runtime.kernels.intrinsics import (
     read,
     read_int,
     read_record,
-    splat,
     store_before,
     write_int,
     zeros,
 )
-from t7.runtime.kernels.jobs import INT, Address, Job, ceil_div, items_per_task
-from t7.runtime.kernels.patches import next_position, position_of
+from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, even_share, items_per_task
+from t7.runtime.kernels.patches import (
+    Listing,
+    Patches,
+    list_pixels,
+    listing_of,
+    next_position,
+    position_of,
+    targets_of,
+)
 from t7.runtime.kernels.target import FLOAT, LANES
 from t7.runtime.kernels.window import Window
+
+_MOST_LISTED = 1024  # addresses, in a task
 
 
 class _Windows(NamedTuple):
@@ -60,42 +70,46 @@ def _list_taps(windows: _Windows, sample: int, y: int, x: int, table: int) -> No
 
 
 @inlined
-def _maximum(table: int, taps: int, channel: int, end: int) -> Vector:
-    best = splat(-np.inf)
-    for tap in range(taps):
-        value = load_before(read_int(table, tap), channel, end)
+def _maximum(table: int, line: int, taps: int, channel: int, end: int) -> Vector:
+    best = load_before(read_int(table, 0), channel, end)
+    for tap in range(1, taps):
+        value = load_before(read_int(table + tap * line, 0), channel, end)
         best = if_equal(value, value, if_less(best, value, value, best), value)  # a NaN stays
     return best
 
 
 class _Pooling(NamedTuple):
+    listing: Listing
     windows: _Windows
-    target: Image
     finish: Finish
     pixels_per_task: int
 
 
 @kernel
-def _pool(address: int, task: int, table: int) -> None:
+def _pool(address: int, task: int, scratch: int) -> None:
     job = read_record(_Pooling, address)
-    windows, target, first = job.windows, job.target, task * job.pixels_per_task
-    taps, end = windows.taps.height * windows.taps.width, target.channels
+    windows, target, first = job.windows, job.listing.target, task * job.pixels_per_task
+    taps, line, end = job.listing.patches.runs, job.listing.line, target.channels
+    count = min(job.pixels_per_task, target.batch * target.height * target.width - first)
+    list_pixels(job.listing, scratch, first, count, 0)
+    targets, residuals = targets_of(job.listing, scratch)
     sample, y, x = position_of(target, first)
-    for _ in range(min(job.pixels_per_task, target.batch * target.height * target.width - first)):
-        _list_taps(windows, sample, y, x, table)
-        place, residual = pixel(target, sample, y, x), pixel(job.finish.residual, sample, y, x)
+    for index in range(count):
+        table = scratch + job.listing.table + index * INT
+        place, residual = read_int(targets, index), read_int(residuals, index)
         for channel in range(0, end, LANES):
             value = zeros(LANES)
             if windows.weights:
                 for tap in range(taps):
                     weights = load_before(windows.weights + tap * end * FLOAT, channel, end)
-                    value = fma(load_before(read_int(table, tap), channel, end), weights, value)
+                    origin = read_int(table + tap * line, 0)
+                    value = fma(load_before(origin, channel, end), weights, value)
             elif windows.row_shares:
                 for tap in range(taps):
-                    value = value + load_before(read_int(table, tap), channel, end)
+                    value = value + load_before(read_int(table + tap * line, 0), channel, end)
                 value = value * (read(windows.row_shares, y) * read(windows.column_shares, x))
             else:
-                value = _maximum(table, taps, channel, end)
+                value = _maximum(table, line, taps, channel, end)
             finish_vector(job.finish, value, place, residual, channel, end)
         sample, y, x = next_position(target, sample, y, x)
 
@@ -123,11 +137,14 @@ def pooling_job(
     shares: Sequence[np.ndarray] | None = None,
     weights: np.ndarray | None = None,
 ) -> Job:
-    pixels, taps = target[..., 0].size, window.size[0] * window.size[1]
-    per_task = items_per_task(pixels, max(taps, 1) * max(target.shape[3], LANES) // 4)
+    pixels, taps, channels = target[..., 0].size, math.prod(window.size), target.shape[3]
+    per_task = items_per_task(pixels, taps * max(channels, LANES) // 4)
+    per_task, scratch = even_share(pixels, min(per_task, _MOST_LISTED // taps)), Scratch()
     windows = _windows(x, lookup, window, target.shape[1:3], shares, weights)
-    record = _Pooling(windows, image_of(target), finish, per_task)
-    return Job(_pool, record, ceil_div(pixels, per_task), taps * INT)
+    patches = Patches(windows.source, windows.taps, channels, 1, taps, channels)
+    listing = listing_of(patches, target, finish.residual, per_task, scratch)
+    record = _Pooling(listing, windows, finish, per_task)
+    return Job(_pool, record, ceil_div(pixels, per_task), scratch.size)
 
 
 class _Unpooling(NamedTuple):
@@ -148,7 +165,7 @@ def _spread_window(job: _Unpooling, sample: int, y: int, x: int, table: int, pla
         if windows.row_shares:
             given = given * (read(windows.row_shares, y) * read(windows.column_shares, x))
         else:
-            best = _maximum(table, taps, channel, end)
+            best = _maximum(table, INT, taps, channel, end)
         for tap in range(taps):
             if not windows.row_shares and read_int(table, tap) != windows.source.outside:
                 value = load_before(read_int(table, tap), channel, end)

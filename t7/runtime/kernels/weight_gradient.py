@@ -12,16 +12,15 @@ from t7.runtime.kernels.intrinsics import (
     read_record,
     store,
     store_before,
-    write_int,
 )
 from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.runtime.kernels.microkernel import (
     ROWS,
     Product,
+    list_rows,
     microkernel,
-    multiply_tile,
+    multiply,
     panel_width,
-    tile_rows,
 )
 from t7.runtime.kernels.patches import Patches, find_run, next_position, position_of, spare_size
 from t7.runtime.kernels.placeholders import (
@@ -110,22 +109,10 @@ def _accumulate(job: _Gradient, part: _Part, scratch: int, count: int, started: 
             panel_width(part.outputs - output),
             scratch + job.panels + output // WIDE * _PANEL,
         )
-        product = Product(panel, width, 1, count, 0, job.input_stride, WIDE * FLOAT, started, 0)
-        sums, done = scratch + job.sums + output * (job.terms_per_task + ROWS) * FLOAT, 0
-        while done < part.terms:
-            rows = tile_rows(part.terms - done) if width == WIDE else ROWS
-            for row in range(ROWS):
-                term = min(done + row, part.terms - 1)
-                write_int(scratch + job.table, row, scratch + job.inputs + term * FLOAT)
-            multiply_tile(
-                job.microkernel,
-                product,
-                rows,
-                scratch + job.table,
-                sums + done * WIDE * FLOAT,
-                panel,
-            )
-            done += rows
+        inputs, line = scratch + job.inputs, WIDE * FLOAT
+        product = Product(panel, width, 1, count, 0, job.input_stride, inputs, line, started, 0)
+        sums = scratch + job.sums + output * (job.terms_per_task + ROWS) * FLOAT
+        multiply(job.microkernel, product, part.terms, scratch + job.table, sums, panel)
 
 
 @gradient_kernel
@@ -145,6 +132,7 @@ def _correlate(address: int, task: int, scratch: int) -> None:
     )
     start = split * job.pixels_per_split
     end = min(start + job.pixels_per_split, job.grad.batch * job.grad.height * job.grad.width)
+    list_rows(scratch + job.table, part.terms, FLOAT)
     for first in range(start, end, _PIXELS_PER_PASS):
         count = min(_PIXELS_PER_PASS, end - first)
         _copy_terms(job, part, scratch, first, count)
@@ -183,7 +171,7 @@ def weight_gradient_job(patches: Patches, grad: np.ndarray, groups: int) -> tupl
         terms_per_task,
         outputs_per_task,
         input_stride,
-        table=scratch.reserve(ROWS * INT),
+        table=scratch.reserve((terms_per_task + ROWS) * INT),
         inputs=scratch.reserve(_PIXELS_PER_PASS * input_stride),
         panels=scratch.reserve(outputs_per_task // WIDE * _PANEL),
         sums=scratch.reserve((terms_per_task + ROWS) * outputs_per_task * FLOAT),

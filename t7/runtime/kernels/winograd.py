@@ -17,10 +17,10 @@ from t7.runtime.kernels.intrinsics import (
     load,
     read_record,
     store,
-    write_int,
     zeros,
 )
 from t7.runtime.kernels.jobs import (
+    INT,
     Address,
     Allocator,
     Job,
@@ -35,13 +35,13 @@ from t7.runtime.kernels.microkernel import (
     Filters,
     Product,
     filters_of,
+    list_rows,
     microkernel,
-    multiply_tile,
+    multiply,
     output_lanes,
     packed_width,
     panel_width,
     prefetch_step,
-    tile_rows,
 )
 from t7.runtime.kernels.target import CACHE_LINE, FLOAT, LANES, WIDE
 from t7.runtime.kernels.thread_count import get_num_threads
@@ -126,6 +126,7 @@ class _Convolution(NamedTuple):
     tiles: Tiles  # with one point to spare, as each point's products replace the last's inputs
     tiles_per_task: int
     outputs_per_task: int
+    rows: int  # offset in scratch
 
 
 @inlined
@@ -133,23 +134,17 @@ def _multiply_point(
     job: _Convolution, scratch: int, point: int, count: int, start: int, end: int
 ) -> None:
     inputs, tiles = job.source.image.channels * job.scheme.stride**2, job.tiles
-    table, results = scratch + tiles.table, scratch + tiles.start + point * tiles.point_stride
-    weights = job.weights + point * job.weights_stride
+    results = scratch + tiles.start + point * tiles.point_stride
+    origin, weights = results + tiles.point_stride, job.weights + point * job.weights_stride
     for first in range(start, end, WIDE):
         width, panel = panel_width(end - first), weights + first * inputs * FLOAT
         step = prefetch_step(width, count)
-        product = Product(panel, width, 1, inputs, 0, FLOAT, tiles.tile_stride, 0, step)
-        ahead, done = panel + width * inputs * FLOAT, 0
+        product = Product(panel, width, 1, inputs, 0, FLOAT, origin, tiles.tile_stride, 0, step)
+        ahead = panel + width * inputs * FLOAT
         if first + WIDE >= end:
             ahead = weights + job.weights_stride + start * inputs * FLOAT
-        while done < count:
-            rows = tile_rows(count - done) if width == WIDE else ROWS
-            for row in range(ROWS):
-                tile = min(done + row, count - 1)
-                write_int(table, row, results + tiles.point_stride + tile * tiles.tile_stride)
-            sums = results + done * tiles.tile_stride + (first - start) * FLOAT
-            ahead = multiply_tile(job.microkernel, product, rows, table, sums, ahead)
-            done += rows
+        sums = results + (first - start) * FLOAT
+        multiply(job.microkernel, product, count, scratch + job.rows, sums, ahead)
 
 
 @inlined
@@ -192,6 +187,7 @@ def _convolve(address: int, task: int, scratch: int) -> None:
         corner = corner_of(target, size, first + tile)
         place = points + tiles.point_stride + tile * tiles.tile_stride
         transform_input(job.source, job.scheme, corner, 0, inputs, tiles, scratch, place)
+    list_rows(scratch + job.rows, count, tiles.tile_stride)
     for point in range(job.scheme.points**2):
         _multiply_point(job, scratch, point, count, start, end)
     for tile in range(count):
@@ -256,5 +252,6 @@ def convolution_job(
         tiles_in(scratch, len(packed) + 1, per_task + ROWS, channels),
         per_task,
         outputs_per_task,
+        rows=scratch.reserve((per_task + ROWS) * INT),
     )
     return Job(_convolve, record, blocks * ceil_div(outputs, outputs_per_task), scratch.size)

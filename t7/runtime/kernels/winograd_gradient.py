@@ -6,15 +6,15 @@ import numpy as np
 
 from t7.runtime.kernels.compiling import gradient_kernel, inlined
 from t7.runtime.kernels.images import Source, lookup_for, source_pixel
-from t7.runtime.kernels.intrinsics import load_before, read_record, store, write_int
-from t7.runtime.kernels.jobs import Address, Job, Scratch, ceil_div, even_share, round_up
+from t7.runtime.kernels.intrinsics import load_before, read_record, store
+from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.runtime.kernels.microkernel import (
     ROWS,
     Product,
+    list_rows,
     microkernel,
-    multiply_tile,
+    multiply,
     panel_width,
-    tile_rows,
 )
 from t7.runtime.kernels.placeholders import placeholder
 from t7.runtime.kernels.target import FLOAT, LANES, WIDE
@@ -50,6 +50,7 @@ class _Gradient(NamedTuple):
     panels_stride: int  # between points, like the next
     sums_stride: int
     # Offsets in scratch:
+    rows: int
     panels: int
     sums: int
     work: int
@@ -94,18 +95,13 @@ def _accumulate(
     job: _Gradient, part: _Part, scratch: int, point: int, count: int, adds: int
 ) -> None:
     tiles, line = job.tiles, job.outputs_per_task * FLOAT
-    table, inputs = scratch + tiles.table, scratch + tiles.start + point * tiles.point_stride
+    inputs = scratch + tiles.start + point * tiles.point_stride
     for output in range(0, part.outputs, WIDE):
         panel = scratch + job.panels + point * job.panels_stride + output * _TILES_PER_PASS * FLOAT
-        width, done = panel_width(part.outputs - output), 0
-        product = Product(panel, width, 1, count, 0, tiles.tile_stride, line, adds, 0)
-        while done < part.inputs:
-            rows = tile_rows(part.inputs - done) if width == WIDE else ROWS
-            for row in range(ROWS):
-                write_int(table, row, inputs + min(done + row, part.inputs - 1) * FLOAT)
-            sums = scratch + job.sums + point * job.sums_stride + done * line + output * FLOAT
-            multiply_tile(job.microkernel, product, rows, table, sums, panel)
-            done += rows
+        width = panel_width(part.outputs - output)
+        product = Product(panel, width, 1, count, 0, tiles.tile_stride, inputs, line, adds, 0)
+        sums = scratch + job.sums + point * job.sums_stride + output * FLOAT
+        multiply(job.microkernel, product, part.inputs, scratch + job.rows, sums, panel)
 
 
 @inlined
@@ -143,6 +139,7 @@ def _correlate(address: int, task: int, scratch: int) -> None:
     total = grad.batch * ceil_div(grad.height, _TILE) * ceil_div(grad.width, _TILE)
     start = split * job.tiles_per_split
     end = min(start + job.tiles_per_split, total)
+    list_rows(scratch + job.rows, part.inputs, FLOAT)
     for first in range(start, end, _TILES_PER_PASS):
         count = min(_TILES_PER_PASS, end - first)
         for tile in range(count):
@@ -188,6 +185,7 @@ def gradient_job(x: np.ndarray, grad: np.ndarray, window: Window) -> tuple[np.nd
         outputs_per_task,
         panels_stride,
         sums_stride,
+        rows=scratch.reserve((inputs_per_task + ROWS) * INT),
         panels=scratch.reserve(points * panels_stride),
         sums=scratch.reserve(points * sums_stride),
         work=scratch.reserve(points * line),
