@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from t7.runtime.kernels.compiling import inlined, kernel
-from t7.runtime.kernels.finishing import Finish, finish_vector
-from t7.runtime.kernels.intrinsics import load, prefetch, read_int, read_record
+from t7.runtime.kernels.finishing import Finish, Places, finish_pixels
+from t7.runtime.kernels.intrinsics import prefetch, read_int, read_record
 from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.runtime.kernels.microkernel import (
     ROWS,
@@ -69,11 +69,10 @@ def _apply_panel(
             sums = scratch + job.sums + (done * WIDE * FLOAT if part < runs else 0)
             multiply(job.microkernel, product, rows, table + done * INT, sums, ahead)
             ahead += step * part * length * ceil_div(rows, ROWS)
+            places = Places(targets + done * INT, residuals + done * INT)
             for channel in range(first, end, LANES):
-                for index in range(done, stop):
-                    value = load(sums, (index - done) * WIDE + channel - first)
-                    target, residual = read_int(targets, index), read_int(residuals, index)
-                    finish_vector(job.finish, value, target, residual, channel, end)
+                values = sums + (channel - first) * FLOAT
+                finish_pixels(job.finish, values, WIDE * FLOAT, places, stop - done, channel, end)
             done += rows
         if run == runs:
             return

@@ -16,6 +16,8 @@ from t7.runtime.kernels.intrinsics import (
     if_less,
     load,
     load_before,
+    read_int,
+    store,
     store_before,
 )
 from t7.runtime.kernels.jobs import Address
@@ -82,13 +84,24 @@ class Epilogue:
         return Finish(scale, bias, image_of(residual), self.activation, *self.limits, slopes)
 
 
+class Places(NamedTuple):
+    """Two tables, with an address for each pixel."""
+
+    targets: int
+    residuals: int
+
+
+@inlined
+def _clamp(finish: Finish, value: Vector) -> Vector:
+    capped = if_less(finish.high, value, finish.high, value)
+    return if_at_most(value, finish.low, finish.below, capped)
+
+
 @inlined
 def activate(finish: Finish, value: Vector, channel: int) -> Vector:
     """Every comparison with a NaN is false, which lets it through."""
     if finish.activation == CLAMP:
-        return if_at_most(
-            value, finish.low, finish.below, if_less(finish.high, value, finish.high, value)
-        )
+        return _clamp(finish, value)
     if finish.activation == LEAKY:
         return if_less(value, 0.0, value * load(finish.slopes, channel), value)
     return value
@@ -103,3 +116,19 @@ def finish_vector(
     if residual:
         value = value + load_before(residual, channel, end)
     store_before(target, channel, end, activate(finish, value, channel))
+
+
+@inlined
+def finish_pixels(
+    finish: Finish, values: int, stride: int, places: Places, count: int, channel: int, end: int
+) -> None:
+    """`finish_vector` for so many pixels, whose values lie `stride` bytes apart."""
+    scale, bias = load(finish.scale, channel), load(finish.bias, channel)
+    if channel + LANES <= end and not finish.residual.address and finish.activation == CLAMP:
+        for index in range(count):  # the commonest case, without a branch
+            value = _clamp(finish, fma(load(values + index * stride, 0), scale, bias))
+            store(read_int(places.targets, index), channel, value)
+        return
+    for index in range(count):
+        target, residual = read_int(places.targets, index), read_int(places.residuals, index)
+        finish_vector(finish, load(values + index * stride, 0), target, residual, channel, end)

@@ -134,13 +134,15 @@ def microkernel(
         prefetch_step,
     )
     while rows > 0:
-        tile = tile_rows(rows) if width == WIDE else ROWS
+        tile = tile_rows(rows) if width > LANES else ROWS
         if width == WIDE and tile == ROWS:
             _multiply(product, zeros(WIDE), ROWS, table, sums, ahead)
         elif width == WIDE:
             _multiply(product, zeros(WIDE), FEWER_ROWS, table, sums, ahead)
-        elif HALF > LANES and width == HALF:
+        elif HALF > LANES and width == HALF and tile == ROWS:
             _multiply(product, zeros(HALF), ROWS, table, sums, ahead)
+        elif HALF > LANES and width == HALF:
+            _multiply(product, zeros(HALF), FEWER_ROWS, table, sums, ahead)
         else:
             _multiply(product, zeros(LANES), ROWS, table, sums, ahead)
         rows, table, sums = rows - tile, table + tile * INT, sums + tile * sums_stride

@@ -124,18 +124,29 @@ def _count_up(entries: int, count: int, first: int, step: int) -> None:
 
 
 @inlined
+def _count_straight(patches: Patches, x: int, end: int) -> int:
+    """How many pixels from x on read nothing but neighbouring columns of the image."""
+    taps, columns = patches.taps, patches.source.columns
+    left, reach, count = x * taps.stride_x, (taps.width - 1) * taps.dilation_x, 0
+    leap = end - x if straight_run(columns, left, reach) >= 0 else 0
+    while leap:
+        steps = (count + leap - 1) * taps.stride_x + reach
+        if x + count + leap <= end and straight_run(columns, left, steps) >= 0:
+            count += leap
+        else:
+            leap //= 2
+    return count
+
+
+@inlined
 def _list_row(
     listing: Listing, table: int, spare: int, sample: int, y: int, x: int, end: int, group: int
 ) -> int:
     """List the runs of the pixels x..end of one row. Gives what is left of the spare memory."""
     patches, taps, source = listing.patches, listing.patches.taps, listing.patches.source
-    reach, shift = (taps.width - 1) * taps.dilation_x, group * patches.channels * FLOAT
+    shift = group * patches.channels * FLOAT
     while x < end:
-        left, count = x * taps.stride_x, 0
-        while x + count < end:
-            if straight_run(source.columns, left, count * taps.stride_x + reach) < 0:
-                break
-            count += 1
+        left, count = x * taps.stride_x, _count_straight(patches, x, end)
         if count:  # so many patches lie whole between the image's sides
             entries, across = table, taps.dilation_x * source.image.pixel_stride
             for tap_y in range(taps.height):

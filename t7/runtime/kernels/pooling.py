@@ -138,7 +138,7 @@ def pooling_job(
     weights: np.ndarray | None = None,
 ) -> Job:
     pixels, taps, channels = target[..., 0].size, math.prod(window.size), target.shape[3]
-    per_task = items_per_task(pixels, taps * max(channels, LANES) // 4)
+    per_task = items_per_task(pixels, taps * max(channels, LANES) * 2)
     per_task, scratch = even_share(pixels, min(per_task, _MOST_LISTED // taps)), Scratch()
     windows = _windows(x, lookup, window, target.shape[1:3], shares, weights)
     patches = Patches(windows.source, windows.taps, channels, 1, taps, channels)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from t7.runtime.kernels.compiling import inlined, plan_kernel
-from t7.runtime.kernels.finishing import Finish, finish_vector
+from t7.runtime.kernels.finishing import Finish, Places, finish_pixels
 from t7.runtime.kernels.images import Image, Lookup, Source, image_of, pixel
 from t7.runtime.kernels.intrinsics import (
-    load,
     read_record,
     store,
+    write_int,
     zeros,
 )
 from t7.runtime.kernels.jobs import (
@@ -59,6 +59,7 @@ from t7.runtime.kernels.winograd_tiles import (
 from t7.runtime.kernels.winograd_transforms import filter_line, output_line
 
 _VECTOR = LANES * FLOAT
+_CACHED_WEIGHTS = 40_000
 
 
 class _Packing(NamedTuple):
@@ -126,7 +127,10 @@ class _Convolution(NamedTuple):
     tiles: Tiles  # with one point to spare, as each point's products replace the last's inputs
     tiles_per_task: int
     outputs_per_task: int
-    rows: int  # offset in scratch
+    # Offsets in scratch:
+    rows: int
+    finished: int  # the pixels of one tile
+    places: int
 
 
 @inlined
@@ -153,22 +157,26 @@ def _transform_output(
 ) -> None:
     size, side, step = job.scheme.size, job.scheme.points, job.tiles.point_stride
     halfway, line = scratch + job.tiles.halfway, job.tiles.tile_stride
-    finished, image, residuals = halfway + size * side * line, job.target, job.finish.residual
+    finished, image, residuals = scratch + job.finished, job.target, job.finish.residual
     sample, top, left = corner_of(image, size, tile)
     for x in range(side):
         column = origin + x * side * step
         output_line(side, size, column, step, halfway + x * line, side * line, end - start)
+    places, count = Places(scratch + job.places, scratch + job.places + size * size * INT), 0
     for y in range(min(size, image.height - top)):
-        output_line(side, size, halfway + y * side * line, line, finished, line, end - start)
+        row = finished + count * line
+        output_line(side, size, halfway + y * side * line, line, row, line, end - start)
         target, residual = (
             pixel(image, sample, top + y, left),
             pixel(residuals, sample, top + y, left),
         )
         for x in range(min(size, image.width - left)):
-            for channel in range(start, end, LANES):
-                value = load(finished + x * line, channel - start)
-                finish_vector(job.finish, value, target, residual, channel, end)
-            target, residual = target + image.pixel_stride, residual + residuals.pixel_stride
+            write_int(places.targets, count, target + x * image.pixel_stride)
+            write_int(places.residuals, count, residual + x * residuals.pixel_stride)
+            count += 1
+    for channel in range(start, end, LANES):
+        values = finished + (channel - start) * FLOAT
+        finish_pixels(job.finish, values, line, places, count, channel, end)
 
 
 @plan_kernel
@@ -208,9 +216,10 @@ def best_scheme(
         weights, rows = window.size[0] * window.size[1], float(tile_count(target, 1))
         if scheme:
             weights = (scheme.points * stride) ** 2
-            transforms = 16 * (1 / inputs / stride**2 + 1 / outputs)
+            transforms = 12 * (1 / inputs / stride**2 + 1 / outputs)
             rows = tile_count(target, scheme.size) * (1 + transforms)
-        fetching, packing = 16, 0 if packed_once else 24
+        fetching = 16 if weights * inputs * outputs > _CACHED_WEIGHTS else FEWER_ROWS
+        packing = 0 if packed_once else 24
         return weights * (max(rows, fetching) + packing) * (1.2 if scheme else 1)
 
     schemes = [scheme_of(points, taps, stride) for points in (4, MOST_POINTS) if 1 < taps < points]
@@ -241,6 +250,7 @@ def convolution_job(
     covered = [round_up(length, size) for length in target.shape[1:3]]
     whole = dataclasses.replace(window, size=(scheme.taps * stride,) * 2)
     scratch = Scratch()
+    points = tiles_in(scratch, len(packed) + 1, per_task + ROWS, channels)
     record = _Convolution(
         microkernel.address,
         lookup.under(whole, covered).source(x),
@@ -249,9 +259,11 @@ def convolution_job(
         Address.of(packed),
         packed.strides[0],
         scheme,
-        tiles_in(scratch, len(packed) + 1, per_task + ROWS, channels),
+        points,
         per_task,
         outputs_per_task,
         rows=scratch.reserve((per_task + ROWS) * INT),
+        finished=scratch.reserve(size * size * points.tile_stride),
+        places=scratch.reserve(2 * size * size * INT),
     )
     return Job(_convolve, record, blocks * ceil_div(outputs, outputs_per_task), scratch.size)

@@ -132,11 +132,7 @@ class Lowering:
     def _concatenate(self, node: Node, axis: int) -> None:
         whole = self.values.target(node.result)
         for part, index in parts_of(node, axis):
-            place: Any = self.values.places.get(part)
-            wanted = whole[index]
-            in_place = isinstance(place, Placeholder) and place.buffer is whole.buffer
-            if not (in_place and identity(place) == identity(wanted)):
-                self.values.move(part, wanted)
+            self.values.move(part, whole[index])
         self.values.written(node.result)
 
     def _evaluate(self, node: Node) -> None:

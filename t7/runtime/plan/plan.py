@@ -20,7 +20,7 @@ from t7.runtime.plan.fusion import fuse
 from t7.runtime.plan.lowering import Lowering
 from t7.runtime.plan.memory import ARENA, check_memory, lay_out
 from t7.runtime.plan.simplifying import simplified
-from t7.runtime.plan.steps import Call, KernelRun, KernelStep, Place
+from t7.runtime.plan.steps import Call, KernelRun, KernelStep
 from t7.runtime.recording import FLOAT32, Value
 
 Array = np.ndarray
@@ -38,21 +38,24 @@ class Plan:
         for region, value in enumerate(self._inputs, ARENA + 1):
             in_region = value.dtype == FLOAT32
             values.places[value] = placeholder(value.shape, region) if in_region else value
+        outputs, self._outputs = list(leaves(graph.outputs)), list[Any]()
+        for region, value in enumerate(outputs, ARENA + 1 + len(self._inputs)):
+            is_float32 = value.dtype == FLOAT32
+            self._outputs.append(placeholder(value.shape, region) if is_float32 else None)
+            values.aim(value, self._outputs[-1])
         for step in fuse(graph):
             lowering.add(step)
-        self._outputs: list[Place] = []
-        for region, value in enumerate(leaves(graph.outputs), ARENA + 1 + len(self._inputs)):
-            if value.dtype == FLOAT32:
-                self._outputs.append(placeholder(value.shape, region))
-                values.move(value, self._outputs[-1])
+        for position, value in enumerate(outputs):
+            if self._outputs[position] is None:
+                self._outputs[position] = values.place(value)
             else:
-                self._outputs.append(values.place(value))
+                values.move(value, self._outputs[position])
         self.steps = values.steps
         self.arena_size = lay_out(self._find_lifetimes())
         check_memory(self.arena_size)
         self._weights = convolver.prepare()
         self._stages = stages_for(self.steps)
-        ends = [*self._inputs, *leaves(graph.outputs)]
+        ends = [*self._inputs, *outputs]
         memory = self.arena_size + sum(value.nbytes for value in ends)
         self._is_small = memory < _SMALL_PLAN and all(value.dtype == FLOAT32 for value in ends)
         self._idle_calls: list[Call] = []

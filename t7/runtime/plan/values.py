@@ -16,6 +16,7 @@ from t7.runtime.ops.base import along
 from t7.runtime.plan.fusion import suits_kernels
 from t7.runtime.plan.steps import KernelStep, NumpyStep
 from t7.runtime.recording import Value
+from t7.runtime.storage import identity
 
 Array = np.ndarray
 
@@ -35,6 +36,12 @@ class Values:
             whole, part = self._homes.get(value, (None, None))
             self._targets[value] = self.target(whole)[part] if whole else channels_last(value.shape)
         return self._targets[value]
+
+    def aim(self, value: Value, output: Any) -> None:
+        """Have a value written straight into the caller's array, if that is channels-last too."""
+        is_free = suits_kernels(value) and value not in self._homes
+        if is_free and as_images(output).flags.c_contiguous:
+            self._targets.setdefault(value, output)
 
     def written(self, value: Value) -> Array:
         """The images of a value's target, for the step that is about to fill them."""
@@ -62,7 +69,10 @@ class Values:
         return images, lookup or lookup_for(images)
 
     def move(self, value: Value, target: Any) -> None:
-        """Add the step that copies a value into an array of its shape."""
+        """Add the step that copies a value into an array of its shape, unless it is there."""
+        there: Any = self.places.get(value)
+        if getattr(there, "buffer", None) is target.buffer and identity(there) == identity(target):
+            return
         readable = suits_kernels(value) and has_adjacent_channels(as_images(target))
         if value not in self.places and readable:
             job = pointwise.moving_job(*self.source(value), as_images(target))
