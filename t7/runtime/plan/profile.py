@@ -22,12 +22,12 @@ def profile(compiled: Compiled, input: Any, runs: int) -> tuple[list[StepTime], 
     arrays, route = compiled._route(input)
     if route is None:
         return [], 1
-    whole = list(leaves(arrays))
-    tiles = [tile for _, tile in route.tiling.tiles(whole)] if route.tiling else [whole]
+    tiles = [tile.taken for tile in route.tiling.tiles] if route.tiling else [...]
+    first = [array[tiles[0]] for array in leaves(arrays)]
     steps = route.plan.steps
     stages, best = [stages_for([step])[0] for step in steps], [math.inf] * len(steps)
     for _ in range(runs):
-        call = route.plan.start(tiles[0])
+        call = route.plan.start(first)
         for position, stage in enumerate(stages):
             start = time.perf_counter()
             stage(call)

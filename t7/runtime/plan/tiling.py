@@ -6,6 +6,7 @@ tile's borders then gives the overlap.
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -26,12 +27,20 @@ from t7.runtime.plan.simplifying import needed
 from t7.runtime.recording import Value
 
 Array = np.ndarray
+Arrays = Sequence[Array]
+Index = tuple[slice, ...]
 Shapes = list[tuple[Any, ...]]
 
 # Bytes of the largest intermediate result. Splitting a batch costs nothing, and keeps it in cache.
-_LARGEST_BATCH = 800 << 10  # for each thread
+_LARGEST_BATCH = 2 << 20  # for each thread
 _LARGEST_WHOLE, _LARGEST_TILE = 192 << 20, 128 << 20
 _GROWTH = 2**8 * 3**2 * 5  # a multiple of any likely stride
+
+
+class Tile(NamedTuple):
+    taken: Index  # from each input
+    kept: list[Index]  # of each of the tile's outputs
+    placed: list[Index]  # in each whole output
 
 
 class _Span(NamedTuple):
@@ -140,27 +149,39 @@ class Tiling:
             shapes = [replaced(shape, division.axis, division.size) for shape in shapes]
         return _peeled(self._retrace(shapes))
 
-    def tiles(self, inputs: Sequence[Array]) -> Iterator[tuple[Sequence[_Span], list[Array]]]:
-        for spans in itertools.product(*(division.spans() for division in self._divisions)):
-            index = [slice(None)] * max(division.axis + 1 for division in self._divisions)
-            for division, span in zip(self._divisions, spans, strict=True):
-                index[division.axis] = slice(span.start, span.start + division.size)
-            yield spans, [array[tuple(index)] for array in inputs]
+    @functools.cached_property
+    def tiles(self) -> list[Tile]:
+        divisions, tiles = self._divisions, []
+        for spans in itertools.product(*(division.spans() for division in divisions)):
+            pairs = list(zip(divisions, spans, strict=True))
+            taken = _index({d.axis: (span.start, span.start + d.size) for d, span in pairs})
+            kept, placed = [], []
+            for position in range(len(self._outputs)):
+                parts = [
+                    (d.outputs[position], span.start, span.kept[position]) for d, span in pairs
+                ]
+                kept.append(_index({m.axis: bounds for m, _, bounds in parts}))
+                placed.append(
+                    _index(
+                        {m.axis: np.add(bounds, int(start * m.scale)) for m, start, bounds in parts}
+                    )
+                )
+            tiles.append(Tile(taken, kept, placed))
+        return tiles
 
-    def run(
-        self, plan: Callable[[list[Array]], list[Array]], inputs: Sequence[Array]
-    ) -> list[Array]:
+    def run(self, plan: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
         wholes = [_empty(core) for core in self._graph.outputs]
-        for spans, tile in self.tiles(inputs):
-            for position, (whole, part) in enumerate(zip(wholes, plan(tile), strict=True)):
-                there, here = [slice(None)] * whole.ndim, [slice(None)] * whole.ndim
-                for division, span in zip(self._divisions, spans, strict=True):
-                    margins, (first, end) = division.outputs[position], span.kept[position]
-                    shift = int(span.start * margins.scale)
-                    here[margins.axis] = slice(first, end)
-                    there[margins.axis] = slice(shift + first, shift + end)
-                whole[tuple(there)] = part[tuple(here)]
+        for tile in self.tiles:
+            parts = plan([array[tile.taken] for array in inputs])
+            for whole, part, kept, placed in zip(
+                wholes, parts, tile.kept, tile.placed, strict=True
+            ):
+                whole[placed] = part[kept]
         return [whole.reshape(v.shape) for whole, v in zip(wholes, self._outputs, strict=True)]
+
+
+def _index(bounds: dict[int, Any]) -> Index:
+    return tuple(slice(*bounds.get(axis, [None])) for axis in range(max(bounds) + 1))
 
 
 def _empty(value: Any) -> Array:

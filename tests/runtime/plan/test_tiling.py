@@ -22,7 +22,7 @@ def count_tiles(model, x):
     compiled = t7.compile(model.evaluate())
     assert_close(compiled(x), infer(model, x))
     divided = compiled._route(x)[1].tiling
-    return len(list(divided.tiles(x if isinstance(x, list) else [x]))) if divided else 1
+    return len(divided.tiles) if divided else 1
 
 
 def test_random_networks():
