@@ -1,6 +1,5 @@
 """What a file holds, as plain data: the report behind `t7 inspect`."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,14 +14,11 @@ from t7.loaders.files import PathOrFile, naming
 from t7.loaders.modules import Skipped, to_modules
 from t7.loaders.values import LuaFunction, Storage, TorchObject
 from t7.runtime import storage
-from t7.runtime.graph import Input, Node, Trace
+from t7.runtime.graph import Input, Trace, flops_of
 from t7.runtime.locations import walk
 from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
-from t7.runtime.ops.convolution import Convolution, TransposedConvolution
-from t7.runtime.ops.reductions import Linear, MatMul
 from t7.runtime.recording import FLOAT32
-from t7.runtime.sizes import examples
 
 Report = dict[str, Any]
 Lineage = tuple[int, ...]  # the ids of the modules from the model down to one of them
@@ -166,13 +162,3 @@ def _measure(
             row["flops"] = flops[lineage] // places[lineage]
             seen[lineage] += 1
     return error
-
-
-def flops_of(node: Node) -> int:
-    """Two for each multiply-add of a convolution or a matrix product. The rest is left out."""
-    if not isinstance(node.op, Convolution | TransposedConvolution | Linear | MatMul):
-        return 0
-    x, weight = (examples(value.shape) for value in node.inputs[:2] if value)
-    positions = x if isinstance(node.op, TransposedConvolution) else examples(node.result.shape)
-    terms = x[-1] if isinstance(node.op, MatMul) else math.prod(weight[1:])
-    return 2 * math.prod(positions) * terms

@@ -16,7 +16,8 @@ from t7.cli.console import columns
 from t7.cli.device import Device, Tf32, check_device
 from t7.errors import T7Error
 from t7.export import devices
-from t7.inspection import Report, flops_of
+from t7.inspection import Report
+from t7.runtime.graph import flops_of
 from t7.runtime.kernels.thread_count import get_num_threads
 from t7.runtime.locations import path_of
 

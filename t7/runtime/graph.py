@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,8 +12,10 @@ import numpy as np
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Op
+from t7.runtime.ops.convolution import Convolution, TransposedConvolution
+from t7.runtime.ops.reductions import Linear, MatMul
 from t7.runtime.recording import FLOAT32, Bound, Observer, Recording, Value
-from t7.runtime.sizes import Guard, Size, Symbolic
+from t7.runtime.sizes import Guard, Size, Symbolic, examples
 from t7.runtime.tensor import Tensor
 
 
@@ -29,6 +32,16 @@ class Node(NamedTuple):
     inputs: Sequence[Any]  # Values, and None for an optional one that is absent
     result: Value
     modules: tuple[Module, ...]  # from the model down to the layer that applied the op
+
+
+def flops_of(node: Node) -> int:
+    """Two for each multiply-add of a convolution or a matrix product. The rest is left out."""
+    if not isinstance(node.op, Convolution | TransposedConvolution | Linear | MatMul):
+        return 0
+    x, weight = (examples(value.shape) for value in node.inputs[:2] if value)
+    positions = x if isinstance(node.op, TransposedConvolution) else examples(node.result.shape)
+    terms = x[-1] if isinstance(node.op, MatMul) else math.prod(weight[1:])
+    return 2 * math.prod(positions) * terms
 
 
 @dataclass

@@ -89,7 +89,7 @@ def test_depthwise_convolution(problem):
 def always_winograd(monkeypatch, seed):
     """With 4 or 6 points, whatever it costs."""
 
-    def scheme(window, inputs, target, packed_once):
+    def scheme(window, inputs, target, weight_cost):
         stride = window.stride[0]
         taps = -(max(window.size) // -stride)
         return (

@@ -47,6 +47,7 @@ class Convolver:
 
     allow_winograd: bool = False
     shared: MutableMapping[Any, Prepared] | None = None  # given, if they serve many passes
+    weight_cost: float = 24  # in products: that of packing a weight for a single pass
     preparations: list[Job] = field(default_factory=list)  # to be run before the jobs made so far
     algorithm: str = ""  # of the latest job
     _prepared: dict[Any, Prepared] = field(default_factory=dict)
@@ -82,7 +83,7 @@ class Convolver:
             weights = self._prepare(filters.swapaxes(0, 2), "depthwise", _inputs_last)
             return pooling.pooling_job(x, lookup, window, target, finish, weights=weights)
         if groups == 1 and self.allow_winograd:
-            scheme = winograd.best_scheme(window, inputs, target.shape, self.shared is not None)
+            scheme = winograd.best_scheme(window, inputs, target.shape, self.weight_cost)
             if scheme:
                 packed = self._prepare(filters, str(scheme), winograd.pack, scheme)
                 return winograd.convolution_job(x, lookup, window, scheme, packed, target, finish)

@@ -203,9 +203,12 @@ def _convolve(address: int, task: int, scratch: int) -> None:
 
 
 def best_scheme(
-    window: Window, inputs: int, target: tuple[int, ...], packed_once: bool
+    window: Window, inputs: int, target: tuple[int, ...], weight_cost: float
 ) -> Scheme | None:
-    """The quickest for an output of this shape, or None for direct convolution."""
+    """The quickest for an output of this shape, or None for direct convolution.
+
+    Each packed weight counts as `weight_cost` products more.
+    """
     outputs, stride = target[3], window.stride[0]
     taps = ceil_div(max(window.size), stride)
     if window.stride != (stride, stride) or window.dilation != (1, 1) or min(inputs, outputs) < 16:
@@ -219,8 +222,7 @@ def best_scheme(
             transforms = 12 * (1 / inputs / stride**2 + 1 / outputs)
             rows = tile_count(target, scheme.size) * (1 + transforms)
         fetching = 16 if weights * inputs * outputs > _CACHED_WEIGHTS else FEWER_ROWS
-        packing = 0 if packed_once else 24
-        return weights * (max(rows, fetching) + packing) * (1.2 if scheme else 1)
+        return weights * (max(rows, fetching) + weight_cost) * (1.2 if scheme else 1)
 
     schemes = [scheme_of(points, taps, stride) for points in (4, MOST_POINTS) if 1 < taps < points]
     return min([None, *schemes], key=cost)

@@ -12,7 +12,7 @@ import numpy as np
 
 from t7.errors import T7Error
 from t7.runtime import passes
-from t7.runtime.graph import Graph, Input
+from t7.runtime.graph import Graph, Input, flops_of
 from t7.runtime.kernels.convolution import Convolver
 from t7.runtime.kernels.thread_count import get_num_threads
 from t7.runtime.module import Module
@@ -25,6 +25,8 @@ from t7.runtime.plan.watch import Watch
 from t7.runtime.tape import as_array, working_type
 
 _MOST_PLANS = 16
+# Winograd's weights are larger, and each further megabyte must save about 0.1% of a model's work.
+_PRICE_OF_MEMORY = 1.6e-9  # products for each weight and each of the model's FLOPs
 
 # Planning is Python, so one lock for all models costs nothing. A fork waits for it.
 _planning = threading.RLock()
@@ -125,8 +127,9 @@ class Compiled:
             snapshot.eager_modules |= eager
             snapshot.watch = Watch(self.model, snapshot.eager_modules)
         tiling = Tiling(graph, retrace)
-        convolver = Convolver(self._winograd, shared=snapshot.weights)
-        plan = Plan(tiling.tile_graph() if tiling else graph, convolver)
+        planned = tiling.tile_graph() if tiling else graph
+        weight_cost = sum(map(flops_of, planned.nodes)) * _PRICE_OF_MEMORY
+        plan = Plan(planned, Convolver(self._winograd, snapshot.weights, weight_cost))
         return Route(plan, tiling or None, graph.outputs)
 
 

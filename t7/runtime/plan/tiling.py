@@ -105,7 +105,7 @@ class Tiling:
         largest: float = max((node.result.nbytes for node in needed(graph)), default=0)
         weights = sum(array.nbytes for array in graph.constants.values())
         cached = _LARGEST_BATCH * get_num_threads()
-        wanted = min(max(cached, 4 * weights), _LARGEST_TILE)  # each part reads all the weights
+        wanted = min(max(cached, weights // 8), _LARGEST_TILE)  # each part reads all the weights
         if largest > wanted and (batch := self._division(0)) and not batch.overlap:
             largest = self._divide([batch], largest, wanted)
         if largest > _LARGEST_WHOLE and self._shapes:
