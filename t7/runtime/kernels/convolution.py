@@ -11,7 +11,7 @@ import numpy as np
 from t7.runtime.kernels import buffers, direct, dots, microkernel, pooling, winograd
 from t7.runtime.kernels.executor import run
 from t7.runtime.kernels.finishing import Epilogue
-from t7.runtime.kernels.images import Lookup, has_adjacent_channels
+from t7.runtime.kernels.images import Lookup, has_adjacent_channels, lookup_for
 from t7.runtime.kernels.jobs import Allocator, Job
 from t7.runtime.kernels.patches import patches_of
 from t7.runtime.kernels.placeholders import (
@@ -19,10 +19,11 @@ from t7.runtime.kernels.placeholders import (
 )
 from t7.runtime.kernels.pointwise import copying_job
 from t7.runtime.kernels.window import Axis, Window
+from t7.runtime.kernels.winograd_tiles import Scheme
 
 Array = np.ndarray
 _MOST_UNPACKED_SAMPLES = 4
-POINT = Window.of((1, 1))
+POINT, HALVING = Window.of((1, 1)), Window.of((2, 2), (2, 2))
 
 
 class Operands(NamedTuple):
@@ -82,17 +83,38 @@ class Convolver:
         if groups > 1 and outputs == inputs == 1 and has_taps:
             weights = self._prepare(filters.swapaxes(0, 2), "depthwise", _inputs_last)
             return pooling.pooling_job(x, lookup, window, target, finish, weights=weights)
-        if groups == 1 and self.allow_winograd:
-            scheme = winograd.best_scheme(window, inputs, target.shape, self.weight_cost)
-            if scheme:
-                packed = self._prepare(filters, str(scheme), winograd.pack, scheme)
-                return winograd.convolution_job(x, lookup, window, scheme, packed, target, finish)
+        if scheme := self._scheme(filters, window, target.shape):
+            packed = self._prepare(filters, str(scheme), winograd.pack, scheme)
+            return winograd.convolution_job(x, lookup, window, scheme, packed, target, finish)
         patches = patches_of(x, lookup, window, target.shape[1:3], groups)
         if groups == 1 and dots.suits_thin(outputs, inputs) and has_taps:
             weights = self._prepare(filters, "thin", _inputs_last)
             return dots.thin_job(patches, weights, target, finish)
         packed = self._prepare(filters, "direct", microkernel.pack)
         return direct.convolution_job(patches, packed, target, finish)
+
+    def _scheme(self, filters: Array, window: Window, shape: Any) -> Scheme | None:
+        allowed = self.allow_winograd and len(filters) == 1
+        return (
+            winograd.best_scheme(window, filters.shape[2], shape, self.weight_cost)
+            if allowed
+            else None
+        )
+
+    def convolve_pooled(self, operands: Operands, filters: Array, window: Window) -> list[Job]:
+        """Like `convolve`, but the epilogue takes only the largest of each 2x2 sums."""
+        x, lookup, target, epilogue, residual = operands
+        batch, height, width, outputs = target.shape
+        sums, finish = (
+            placeholder((batch, 2 * height, 2 * width, outputs)),
+            epilogue.finish(target, residual),
+        )
+        scheme = self._scheme(filters, window, sums.shape)
+        if scheme and scheme.size % 2 == 0:
+            packed = self._prepare(filters, str(scheme), winograd.pack, scheme)
+            return [winograd.convolution_job(x, lookup, window, scheme, packed, target, finish, 2)]
+        summing = self.convolve(Operands(x, lookup, sums, Epilogue()), filters, window)
+        return [summing, pooling.pooling_job(sums, lookup_for(sums), HALVING, target, finish)]
 
     def linear(self, operands: Operands, weight: Array) -> Job:
         x, _, target, epilogue, residual = operands

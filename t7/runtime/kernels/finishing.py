@@ -13,6 +13,7 @@ from t7.runtime.kernels.intrinsics import (
     Vector,
     fma,
     if_at_most,
+    if_equal,
     if_less,
     load,
     load_before,
@@ -23,7 +24,8 @@ from t7.runtime.kernels.intrinsics import (
 from t7.runtime.kernels.jobs import Address
 from t7.runtime.kernels.target import LANES
 
-NO_ACTIVATION, CLAMP, LEAKY = range(3)
+CLAMP, LEAKY = range(2)
+NO_LIMITS = -np.inf, -np.inf, np.inf
 PerChannel = np.ndarray | float
 
 
@@ -71,9 +73,19 @@ class Epilogue:
 
     scale: PerChannel = 1.0
     bias: PerChannel = -0.0  # unlike 0.0, this changes no value
-    activation: int = NO_ACTIVATION
-    limits: tuple[float, float, float] = (0.0, 0.0, 0.0)  # low, below, high
+    activation: int = CLAMP
+    limits: tuple[float, float, float] = NO_LIMITS  # low, what replaces it and less, high
     slopes: PerChannel = 0.0
+
+    @property
+    def activates(self) -> bool:
+        return (self.activation, self.limits) != (CLAMP, NO_LIMITS)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether a larger value never gives a smaller result."""
+        low, below, _ = self.limits
+        return bool(np.min(self.scale) >= 0 and np.min(self.slopes) >= 0 and below <= low)
 
     def finish(self, target: np.ndarray, residual: np.ndarray | None = None) -> Finish:
         assert residual is None or residual.shape == target.shape
@@ -102,9 +114,13 @@ def activate(finish: Finish, value: Vector, channel: int) -> Vector:
     """Every comparison with a NaN is false, which lets it through."""
     if finish.activation == CLAMP:
         return _clamp(finish, value)
-    if finish.activation == LEAKY:
-        return if_less(value, 0.0, value * load(finish.slopes, channel), value)
-    return value
+    return if_less(value, 0.0, value * load(finish.slopes, channel), value)
+
+
+@inlined
+def larger(a: Vector, b: Vector) -> Vector:
+    """A NaN in either wins."""
+    return if_equal(b, b, if_less(a, b, b, a), b)
 
 
 @inlined
@@ -123,11 +139,13 @@ def finish_pixels(
     finish: Finish, values: int, stride: int, places: Places, count: int, channel: int, end: int
 ) -> None:
     """`finish_vector` for so many pixels, whose values lie `stride` bytes apart."""
-    scale, bias = load(finish.scale, channel), load(finish.bias, channel)
-    if channel + LANES <= end and not finish.residual.address and finish.activation == CLAMP:
-        for index in range(count):  # the commonest case, without a branch
-            value = _clamp(finish, fma(load(values + index * stride, 0), scale, bias))
-            store(read_int(places.targets, index), channel, value)
+    if channel + LANES <= end and finish.activation == CLAMP:  # the common case, with few branches
+        scale, bias = load(finish.scale, channel), load(finish.bias, channel)
+        for index in range(count):
+            value = fma(load(values + index * stride, 0), scale, bias)
+            if finish.residual.address:
+                value = value + load(read_int(places.residuals, index), channel)
+            store(read_int(places.targets, index), channel, _clamp(finish, value))
         return
     for index in range(count):
         target, residual = read_int(places.targets, index), read_int(places.residuals, index)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from t7.runtime.kernels.compiling import inlined, kernel
-from t7.runtime.kernels.finishing import Finish, finish_vector
+from t7.runtime.kernels.finishing import Finish, finish_vector, larger
 from t7.runtime.kernels.images import (
     Image,
     Lookup,
@@ -73,8 +73,7 @@ def _list_taps(windows: _Windows, sample: int, y: int, x: int, table: int) -> No
 def _maximum(table: int, line: int, taps: int, channel: int, end: int) -> Vector:
     best = load_before(read_int(table, 0), channel, end)
     for tap in range(1, taps):
-        value = load_before(read_int(table + tap * line, 0), channel, end)
-        best = if_equal(value, value, if_less(best, value, value, best), value)  # a NaN stays
+        best = larger(best, load_before(read_int(table + tap * line, 0), channel, end))
     return best
 
 

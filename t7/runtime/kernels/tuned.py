@@ -11,7 +11,7 @@ import numpy as np
 
 from t7.runtime.kernels import plain, pointwise, pooling, statistics, winograd_gradient
 from t7.runtime.kernels.convolution import Convolver, Operands, filters_for
-from t7.runtime.kernels.finishing import CLAMP, LEAKY, Epilogue, per_channel, with_slack
+from t7.runtime.kernels.finishing import LEAKY, Epilogue, per_channel, with_slack
 from t7.runtime.kernels.images import Lookup, as_images, lookup_for
 from t7.runtime.kernels.patches import patches_of
 from t7.runtime.kernels.placeholders import channels_last, placeholder
@@ -262,7 +262,7 @@ def threshold(x: Array, level: float, value: float) -> Array:
 
 @routine
 def _clamp(x: Array, low: float, below: float, high: float) -> Work:
-    return _mapping(x, None, Epilogue(activation=CLAMP, limits=(low, below, high)))
+    return _mapping(x, None, Epilogue(limits=(low, below, high)))
 
 
 def leaky(x: Array, slope: Array) -> Array:

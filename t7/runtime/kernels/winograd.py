@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from t7.runtime.kernels.compiling import inlined, plan_kernel
-from t7.runtime.kernels.finishing import Finish, Places, finish_pixels
+from t7.runtime.kernels.finishing import Finish, Places, finish_pixels, larger
 from t7.runtime.kernels.images import Image, Lookup, Source, image_of, pixel
 from t7.runtime.kernels.intrinsics import (
+    load,
     read_record,
     store,
     write_int,
@@ -124,12 +125,13 @@ class _Convolution(NamedTuple):
     weights: Address
     weights_stride: int  # between points
     scheme: Scheme
+    pool: int  # 2 to keep only the largest of each 2x2 outputs, or else 1
     tiles: Tiles  # with one point to spare, as each point's products replace the last's inputs
     tiles_per_task: int
     outputs_per_task: int
     # Offsets in scratch:
     rows: int
-    finished: int  # the pixels of one tile
+    pixels: int  # of one tile
     places: int
 
 
@@ -152,37 +154,54 @@ def _multiply_point(
 
 
 @inlined
+def _pool_tile(pixels: int, size: int, line: int, channels: int) -> None:
+    """Keep the largest of each 2x2 pixels, in the first half of the rows and of the columns."""
+    for y in range(0, size, 2):
+        for x in range(0, size, 2):
+            upper = pixels + (y * size + x) * line
+            lower, pooled = upper + size * line, pixels + (y * size + x) // 2 * line
+            for c in range(0, channels, LANES):
+                left = larger(load(upper, c), load(lower, c))
+                right = larger(load(upper + line, c), load(lower + line, c))
+                store(pooled, c, larger(left, right))
+
+
+@inlined
 def _transform_output(
     job: _Convolution, scratch: int, tile: int, origin: int, start: int, end: int
 ) -> None:
     size, side, step = job.scheme.size, job.scheme.points, job.tiles.point_stride
     halfway, line = scratch + job.tiles.halfway, job.tiles.tile_stride
-    finished, image, residuals = scratch + job.finished, job.target, job.finish.residual
-    sample, top, left = corner_of(image, size, tile)
+    pixels, image, residuals = scratch + job.pixels, job.target, job.finish.residual
     for x in range(side):
         column = origin + x * side * step
         output_line(side, size, column, step, halfway + x * line, side * line, end - start)
-    places, count = Places(scratch + job.places, scratch + job.places + size * size * INT), 0
-    for y in range(min(size, image.height - top)):
-        row = finished + count * line
+    for y in range(size):
+        row = pixels + y * size * line
         output_line(side, size, halfway + y * side * line, line, row, line, end - start)
+    if job.pool == 2:
+        _pool_tile(pixels, size, line, end - start)
+    kept = size // job.pool
+    sample, top, left = corner_of(image, kept, tile)
+    places = Places(scratch + job.places, scratch + job.places + size * INT)
+    count = min(kept, image.width - left)
+    for y in range(min(kept, image.height - top)):
         target, residual = (
             pixel(image, sample, top + y, left),
             pixel(residuals, sample, top + y, left),
         )
-        for x in range(min(size, image.width - left)):
-            write_int(places.targets, count, target + x * image.pixel_stride)
-            write_int(places.residuals, count, residual + x * residuals.pixel_stride)
-            count += 1
-    for channel in range(start, end, LANES):
-        values = finished + (channel - start) * FLOAT
-        finish_pixels(job.finish, values, line, places, count, channel, end)
+        for x in range(count):
+            write_int(places.targets, x, target + x * image.pixel_stride)
+            write_int(places.residuals, x, residual + x * residuals.pixel_stride)
+        for channel in range(start, end, LANES):
+            values = pixels + y * size * line + (channel - start) * FLOAT
+            finish_pixels(job.finish, values, line, places, count, channel, end)
 
 
 @plan_kernel
 def _convolve(address: int, task: int, scratch: int) -> None:
     job = read_record(_Convolution, address)
-    target, size, tiles = job.target, job.scheme.size, job.tiles
+    target, size, tiles = job.target, job.scheme.size // job.pool, job.tiles
     total = target.batch * ceil_div(target.height, size) * ceil_div(target.width, size)
     outputs, block = divmod(task, ceil_div(total, job.tiles_per_task))
     first, start = block * job.tiles_per_task, outputs * job.outputs_per_task
@@ -192,7 +211,8 @@ def _convolve(address: int, task: int, scratch: int) -> None:
     )
     points, inputs = scratch + tiles.start, job.source.image.channels
     for tile in range(count):
-        corner = corner_of(target, size, first + tile)
+        sample, top, left = corner_of(target, size, first + tile)
+        corner = sample, top * job.pool, left * job.pool
         place = points + tiles.point_stride + tile * tiles.tile_stride
         transform_input(job.source, job.scheme, corner, 0, inputs, tiles, scratch, place)
     list_rows(scratch + job.rows, count, tiles.tile_stride)
@@ -222,7 +242,7 @@ def best_scheme(
             transforms = 12 * (1 / inputs / stride**2 + 1 / outputs)
             rows = tile_count(target, scheme.size) * (1 + transforms)
         fetching = 16 if weights * inputs * outputs > _CACHED_WEIGHTS else FEWER_ROWS
-        return weights * (max(rows, fetching) + weight_cost) * (1.2 if scheme else 1)
+        return weights * (max(rows, fetching) + weight_cost) * (1.15 if scheme else 1)
 
     schemes = [scheme_of(points, taps, stride) for points in (4, MOST_POINTS) if 1 < taps < points]
     return min([None, *schemes], key=cost)
@@ -236,10 +256,11 @@ def convolution_job(
     packed: np.ndarray,
     target: np.ndarray,
     finish: Finish,
+    pool: int = 1,
 ) -> Job:
     size, stride = scheme.size, scheme.stride
     inputs, outputs, threads = x.shape[3] * stride**2, target.shape[3], get_num_threads()
-    tiles = tile_count(target.shape, size)
+    tiles = tile_count(target.shape, size // pool)
     # Few tiles keep the points in cache; many share the cost of fetching large weights.
     most = 18 if packed.nbytes < 1 << 20 else 24 if packed.nbytes < 4 << 20 else 66
     blocks = ceil_div(tiles, most)
@@ -249,7 +270,7 @@ def convolution_job(
     blocks = ceil_div(tiles, per_task)
     outputs_per_task = round_up(ceil_div(outputs, ceil_div(threads, blocks)), WIDE)
     channels = max(inputs, min(outputs_per_task, packed_width(outputs)))
-    covered = [round_up(length, size) for length in target.shape[1:3]]
+    covered = [round_up(length * pool, size) for length in target.shape[1:3]]
     whole = dataclasses.replace(window, size=(scheme.taps * stride,) * 2)
     scratch = Scratch()
     points = tiles_in(scratch, len(packed) + 1, per_task + ROWS, channels)
@@ -261,11 +282,12 @@ def convolution_job(
         Address.of(packed),
         packed.strides[0],
         scheme,
+        pool,
         points,
         per_task,
         outputs_per_task,
         rows=scratch.reserve((per_task + ROWS) * INT),
-        finished=scratch.reserve(size * size * points.tile_stride),
-        places=scratch.reserve(2 * size * size * INT),
+        pixels=scratch.reserve(size * size * points.tile_stride),
+        places=scratch.reserve(2 * size * INT),
     )
     return Job(_convolve, record, blocks * ceil_div(outputs, outputs_per_task), scratch.size)

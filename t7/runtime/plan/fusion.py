@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from t7.runtime.graph import Graph, Node
-from t7.runtime.kernels.finishing import CLAMP, LEAKY, NO_ACTIVATION, Epilogue, per_channel
+from t7.runtime.kernels.convolution import HALVING
+from t7.runtime.kernels.finishing import LEAKY, Epilogue, per_channel
 from t7.runtime.kernels.pointwise import FUNCTIONS
 from t7.runtime.nested import leaves
 from t7.runtime.ops import convolution, normalization, pointwise, pooling, reductions
@@ -22,13 +23,14 @@ _LARGEST_FLOAT32_SUM = 4096  # terms; numpy sums more, in float64
 
 @dataclass
 class Fused:
-    """function(epilogue(head(source)))"""
+    """function(epilogue(head(source))), with a 2x2 max pool after the head if `is_pooled`."""
 
     source: Value
     head: Node | None = None  # None changes nothing
     epilogue: Epilogue = field(default_factory=Epilogue)  # in float64 until it is lowered
     residual: Value | None = None
     function: str = ""
+    is_pooled: bool = False
     nodes: list[Node] = field(default_factory=list)
 
     @property
@@ -42,7 +44,7 @@ class Fused:
     @property
     def is_linear(self) -> bool:
         """Whether nothing has yet been applied after the scale and the bias."""
-        return not (self.residual or self.function) and self.epilogue.activation == NO_ACTIVATION
+        return not (self.residual or self.function or self.epilogue.activates)
 
     def scaled(self, scale: Any, bias: Any) -> None:
         scale, bias = self.epilogue.scale * scale, self.epilogue.bias * scale + bias
@@ -80,7 +82,7 @@ class _Fuser:
         operands = [x for x in inputs if x and x not in self.constants]
         if not operands or not suits_kernels(operands[0]):
             return None
-        if chain := self._start(node, inputs):
+        if chain := self._pooled(node) or self._start(node, inputs):
             return chain
         operands = [x for x in operands if x.shape == node.result.shape]
         for x in sorted(operands, key=lambda x: -self.order.get(x, -1)):  # the latest is in cache
@@ -95,6 +97,21 @@ class _Fuser:
 
     def _exact(self, value: Value | None, default: float) -> Any:
         return default if value is None else self.constants[value].astype(np.float64)
+
+    def _pooled(self, node: Node) -> Fused | None:
+        """The chain of the convolution before a halving max pool, if it can do the pooling."""
+        x, chain = node.inputs[0], self.steps.get(node.inputs[0])
+        if not isinstance(node.op, pooling.MaxPool) or node.op.window != HALVING:
+            return None
+        if not isinstance(chain, Fused) or self.uses[x] > 1 or chain.residual or chain.is_pooled:
+            return None
+        convolves = isinstance(chain.head and chain.head.op, convolution.Convolution)
+        rounds_down = node.result.shape[2:] == HALVING.positions(x.shape[2:])
+        if not (convolves and rounds_down and chain.epilogue.keeps_order):
+            return None
+        del self.steps[x]
+        chain.is_pooled = True
+        return chain
 
     def _start(self, node: Node, inputs: Sequence[Any]) -> Fused | None:
         """A chain headed by this node, if it has a kernel that can finish its results."""
@@ -122,7 +139,7 @@ class _Fuser:
         if isinstance(op, pointwise.Unary):
             chain.function = op.function if chain.is_pointwise and op.function in FUNCTIONS else ""
             return bool(chain.function)
-        if chain.epilogue.activation != NO_ACTIVATION:
+        if chain.epilogue.activates:
             return False
         if activation := self._activation(node, x):
             chain.epilogue = dataclasses.replace(chain.epilogue, **activation)
@@ -147,9 +164,9 @@ class _Fuser:
     def _activation(self, node: Node, x: Value) -> dict[str, Any] | None:
         match node.op:
             case pointwise.Clamp(low=low, high=high):
-                return {"activation": CLAMP, "limits": (low, low, high)}
+                return {"limits": (low, low, high)}
             case pointwise.Threshold(threshold=level, value=value):
-                return {"activation": CLAMP, "limits": (level, value, np.inf)}
+                return {"limits": (level, value, np.inf)}
             case pointwise.Leaky() if (slopes := self._channels(node.inputs[1], x)) is not None:
                 return {"activation": LEAKY, "slopes": slopes}
         return None

@@ -57,17 +57,23 @@ class Lowering:
         if chain.head is None:
             return "pointwise", [_mapping_job(operands, chain.function)]
         if isinstance(op, FILTERS):
-            jobs = self._filtering_jobs(op, operands, self.constants[chain.head.inputs[1]])
+            jobs = self._filtering_jobs(
+                op, operands, self.constants[chain.head.inputs[1]], chain.is_pooled
+            )
             return self.convolver.algorithm, jobs
         if isinstance(op, normalization.Normalize):
             samples = chain.head.inputs[1].shape[1]
             return "normalise", _standardizing_jobs(operands, int(samples), op.eps, chain.function)
         return "pool", [_pooling_job(op, operands, chain.source.shape)]
 
-    def _filtering_jobs(self, op: Any, operands: Operands, weight: Array) -> list[Job]:
+    def _filtering_jobs(
+        self, op: Any, operands: Operands, weight: Array, is_pooled: bool
+    ) -> list[Job]:
         if isinstance(op, reductions.Linear):
             return [self.convolver.linear(operands, weight)]
         geometry = filters_for(weight, op.groups), op.window.planar
+        if is_pooled:
+            return self.convolver.convolve_pooled(operands, *geometry)
         if isinstance(op, convolution.Convolution):
             return [self.convolver.convolve(operands, *geometry)]
         return self.convolver.convolve_transposed(operands, *geometry)

@@ -89,3 +89,17 @@ def test_a_block_is_one_step_for_each_convolution(shape):
 def test_buffers_are_reused():
     model, x = chain(*(same_convolution(16, 16) for _ in range(10))), picture(1, 16, 32, 32)
     assert t7.compile(model)._route(x)[1].plan.arena_size == 2 * x.nbytes
+
+
+@pytest.mark.parametrize("planes", [3, 16, 70])
+@pytest.mark.parametrize(("scale", "ceil"), [(2, False), (-2, False), (2, True)])
+def test_pooling_within_a_convolution(planes, scale, ceil, guarded):
+    pool = nn.SpatialMaxPooling(2, 2)
+    model = chain(
+        same_convolution(planes, 40), nn.MulConstant(scale), pool.ceil() if ceil else pool
+    )
+    x = picture(2, planes, 27, 34)
+    compiled = t7.compile(model.add(nn.MulConstant(-1)).add(nn.LeakyReLU()))
+    assert_close(compiled(x), infer(model, x))
+    is_fused = "pool" not in [step.algorithm for step in compiled._route(x)[1].plan.steps]
+    assert is_fused == (scale > 0 and not ceil)
