@@ -154,12 +154,12 @@ def _multiply_point(
 
 
 @inlined
-def _pool_tile(pixels: int, size: int, line: int, channels: int) -> None:
-    """Keep the largest of each 2x2 pixels, in the first half of the rows and of the columns."""
-    for y in range(0, size, 2):
-        for x in range(0, size, 2):
-            upper = pixels + (y * size + x) * line
-            lower, pooled = upper + size * line, pixels + (y * size + x) // 2 * line
+def _pool_tile(pixels: int, size: int, line: int, rows: int, columns: int, channels: int) -> None:
+    """Replace a tile's pixels by the largest of each 2x2, for so many rows and columns."""
+    for y in range(rows):
+        for x in range(columns):
+            upper = pixels + 2 * (y * size + x) * line
+            lower, pooled = upper + size * line, pixels + (y * columns + x) * line
             for c in range(0, channels, LANES):
                 left = larger(load(upper, c), load(lower, c))
                 right = larger(load(upper + line, c), load(lower + line, c))
@@ -176,26 +176,26 @@ def _transform_output(
     for x in range(side):
         column = origin + x * side * step
         output_line(side, size, column, step, halfway + x * line, side * line, end - start)
-    for y in range(size):
-        row = pixels + y * size * line
-        output_line(side, size, halfway + y * side * line, line, row, line, end - start)
-    if job.pool == 2:
-        _pool_tile(pixels, size, line, end - start)
     kept = size // job.pool
     sample, top, left = corner_of(image, kept, tile)
-    places = Places(scratch + job.places, scratch + job.places + size * INT)
-    count = min(kept, image.width - left)
-    for y in range(min(kept, image.height - top)):
+    rows, columns = min(kept, image.height - top), min(kept, image.width - left)
+    for y in range(rows * job.pool):  # a row overwrites what lies past the image in the one before
+        row = pixels + y * (size if job.pool == 2 else columns) * line
+        output_line(side, size, halfway + y * side * line, line, row, line, end - start)
+    if job.pool == 2:
+        _pool_tile(pixels, size, line, rows, columns, end - start)
+    places = Places(scratch + job.places, scratch + job.places + size * size * INT)
+    for y in range(rows):
         target, residual = (
             pixel(image, sample, top + y, left),
             pixel(residuals, sample, top + y, left),
         )
-        for x in range(count):
-            write_int(places.targets, x, target + x * image.pixel_stride)
-            write_int(places.residuals, x, residual + x * residuals.pixel_stride)
-        for channel in range(start, end, LANES):
-            values = pixels + y * size * line + (channel - start) * FLOAT
-            finish_pixels(job.finish, values, line, places, count, channel, end)
+        for x in range(columns):
+            write_int(places.targets, y * columns + x, target + x * image.pixel_stride)
+            write_int(places.residuals, y * columns + x, residual + x * residuals.pixel_stride)
+    for channel in range(start, end, LANES):
+        values = pixels + (channel - start) * FLOAT
+        finish_pixels(job.finish, values, line, places, rows * columns, channel, end)
 
 
 @plan_kernel
@@ -288,6 +288,6 @@ def convolution_job(
         outputs_per_task,
         rows=scratch.reserve((per_task + ROWS) * INT),
         pixels=scratch.reserve(size * size * points.tile_stride),
-        places=scratch.reserve(2 * size * INT),
+        places=scratch.reserve(2 * size * size * INT),
     )
     return Job(_convolve, record, blocks * ceil_div(outputs, outputs_per_task), scratch.size)

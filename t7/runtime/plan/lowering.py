@@ -158,9 +158,20 @@ def _offer_memory(operands: Operands, reads_in_place: bool) -> None:
         target.buffer.may_replace = old.buffer
 
 
+def _with_long_pixels(operands: Operands) -> Operands:
+    """Where a few channels are all treated alike, a whole row becomes one pixel and fills lanes."""
+    x, lookup, target, epilogue, residual = operands
+    is_uniform = not any(map(np.ndim, (epilogue.scale, epilogue.bias, epilogue.slopes)))
+    is_dense = x.flags.c_contiguous and target.flags.c_contiguous and lookup.is_plain
+    if not (is_uniform and is_dense and residual is None and x.shape[3] < LANES):
+        return operands
+    x, target = (images.reshape(*images.shape[:2], 1, -1) for images in (x, target))
+    return Operands(x, lookup_for(x), target, epilogue)
+
+
 def _mapping_job(operands: Operands, function: str) -> Job:
     """Computes (x - centre) * scale + rest, so that a large mean costs no digits."""
-    x, lookup, target, epilogue, residual = operands
+    x, lookup, target, epilogue, residual = _with_long_pixels(operands)
     with np.errstate(all="ignore"):
         centre = np.asarray(0.0 - np.divide(epilogue.bias, epilogue.scale), FLOAT32)
     centre = np.where(abs(centre) < 1e30, centre, 0)  # a scale of 0 has no centre

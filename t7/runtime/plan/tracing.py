@@ -74,6 +74,11 @@ class ShapeTrace(Trace):
     def admit(self, result: Value) -> None:
         """A result that is too large may yet be computed in tiles."""
 
+    def compute(self, module: Module, input: Any) -> Any:
+        if module.typename == "nn.NaN":  # an export may drop its check, but a plan must not
+            raise NotTraceable("it checks its output's values")
+        return module.compute(input)
+
     def follow_arrays(self, model: Module, arrays: Any) -> Graph:
         return self.follow(model, map_nested(lambda x: Input(x.shape, x.dtype), arrays))
 
@@ -88,10 +93,10 @@ class TolerantTrace(ShapeTrace):
 
     def compute(self, module: Module, input: Any) -> Any:
         if module.typename in _ROUTERS or any(m.typename not in _ROUTERS for m in self.stack[:-1]):
-            return module.compute(input)
+            return super().compute(module, input)
         values = map_nested(lambda tensor: tensor.value, input)
         try:
-            return module.compute(input)
+            return super().compute(module, input)
         except T7Error as error:
             if not isinstance(error.__cause__ or error, NotTraceable):
                 raise

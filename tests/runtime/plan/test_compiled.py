@@ -95,6 +95,11 @@ def test_a_bad_input_is_located(model):
         t7.compile(chain(nn.LookupTable(4, 2)))(np.array([1, 9]))
 
 
+def test_a_nan_check_still_stops_the_pass():
+    with pytest.raises(t7.T7Error, match=r"model\[1\] \(nn.NaN\): NaN found"):
+        t7.compile(chain(nn.Tanh(), nn.NaN(nn.Sqrt())))(-abs(X))
+
+
 def test_many_threads(model):
     compiled = t7.compile(model)
     inputs = [picture(1, 3, 20, 20 + seed % 3, seed=seed) for seed in range(60)]
