@@ -264,4 +264,3 @@ NETWORKS = {
     "digits": Network(digits, (1, 1, 28, 28), 1),
     "digits256": Network(digits, (256, 1, 28, 28), 1),
 }
-BIG_FIVE = list(NETWORKS)[:5]

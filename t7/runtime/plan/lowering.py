@@ -46,7 +46,7 @@ class Lowering:
 
     def _chain(self, chain: Fused) -> tuple[str, list[Job]]:
         op = chain.head and chain.head.op
-        if (chain.is_pointwise and op is None) or isinstance(op, FILTERS):
+        if op is None or isinstance(op, FILTERS):
             x, lookup = self.values.source(chain.source)
         else:
             x = self.values.images(chain.source)
