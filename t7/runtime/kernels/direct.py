@@ -27,8 +27,8 @@ _LEAST_WORK = 40_000  # products, for a task to be worth its setting up
 
 
 class _Convolution(NamedTuple):
-    microkernel: int
     listing: Listing
+    microkernel: int
     finish: Finish
     weights: Address
     group_size: int  # floats of packed weights
@@ -91,7 +91,7 @@ def _convolve(address: int, task: int, scratch: int) -> None:
     )
     first_pixel, start = block * job.pixels_per_task, part * job.outputs_per_task
     count = min(job.pixels_per_task, pixels - first_pixel)
-    list_pixels(job.listing, scratch, first_pixel, count, group)
+    list_pixels(address, scratch, first_pixel, count, group)
     terms, base = patches.runs * patches.run_length, group * job.outputs
     for first in range(start, min(start + job.outputs_per_task, job.outputs), WIDE):
         panel = job.weights + (group * job.group_size + first * terms) * FLOAT
@@ -105,9 +105,7 @@ def convolution_job(
     groups, group_size = packed.shape
     pixels, outputs = target[..., 0].size, target.shape[3] // groups
     most = min(max(_LEAST_WORK // max(group_size, 1), _FEWEST_PIXELS), _MOST_PIXELS)
-    if (
-        group_size * FLOAT > _CACHED_BYTES
-    ):  # each task fetches the weights anew, so share them widely
+    if group_size * FLOAT > _CACHED_BYTES:  # each task fetches them anew, so share them widely
         most = min(max(_CACHED_BYTES // (patches.channels * FLOAT), 2 * most), _MOST_PIXELS)
     threads = get_num_threads() if group_size * pixels > 2 * _LEAST_WORK else 1
     blocks = ceil_div(pixels, most)
@@ -120,8 +118,8 @@ def convolution_job(
     most_runs = _CACHED_BYTES // (patches.run_length * WIDE * FLOAT)
     scratch = Scratch()
     record = _Convolution(
-        microkernel.address,
         listing_of(patches, target, finish.residual, per_task, scratch),
+        microkernel.address,
         finish,
         Address.of(packed),
         group_size,

@@ -91,7 +91,7 @@ def _convolve_thin(address: int, task: int, scratch: int) -> None:
     table, (targets, residuals) = scratch + job.listing.table, targets_of(job.listing, scratch)
     first = task * job.pixels_per_task
     count = min(job.pixels_per_task, target.batch * target.height * target.width - first)
-    list_pixels(job.listing, scratch, first, count, 0)
+    list_pixels(address, scratch, first, count, 0)
     for start in range(0, count, _STREAMS):
         for output in range(0, target.channels, FILTERS):
             _dot_tile(job, table + start * INT, output, sums)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t7.runtime.kernels.compiling import inlined
+from t7.runtime.kernels.compiling import inlined, kernel
 from t7.runtime.kernels.images import (
     Image,
     Lookup,
@@ -16,7 +16,14 @@ from t7.runtime.kernels.images import (
     straight_run,
     taps_of,
 )
-from t7.runtime.kernels.intrinsics import load_before, read_int, store, write_int
+from t7.runtime.kernels.intrinsics import (
+    call_address,
+    load_before,
+    read_int,
+    read_record,
+    store,
+    write_int,
+)
 from t7.runtime.kernels.jobs import INT, Scratch
 from t7.runtime.kernels.microkernel import SURPLUS
 from t7.runtime.kernels.target import FLOAT, LANES
@@ -91,6 +98,7 @@ class Listing(NamedTuple):
     It has a line for each run of their patches, then one of targets and one of residuals.
     """
 
+    lister: int
     patches: Patches
     target: Image
     residual: Image
@@ -106,7 +114,7 @@ def listing_of(
     line = (pixels + SURPLUS) * INT
     table = scratch.reserve((patches.runs + 2) * line)
     spare = scratch.reserve(pixels * spare_size(patches))
-    return Listing(patches, image_of(target), residual, line, table, spare)
+    return Listing(_list.address, patches, image_of(target), residual, line, table, spare)
 
 
 @inlined
@@ -171,8 +179,15 @@ def _list_row(
 
 
 @inlined
-def list_pixels(listing: Listing, scratch: int, first: int, count: int, group: int) -> None:
-    """Fill the table for so many pixels, counting through the whole batch."""
+def list_pixels(record: int, scratch: int, first: int, count: int, group: int) -> None:
+    """Fill the table for so many pixels of the whole batch. The record starts with a Listing."""
+    call_address(read_record(Listing, record).lister, (record, scratch, first, count, group))
+
+
+@kernel
+def _list(record: int, scratch: int, first: int, count: int, group: int) -> None:
+    """A kernel of its own, so that it is compiled once."""
+    listing = read_record(Listing, record)
     target, residual = listing.target, listing.residual
     table, spare, done = scratch + listing.table, scratch + listing.spare, 0
     targets, residuals = targets_of(listing, scratch)

@@ -90,7 +90,7 @@ def _pool(address: int, task: int, scratch: int) -> None:
     windows, target, first = job.windows, job.listing.target, task * job.pixels_per_task
     taps, line, end = job.listing.patches.runs, job.listing.line, target.channels
     count = min(job.pixels_per_task, target.batch * target.height * target.width - first)
-    list_pixels(job.listing, scratch, first, count, 0)
+    list_pixels(address, scratch, first, count, 0)
     targets, residuals = targets_of(job.listing, scratch)
     sample, y, x = position_of(target, first)
     for index in range(count):
