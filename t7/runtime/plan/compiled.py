@@ -26,7 +26,7 @@ from t7.runtime.tape import as_array, working_type
 
 _MOST_PLANS = 16
 # Winograd's weights are larger, and each further megabyte must save about 0.1% of a model's work.
-_PRICE_OF_MEMORY = 1.6e-9  # products for each weight and each of the model's FLOPs
+_PRICE_OF_MEMORY = 1.6e-9  # products for each weight and each FLOP of one sample
 
 # Planning is Python, so one lock for all models costs nothing. A fork waits for it.
 _planning = threading.RLock()
@@ -128,7 +128,8 @@ class Compiled:
             snapshot.watch = Watch(self.model, snapshot.eager_modules)
         tiling = Tiling(graph, retrace)
         planned = tiling.tile_graph() if tiling else graph
-        weight_cost = sum(map(flops_of, planned.nodes)) * _PRICE_OF_MEMORY
+        samples = max([x.shape[0] for x in leaves(planned.inputs) if len(x.shape) == 4] + [1])
+        weight_cost = sum(map(flops_of, planned.nodes)) / samples * _PRICE_OF_MEMORY
         plan = Plan(planned, Convolver(self._winograd, snapshot.weights, weight_cost))
         return Route(plan, tiling or None, graph.outputs)
 

@@ -21,7 +21,6 @@ from t7.runtime.kernels.jobs import ceil_div, round_up
 from t7.runtime.kernels.thread_count import get_num_threads
 from t7.runtime.nested import leaves
 from t7.runtime.ops import layout
-from t7.runtime.ops.base import replaced
 from t7.runtime.plan.margins import Margins, UntileableError, margins_along
 from t7.runtime.plan.simplifying import needed
 from t7.runtime.recording import Value
@@ -67,6 +66,11 @@ class _Division:
             least = self.overlap + round_up(ceil_div(fresh, count), self.alignment)
             self.size = min(least + (self.total - least) % self.alignment, self.total)
 
+    def choose_batch(self, most: float) -> None:
+        """The last part overlaps the one before, so a size that divides the batch wastes least."""
+        sizes = range(math.ceil(most / 2), math.ceil(most * 1.25) + 1)
+        self.size = min(min(reversed(sizes), key=lambda size: -self.total % size), self.total)
+
     def spans(self) -> Iterator[_Span]:
         stride = max((self.size - self.overlap) // self.alignment, 1) * self.alignment
         last = self.total - self.size
@@ -106,11 +110,15 @@ class Tiling:
         weights = sum(array.nbytes for array in graph.constants.values())
         cached = _LARGEST_BATCH * get_num_threads()
         wanted = min(max(cached, weights // 8), _LARGEST_TILE)  # each part reads all the weights
-        if largest > wanted and (batch := self._division(0)) and not batch.overlap:
-            largest = self._divide([batch], largest, wanted)
+        batch = self._division(0) if largest > wanted else None
+        if batch and (batch.overlap, batch.alignment) == (0, 1):
+            batch.choose_batch(batch.total * wanted / largest)
+            if batch.size == 1 and not self._behaves_alike(batch):
+                batch.size = 2  # a View may take a batch of one for a single sample
+            largest = self._adopt(batch, largest)
         if largest > _LARGEST_WHOLE and self._shapes:
             axes = range(len(self._divisions), len(self._shapes[0]))
-            self._divide(list(filter(None, map(self._division, axes))), largest, _LARGEST_TILE)
+            self._divide(list(filter(None, map(self._division, axes))), largest)
 
     def __bool__(self) -> bool:
         return bool(self._divisions)
@@ -119,9 +127,8 @@ class Tiling:
         sizes = {shape[axis] if axis < len(shape) else 0 for shape in self._shapes}
         if len(sizes) != 1 or (total := sizes.pop()) < 2:
             return None
-        longer = [replaced(shape, axis, total + _GROWTH) for shape in self._shapes]
         try:
-            grown = _peeled(self._retrace(longer))
+            grown = self._traced({axis: total + _GROWTH})
             margins = margins_along(self._graph, grown, _GROWTH)
         except (T7Error, UntileableError):
             return None
@@ -131,23 +138,38 @@ class Tiling:
         outputs = [margins[value] for value in self._graph.outputs]
         return _Division(axis, total, total, alignment, overlap, outputs)
 
-    def _divide(self, divisions: list[_Division], largest: float, wanted: int) -> float:
-        """Make tiles as near to cubes as the input allows. Gives the largest result's new size."""
+    def _divide(self, divisions: list[_Division], largest: float) -> None:
+        """Make tiles as near to cubes as the input allows."""
         divisions.sort(key=lambda division: division.total)
         for position, division in enumerate(divisions):
             remaining = divisions[position:]
-            volume = math.prod(d.total for d in remaining) * wanted / largest
+            volume = math.prod(d.total for d in remaining) * _LARGEST_TILE / largest
             division.choose_size(volume ** (1 / len(remaining)))
-            if division.size < division.total:
-                largest *= division.size / division.total
-                self._divisions.append(division)
-        return largest
+            largest = self._adopt(division, largest)
+
+    def _adopt(self, division: _Division, largest: float) -> float:
+        """Gives the largest result's new size."""
+        if division.size == division.total or not self._behaves_alike(division):
+            return largest
+        self._divisions.append(division)
+        return largest * division.size / division.total
+
+    def _behaves_alike(self, division: _Division) -> bool:
+        """Whether the model does the same to a tile as to the whole."""
+        try:
+            tile = self._traced({division.axis: division.size})
+            margins_along(tile, self._graph, division.total - division.size)
+        except (T7Error, UntileableError):
+            return False
+        return True
+
+    def _traced(self, sizes: dict[int, int]) -> Graph:
+        """The graph for inputs with other sizes along some axes."""
+        shapes = [tuple(sizes.get(*item) for item in enumerate(shape)) for shape in self._shapes]
+        return _peeled(self._retrace(shapes))
 
     def tile_graph(self) -> Graph:
-        shapes: list[Any] = self._shapes
-        for division in self._divisions:
-            shapes = [replaced(shape, division.axis, division.size) for shape in shapes]
-        return _peeled(self._retrace(shapes))
+        return self._traced({division.axis: division.size for division in self._divisions})
 
     @functools.cached_property
     def tiles(self) -> list[Tile]:

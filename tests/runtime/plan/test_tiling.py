@@ -44,7 +44,7 @@ def test_a_batch_is_split_even_where_pictures_cannot_be():
     model = chain(
         convolution(3, 4), nn.InstanceNormalization(4), nn.View(-1, 400), nn.Linear(400, 2)
     )
-    assert count_tiles(model, picture(7, 3, 10, 10)) == 4
+    assert count_tiles(model, picture(11, 3, 10, 10)) == 3
 
 
 @pytest.mark.parametrize(
@@ -71,3 +71,11 @@ def test_only_a_model_that_cannot_be_tiled_is_refused(monkeypatch):
     assert np.isfinite(t7.compile(model)(x)).all()
     with pytest.raises(t7.T7Error, match=r"needs .* of working memory.*smaller picture"):
         t7.compile(model.insert(nn.InstanceNormalization(16), 2))(x)
+
+
+@pytest.mark.parametrize(
+    "flatten", [nn.View(14400), nn.Reshape(14400), chain(nn.View(-1, 1, 14400), nn.Squeeze())]
+)
+def test_no_part_of_a_batch_is_taken_for_a_single_sample(flatten):
+    model = chain(convolution(1, 4), flatten, nn.Linear(14400, 1), nn.Tanh())
+    assert count_tiles(model, picture(6, 1, 60, 60)) > 1
