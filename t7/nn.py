@@ -18,5 +18,9 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"t7.nn has no class {name!r}")
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 globals().update(_classes())
 __all__ = ["Module", "tables", *_classes()]

@@ -153,3 +153,7 @@ def adadelta(
         part -= delta
         _blend(moved, rho, delta * delta)
     return step.result
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -27,7 +27,9 @@ def _pair_option(*names: str, help: str, **settings: Any) -> Any:
 
 
 def check(
-    cases: Annotated[list[Path] | None, typer.Argument(help="Case files, or folders.")] = None,
+    cases: Annotated[
+        list[Path] | None, typer.Argument(metavar="CASES", help="Case files, or folders.")
+    ] = None,
     model: Annotated[
         Path | None, typer.Option(help="Check this model, not the one that a case holds or names.")
     ] = None,

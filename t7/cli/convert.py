@@ -49,7 +49,7 @@ def convert(
     ascii: Annotated[bool, typer.Option("--ascii", help="Write Torch7's text format.")] = False,
     no_gradients: Annotated[bool, typer.Option("--no-gradients", help=_GRADIENTS_HELP)] = False,
 ) -> None:
-    """Write a model for ONNX or PyTorch, its named weights, or a clean Torch7 file for the CPU."""
+    """Write a model for ONNX or PyTorch, as named weights, or as a clean Torch7 file."""
     extension, shapes = target.suffix.lower(), options.parse_shapes(input_shape)
     if extension not in (*TORCH7, *PROGRAMS, *WEIGHTS):
         raise T7Error(f"{target}: the extension picks the format; use one of {_EXTENSIONS}")

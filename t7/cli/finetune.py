@@ -21,7 +21,7 @@ def _setting(help: str, default: str | bool = False, metavar: str | None = None)
 
 @with_recipe_options
 def finetune(
-    model: Annotated[Path, typer.Argument(help="The .t7 file to start from.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The .t7 file to start from.")],
     data: Annotated[
         Path,
         typer.Option(

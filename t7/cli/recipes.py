@@ -9,7 +9,7 @@ from t7.text import printable
 
 def recipes(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME|FILE]", help="Show what this one does.")
+        str | None, typer.Argument(metavar="NAME|FILE", help="Show what this one does.")
     ] = None,
 ) -> None:
     """List the recipes: how each well-known family of models wants its pictures."""

@@ -22,10 +22,13 @@ class Layers(StrEnum):
 
 @with_recipe_options
 def record(
-    model: Annotated[Path, typer.Argument(help="A network or a checkpoint.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A network or a checkpoint.")],
     inputs: Annotated[
         list[Path] | None,
-        typer.Argument(help="Pictures, folders of them, or tensors in .npy, .npz or .t7 files."),
+        typer.Argument(
+            metavar="INPUT",
+            help="Pictures, folders of them, or tensors in .npy, .npz or .t7 files.",
+        ),
     ] = None,
     *,
     output: Annotated[

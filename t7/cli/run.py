@@ -34,10 +34,12 @@ class Kind(StrEnum):
 
 @with_recipe_options
 def run(
-    model: Annotated[Path, typer.Argument(help="A network or a checkpoint.")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A network or a checkpoint.")],
     inputs: Annotated[
         list[Path] | None,
-        typer.Argument(help="Pictures, folders of them, or tensors in .npy or .npz files."),
+        typer.Argument(
+            metavar="INPUT", help="Pictures, folders of them, or tensors in .npy or .npz files."
+        ),
     ] = None,
     *,
     output: Annotated[

@@ -25,3 +25,7 @@ def load_lua(
     from t7.compat import legacy
 
     return legacy.load(filename, list_heuristic, int_heuristic, unknown_classes)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -21,5 +21,6 @@ def require_extra(package: str, purpose: str) -> None:
     try:
         importlib.import_module(package)
     except ImportError as error:
-        install = f"pip install 't7-runtime[{_EXTRA_OF[package]}]'"
-        raise MissingExtraError(f"{purpose} needs {package} ({error}): {install}") from error
+        # Never by name: t7 is not on PyPI, where anyone could take that name.
+        remedy = f'in a clone of t7, run: pip install ".[{_EXTRA_OF[package]}]"'
+        raise MissingExtraError(f"{purpose} needs {package} ({error}); {remedy}") from error

@@ -65,7 +65,7 @@ def _install(client: Client, plugin: Installed) -> None:
     try:
         client.register_plugin(plugin)
     except ImportError as error:
-        raise T7Error(f"install t7 on the scheduler and every worker: {error}") from error
+        raise T7Error(f"the scheduler and every worker need this version of t7: {error}") from error
 
 
 def _reports(client: Client, plugin: str, jobs: Sequence[Job], top: int) -> Iterator[Report]:

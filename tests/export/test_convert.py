@@ -115,7 +115,7 @@ def test_a_missing_package_names_its_extra(command, monkeypatch, extension, pack
     monkeypatch.setitem(sys.modules, package, None)
     result = command(f"convert digits.t7 out.{extension} --input-shape 1,1,28,28")
     assert result.status == 2
-    assert f"t7-runtime[{extra}]" in result.err
+    assert f'in a clone of t7, run: pip install ".[{extra}]"' in result.err
 
 
 @pytest.mark.parametrize("extension", ["npz", "safetensors"])
