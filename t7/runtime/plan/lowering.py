@@ -162,11 +162,12 @@ def _with_long_pixels(operands: Operands) -> Operands:
     """Where a few channels are all treated alike, a whole row becomes one pixel and fills lanes."""
     x, lookup, target, epilogue, residual = operands
     is_uniform = not any(map(np.ndim, (epilogue.scale, epilogue.bias, epilogue.slopes)))
-    is_dense = x.flags.c_contiguous and target.flags.c_contiguous and lookup.is_plain
-    if not (is_uniform and is_dense and residual is None and x.shape[3] < LANES):
+    arrays = [x, target] if residual is None else [x, target, residual]
+    is_dense = lookup.is_plain and all(images.flags.c_contiguous for images in arrays)
+    if not (is_uniform and is_dense and x.shape[3] < LANES):
         return operands
-    x, target = (images.reshape(*images.shape[:2], 1, -1) for images in (x, target))
-    return Operands(x, lookup_for(x), target, epilogue)
+    x, target, *added = (images.reshape(*images.shape[:2], 1, -1) for images in arrays)
+    return Operands(x, lookup_for(x), target, epilogue, *added)
 
 
 def _mapping_job(operands: Operands, function: str) -> Job:
