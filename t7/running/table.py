@@ -45,6 +45,8 @@ class Table:
                 self._is_started = True
             with self.path.open("ab") as file:
                 file.write(_encoded(rows))
+        except FileError:
+            raise
         except OSError as error:
             raise FileError(f"cannot write {self.path}: {error.strerror or error}") from error
 
