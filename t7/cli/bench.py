@@ -105,7 +105,7 @@ def _lines(report: Report) -> Iterator[str]:
     if report["steps"]:
         yield from columns(rows, "<<<<>>")
     rate = _rate(sum(step["flops"] for step in report["steps"]), report["ms"])
-    details = [f"{rate} GFLOP/s"] * bool(rate) + [f"{report.get('tiles')} tiles"] * (
-        report.get("tiles", 1) > 1
-    )
-    yield ", ".join([f"{report['ms']:.3f} ms a pass", *details]) + f" ({report['on']})"
+    total = f"{report['ms']:.3f} ms a pass" + (f", {rate} GFLOP/s" if rate else "")
+    yield f"{total} ({report['on']})"
+    if report.get("tiles", 1) > 1:
+        yield f"The input runs in {report['tiles']} parts, each with the shapes above."

@@ -24,7 +24,7 @@ from t7.runtime.plan.steps import Call, KernelRun, KernelStep
 from t7.runtime.recording import FLOAT32, Value
 
 Array = np.ndarray
-_SMALL_PLAN = 1 << 20  # bytes
+_MOST_COPIED, _MOST_KEPT = 1 << 18, 4 << 20  # bytes, by a small plan
 
 
 class Plan:
@@ -56,8 +56,9 @@ class Plan:
         self._weights = convolver.prepare()
         self._stages = stages_for(self.steps)
         ends = [*self._inputs, *outputs]
-        memory = self.arena_size + sum(value.nbytes for value in ends)
-        self._is_small = memory < _SMALL_PLAN and all(value.dtype == FLOAT32 for value in ends)
+        copies_little = sum(value.nbytes for value in ends) < _MOST_COPIED
+        is_float32 = all(value.dtype == FLOAT32 for value in ends)
+        self._is_small = is_float32 and copies_little and self.arena_size < _MOST_KEPT
         self._idle_calls: list[Call] = []
 
     def _find_lifetimes(self) -> dict[Buffer, list[int]]:
