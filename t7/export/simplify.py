@@ -32,10 +32,6 @@ class NormalizeBy(Op):
     eps: float
 
 
-# The ops that `simplified` leaves none of.
-REWRITTEN = (layout.Alias, normalization.Normalize)
-
-
 def simplified(graph: Graph, live: Container[int] = (), *, gradients: bool = False) -> Graph:
     """The graph without idle nodes, and with its constants folded.
 

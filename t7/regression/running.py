@@ -29,11 +29,9 @@ def seeded(seed: int | None) -> Iterator[Callable[[], bool]]:
     The function that it gives says whether anything has been drawn.
     """
     bits, start = random.generator().bit_generator, np.random.PCG64(seed or 0).state
-    state, bits.state = bits.state, start
-    try:
+    with random.rewinding():
+        bits.state = start
         yield lambda: bits.state != start
-    finally:
-        bits.state = state
 
 
 def prepared(model: Module, case: Case) -> Module:

@@ -14,9 +14,7 @@ from t7.runtime.kernels.finishing import Epilogue
 from t7.runtime.kernels.images import Lookup, has_adjacent_channels, lookup_for
 from t7.runtime.kernels.jobs import Allocator, Job
 from t7.runtime.kernels.patches import patches_of
-from t7.runtime.kernels.placeholders import (
-    placeholder,
-)
+from t7.runtime.kernels.placeholders import placeholder
 from t7.runtime.kernels.pointwise import copying_job
 from t7.runtime.kernels.window import Axis, Window
 from t7.runtime.kernels.winograd_tiles import Scheme

@@ -23,9 +23,7 @@ from t7.runtime.kernels.intrinsics import (
     zeros,
 )
 from t7.runtime.kernels.jobs import Address, Job, ceil_div, even_share, round_up
-from t7.runtime.kernels.placeholders import (
-    placeholder,
-)
+from t7.runtime.kernels.placeholders import placeholder
 from t7.runtime.kernels.target import FLOAT, LANES
 
 _PIXELS_PER_TASK = 512

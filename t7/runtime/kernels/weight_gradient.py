@@ -6,13 +6,7 @@ import numpy as np
 
 from t7.runtime.kernels.compiling import gradient_kernel, inlined
 from t7.runtime.kernels.images import Image, image_of, pixel
-from t7.runtime.kernels.intrinsics import (
-    load,
-    load_before,
-    read_record,
-    store,
-    store_before,
-)
+from t7.runtime.kernels.intrinsics import load, load_before, read_record, store, store_before
 from t7.runtime.kernels.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.runtime.kernels.microkernel import (
     ROWS,
@@ -23,9 +17,7 @@ from t7.runtime.kernels.microkernel import (
     panel_width,
 )
 from t7.runtime.kernels.patches import Patches, find_run, next_position, position_of, spare_size
-from t7.runtime.kernels.placeholders import (
-    placeholder,
-)
+from t7.runtime.kernels.placeholders import placeholder
 from t7.runtime.kernels.target import CACHE_LINE, FLOAT, LANES, WIDE
 from t7.runtime.kernels.thread_count import get_num_threads
 

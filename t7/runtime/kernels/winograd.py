@@ -13,13 +13,7 @@ import numpy as np
 from t7.runtime.kernels.compiling import inlined, plan_kernel
 from t7.runtime.kernels.finishing import Finish, Places, finish_pixels, larger
 from t7.runtime.kernels.images import Image, Lookup, Source, image_of, pixel
-from t7.runtime.kernels.intrinsics import (
-    load,
-    read_record,
-    store,
-    write_int,
-    zeros,
-)
+from t7.runtime.kernels.intrinsics import load, read_record, store, write_int, zeros
 from t7.runtime.kernels.jobs import (
     INT,
     Address,

@@ -11,11 +11,7 @@ from t7.runtime.kernels import pooling as pools
 from t7.runtime.kernels.convolution import Convolver, Operands, filters_for
 from t7.runtime.kernels.images import Lookup, as_images, lookup_for
 from t7.runtime.kernels.jobs import Job
-from t7.runtime.kernels.placeholders import (
-    Placeholder,
-    channels_last,
-    placeholder,
-)
+from t7.runtime.kernels.placeholders import Placeholder, channels_last, placeholder
 from t7.runtime.kernels.target import LANES
 from t7.runtime.kernels.window import Window
 from t7.runtime.ops import convolution, layout, normalization, pooling, reductions

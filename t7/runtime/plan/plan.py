@@ -9,11 +9,7 @@ import numpy as np
 from t7.runtime.graph import Graph
 from t7.runtime.kernels import buffers
 from t7.runtime.kernels.convolution import Convolver
-from t7.runtime.kernels.placeholders import (
-    Buffer,
-    Placeholder,
-    placeholder,
-)
+from t7.runtime.kernels.placeholders import Buffer, Placeholder, placeholder
 from t7.runtime.kernels.target import FLOAT
 from t7.runtime.nested import leaves
 from t7.runtime.plan.fusion import fuse
@@ -53,7 +49,7 @@ class Plan:
         self.steps = values.steps
         self.arena_size = lay_out(self._find_lifetimes())
         check_memory(self.arena_size)
-        self._weights = convolver.prepare()
+        self._weights = convolver.prepare()  # other plans can share them while they are held
         self._stages = stages_for(self.steps)
         ends = [*self._inputs, *outputs]
         copies_little = sum(value.nbytes for value in ends) < _MOST_COPIED

@@ -9,11 +9,9 @@ import numpy as np
 from t7.errors import MALFORMED, T7Error
 from t7.runtime.graph import Node
 from t7.runtime.kernels.jobs import Address, Job, addresses_in
-from t7.runtime.kernels.placeholders import (
-    MovableProgram,
-    Placeholder,
-)
+from t7.runtime.kernels.placeholders import MovableProgram, Placeholder
 from t7.runtime.locations import LayerError, locate
+from t7.runtime.plan.memory import ARENA
 from t7.runtime.plan.tracing import UnplannedError
 from t7.runtime.recording import Value
 
@@ -76,9 +74,8 @@ class NumpyStep:
         if isinstance(self.target, Placeholder):
             call.read(self.target)[...] = result
         else:  # a view of the arena would change under a later step
-            borrows = isinstance(result, np.ndarray) and np.may_share_memory(
-                result, call.regions[0]
-            )
+            arena = call.regions[ARENA]
+            borrows = isinstance(result, np.ndarray) and np.may_share_memory(result, arena)
             call.results[self.target] = result.copy(order="K") if borrows else result
         for value in self.finished:
             del call.results[value]

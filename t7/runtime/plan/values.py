@@ -7,10 +7,7 @@ import numpy as np
 from t7.runtime.graph import Graph, Node
 from t7.runtime.kernels import pointwise
 from t7.runtime.kernels.images import Lookup, as_images, has_adjacent_channels, lookup_for
-from t7.runtime.kernels.placeholders import (
-    Placeholder,
-    channels_last,
-)
+from t7.runtime.kernels.placeholders import Placeholder, channels_last
 from t7.runtime.ops import layout
 from t7.runtime.ops.base import along
 from t7.runtime.plan.fusion import suits_kernels
