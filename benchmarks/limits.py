@@ -21,7 +21,7 @@ import numpy as np
 import t7
 from benchmarks.loading import chain
 from t7 import nn
-from t7.loaders import writer
+from t7.loaders.format import writer
 from t7.loaders.values import TorchObject
 
 MEMORY_CAP = 2**30

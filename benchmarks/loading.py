@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 import t7
-from t7.loaders import reader, writer
+from t7.loaders.format import reader, writer
 from t7.loaders.values import TorchObject
 
 

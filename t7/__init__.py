@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from t7 import nn, ops, optim
+from t7.backends.cpu.executor.thread_count import set_num_threads
 from t7.errors import T7Error
 from t7.export import to_torch
 from t7.layers.registry import layer
@@ -12,13 +13,12 @@ from t7.loaders.from_torchfile import from_torchfile
 from t7.loaders.loading import load, load_all, load_model
 from t7.loaders.saving import save
 from t7.loaders.weights import load_weights
-from t7.runtime.kernels.thread_count import set_num_threads
 from t7.runtime.random import manual_seed
 
 if TYPE_CHECKING:
     from t7 import compat
+    from t7.backends.cpu.plan.compiled import compile
     from t7.running.pipeline import Pipeline
-    from t7.runtime.plan.compiled import compile
     from t7.training.finetuning import finetune
 
 __version__ = "0.1.0"
@@ -46,7 +46,7 @@ __all__ = [
 
 # Imported on first use, so that `import t7` stays quick.
 _LAZY = {
-    "compile": "t7.runtime.plan.compiled",
+    "compile": "t7.backends.cpu.plan.compiled",
     "Pipeline": "t7.running.pipeline",
     "finetune": "t7.training.finetuning",
 }

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from t7.errors import T7Error
+from t7.files import PathOrFile, naming
 from t7.layers.unknown import unknown_classes
-from t7.loaders import reader, values
+from t7.loaders import values
 from t7.loaders.checkpoints import entries, find_network, networks_in
-from t7.loaders.files import PathOrFile, naming
-from t7.loaders.modules import Skipped, to_modules
+from t7.loaders.format import reader
+from t7.loaders.modules.building import Skipped, to_modules
 from t7.loaders.values import LuaFunction, Storage, TorchObject
 from t7.runtime import storage
 from t7.runtime.graph import Input, Trace, flops_of

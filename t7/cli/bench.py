@@ -11,14 +11,14 @@ import numpy as np
 import typer
 
 import t7
+from t7.backends.cpu.executor.thread_count import get_num_threads
+from t7.backends.torch import devices
 from t7.cli import options
 from t7.cli.console import columns
 from t7.cli.device import Device, Tf32, check_device
 from t7.errors import T7Error
-from t7.export import devices
 from t7.inspection import Report
 from t7.runtime.graph import flops_of
-from t7.runtime.kernels.thread_count import get_num_threads
 from t7.runtime.locations import path_of
 
 
@@ -63,8 +63,8 @@ def _best_ms(run: Callable[[Any], Any], input: Any, runs: int) -> float:
 
 
 def _profiled(compiled: Any, input: Any, runs: int) -> Report:
-    from t7.runtime.kernels.target import FORM
-    from t7.runtime.plan.profile import profile
+    from t7.backends.cpu.jit.target import FORM
+    from t7.backends.cpu.plan.profile import profile
 
     total = _best_ms(compiled, input, runs)
     times, tiles = profile(compiled, input, runs)

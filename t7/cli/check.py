@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import t7
+from t7.backends.torch.devices import on_device
 from t7.cli import device as devices
 from t7.cli import options
 from t7.cli.console import BAD_INPUT, FOUND_DIFFERENCE
 from t7.errors import T7Error
-from t7.export.devices import on_device
 from t7.text import printable
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def check(
     seed: Annotated[int | None, _pair_option(min=0, help="For dropout and noise.")] = None,
 ) -> None:
     """Replay baselines, and name the first layer that differs."""
-    from t7.loaders.modules import Skipped
+    from t7.loaders.modules.building import Skipped
     from t7.recipes.recipe import Recipe
     from t7.regression import checking, reports
     from t7.regression.compare import Tolerances

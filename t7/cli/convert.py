@@ -9,9 +9,9 @@ import typer
 from t7.cli import options
 from t7.cli.console import FOUND_DIFFERENCE, note
 from t7.errors import T7Error
-from t7.export import freedom, program_writer, tracing, trials, weights
-from t7.loaders.files import replacing
-from t7.loaders.modules import Skipped
+from t7.export import dynamic_axes, program_writer, tracing, trials, weights
+from t7.files import replacing
+from t7.loaders.modules.building import Skipped
 from t7.loaders.saving import resave
 from t7.recipes.library import key_for, read_recipe
 from t7.recipes.modes import set_modes
@@ -82,9 +82,9 @@ def convert(
 def _write_program(model: Module, target: Path, shapes: list[tuple[int, ...]], fixed: bool) -> bool:
     """Gives whether the file computes what the model does. One that does not run is not written."""
     writer = program_writer(target.suffix.lower())
-    attempts: list[freedom.Free] = ["none"] if fixed else ["all", "batch", "none"]
+    attempts: list[dynamic_axes.Free] = ["none"] if fixed else ["all", "batch", "none"]
     for free in attempts:
-        traced = freedom.trace_shapes(model, shapes, free)
+        traced = dynamic_axes.trace_shapes(model, shapes, free)
         try:
             file = writer.serialized(model, traced.graph)
             tried = list(trials.trials(model, traced, writer.loaded(file)))
@@ -104,7 +104,7 @@ def _write_program(model: Module, target: Path, shapes: list[tuple[int, ...]], f
     return all([_report(trial) for trial in tried])  # noqa: C419 (each one is printed)
 
 
-def _describe(traced: freedom.Traced) -> None:
+def _describe(traced: dynamic_axes.Traced) -> None:
     for title, values in (("input", traced.graph.inputs), ("output", traced.graph.outputs)):
         for value in leaves(values):
             sizes = ("?" if isinstance(s, Symbolic) and s.operands else s for s in value.shape)

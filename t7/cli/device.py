@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
+from t7.backends.torch import devices
 from t7.errors import T7Error
-from t7.export import devices
 
 Device = Annotated[
     str | None,

@@ -12,7 +12,7 @@ from t7.cli.console import columns
 from t7.errors import T7Error
 from t7.inspection import Report, inspect_file
 from t7.layers.unknown import positions
-from t7.loaders.modules import Skipped
+from t7.loaders.modules.building import Skipped
 from t7.text import printable
 
 

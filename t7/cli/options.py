@@ -11,7 +11,7 @@ import typer
 from t7.cli.console import note
 from t7.errors import T7Error
 from t7.loaders.loading import Loaded, load_checkpoint
-from t7.loaders.modules import Skipped
+from t7.loaders.modules.building import Skipped
 
 Key = Annotated[
     str | None,

@@ -53,9 +53,9 @@ def record(
     overrides: dict[str, Any],
 ) -> None:
     """Save what a model computes, as a baseline for `t7 check`."""
-    from t7.loaders.files import naming
-    from t7.loaders.folders import find_inputs
-    from t7.loaders.modules import Skipped
+    from t7.data.folders import find_inputs
+    from t7.files import naming
+    from t7.loaders.modules.building import Skipped
     from t7.recipes.choosing import choose
     from t7.recipes.library import key_for
     from t7.recipes.modes import set_modes

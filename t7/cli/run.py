@@ -13,7 +13,7 @@ from t7.cli import options
 from t7.cli.console import BAD_INPUT, note, progress_bar
 from t7.cli.recipe_options import notes_for_tensors, with_recipe_options
 from t7.errors import T7Error
-from t7.export.extras import require_extra
+from t7.extras import require_extra
 from t7.runtime.random import manual_seed
 from t7.text import printable
 

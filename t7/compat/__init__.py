@@ -3,8 +3,8 @@
 from typing import Any
 
 from t7.compat.opencv import readNetFromTorch, readTorchBlob
-from t7.export.extras import require_extra
-from t7.loaders.files import PathOrFile
+from t7.extras import require_extra
+from t7.files import PathOrFile
 
 __all__ = ["load_lua", "readNetFromTorch", "readTorchBlob"]
 

@@ -19,10 +19,10 @@ import torch
 from t7.compat import legacy_fields
 from t7.compat.legacy_values import Twin, from_legacy, hashable_uniq_dict, is_unknown, to_legacy
 from t7.errors import T7Error
+from t7.files import PathOrFile
 from t7.layers.criteria.base import Criterion
 from t7.loaders import loading, values
 from t7.loaders.checkpoints import entries
-from t7.loaders.files import PathOrFile
 from t7.runtime import storage
 from t7.runtime.locations import walk
 from t7.runtime.module import Module

@@ -10,11 +10,12 @@ import numpy as np
 import t7
 from t7.compat.opencv_names import layer_names, output_paths
 from t7.errors import T7Error
+from t7.files import PathOrFile, naming
 from t7.layers.shapes import View
 from t7.layers.unknown import require_known
-from t7.loaders import reader, values
+from t7.loaders import values
 from t7.loaders.checkpoints import entries, find_network
-from t7.loaders.files import PathOrFile, naming
+from t7.loaders.format import reader
 from t7.loaders.loading import read_checkpoint
 from t7.recipes.features import UpTo
 from t7.runtime.module import Module

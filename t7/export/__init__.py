@@ -9,20 +9,20 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from t7.export.extras import require_extra
+from t7.extras import require_extra
 from t7.runtime.module import Module
 from t7.runtime.recording import FLOAT32
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from t7.export.torch_module import TorchModule
+    from t7.backends.torch.module import TorchModule
 
 
 def to_torch(model: Module) -> TorchModule:
     """A copy of the model as a torch.nn.Module, in the same type and mode."""
     require_extra("torch", "t7.to_torch")
-    from t7.export.torch_module import convert
+    from t7.backends.torch.module import convert
 
     return convert(model)
 
@@ -33,10 +33,10 @@ def to_onnx(model: Module, shapes: Sequence[Sequence[int]], *, fixed: bool = Fal
     The sizes that the network leaves free stay so, unless `fixed`.
     """
     require_extra("onnx", "writing .onnx")
-    from t7.export import freedom, onnx_model
+    from t7.export import dynamic_axes, onnx_model
 
     model = model if model.floating_type() == FLOAT32 else model.clone().float()
-    traced = freedom.trace_shapes(model, shapes, "none" if fixed else "all")
+    traced = dynamic_axes.trace_shapes(model, shapes, "none" if fixed else "all")
     return onnx_model.build(model, traced.graph)
 
 

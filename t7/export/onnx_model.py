@@ -11,11 +11,11 @@ from onnx import helper, numpy_helper
 import t7
 from t7.errors import T7Error
 from t7.export import onnx_rules, onnx_windows  # noqa: F401  (they fill RULES)
-from t7.export.extras import require_extra
 from t7.export.onnx_builder import Builder, element_type
 from t7.export.simplify import simplified
 from t7.export.trials import Run, failures_of
 from t7.export.weights import layer_name, named_arrays
+from t7.extras import require_extra
 from t7.runtime.graph import Graph
 from t7.runtime.locations import path_of
 from t7.runtime.module import Module

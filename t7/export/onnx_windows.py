@@ -10,9 +10,9 @@ from typing import Any
 from t7.export.onnx_builder import Builder, Operand, rule
 from t7.export.onnx_rules import by_channel, padded, sliced
 from t7.export.simplify import end_padding, same_size
-from t7.runtime.kernels.window import Window
 from t7.runtime.ops import convolution, pooling
 from t7.runtime.recording import Value
+from t7.runtime.window import Window
 
 Margins = Sequence[Sequence[int]]  # before and after each spatial axis
 

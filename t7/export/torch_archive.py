@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.fx.experimental import _config as shape_config
 
-from t7.export.torch_module import TorchModule, convert
-from t7.export.torch_program import Program
-from t7.export.torch_rules import torch_type
+from t7.backends.torch.module import TorchModule, convert
+from t7.backends.torch.program import Program
+from t7.backends.torch.rules import torch_type
 from t7.export.trials import Run, failures_of
 from t7.export.weights import named_arrays
 from t7.runtime.graph import Graph

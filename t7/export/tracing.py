@@ -3,7 +3,7 @@
 from typing import Any
 
 from t7.layers import upsampling
-from t7.layers.contrib.memory import Stateful
+from t7.layers.recurrent.state import Stateful
 from t7.runtime.functions import batched
 from t7.runtime.graph import Graph, Trace
 from t7.runtime.module import Module

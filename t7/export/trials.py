@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from t7.errors import T7Error
-from t7.export.freedom import Traced
+from t7.export.dynamic_axes import Traced
 from t7.runtime import passes
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from t7.export.extras import require_extra
-from t7.loaders.files import replacing
+from t7.extras import require_extra
+from t7.files import replacing
 from t7.runtime import storage
 from t7.runtime.locations import walk
 from t7.runtime.module import Module

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from t7.errors import FormatError
-from t7.loaders.modules import to_modules
+from t7.loaders.modules.building import to_modules
 from t7.loaders.values import Key, LuaFunction, TorchObject
 from t7.runtime import storage
 

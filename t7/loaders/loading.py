@@ -3,11 +3,11 @@
 import os
 from typing import Any, NamedTuple
 
+from t7.files import PathOrFile, naming
 from t7.layers.unknown import require_known
-from t7.loaders import reader
 from t7.loaders.checkpoints import find_network
-from t7.loaders.files import PathOrFile, naming
-from t7.loaders.modules import Skipped, to_modules
+from t7.loaders.format import reader
+from t7.loaders.modules.building import Skipped, to_modules
 from t7.runtime.module import Module
 
 

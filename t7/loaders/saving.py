@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from t7.errors import MALFORMED, FormatError
+from t7.files import PathOrFile, naming
 from t7.layers.nngraph import gModule
 from t7.layers.unknown import UnknownModule
-from t7.loaders import graphs, reader, scratch, writer
 from t7.loaders.checkpoints import find_network
-from t7.loaders.checks import check_nesting, declared_kinds
-from t7.loaders.equivalents import stock_equivalent
-from t7.loaders.files import PathOrFile, naming
-from t7.loaders.modules import Skipped, to_modules
+from t7.loaders.format import reader, writer
+from t7.loaders.modules import graphs, scratch
+from t7.loaders.modules.building import Skipped, to_modules
+from t7.loaders.modules.checks import check_nesting, declared_kinds
+from t7.loaders.modules.cudnn_substitutes import stock_equivalent
 from t7.loaders.values import Storage, TorchObject
 from t7.runtime import storage
 from t7.runtime.module import Module

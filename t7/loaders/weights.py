@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from t7.errors import ShapeError, T7Error
-from t7.loaders.files import naming
+from t7.files import naming
 from t7.loaders.loading import load
 from t7.runtime import storage
 from t7.runtime.locations import describe, walk

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from t7.data import colour
 from t7.errors import T7Error
 from t7.layers.unknown import require_known
-from t7.loaders import colour
 from t7.recipes import families, inputs, probing
 from t7.recipes.describing import describe
 from t7.recipes.features import UpTo

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from t7.data import colour, resizing
+from t7.data.resizing import Size
 from t7.limits import limits
-from t7.loaders import colour, resampling
-from t7.loaders.resampling import Size
 from t7.recipes.recipe import Numbers, Recipe, RecipeError
 
 
@@ -70,7 +70,7 @@ def framed(recipe: Recipe, planes: np.ndarray, resample: str | None = None) -> n
     """Resized and cropped. Beyond the picture a crop is black. A mask needs `resample="simple"`."""
     size = resized_size(recipe, size_of(planes))
     if size != size_of(planes):
-        planes = resampling.scale(planes, size, resample or recipe.resample)
+        planes = resizing.scale(planes, size, resample or recipe.resample)
     return centred(planes, framed_size(recipe, size, resized=True))
 
 
@@ -115,12 +115,12 @@ def size_of(planes: np.ndarray) -> Size:
 
 
 def resized_size(recipe: Recipe, size: Size) -> Size:
-    return size if recipe.size in (None, "keep") else resampling.scaled_size(str(recipe.size), size)
+    return size if recipe.size in (None, "keep") else resizing.scaled_size(str(recipe.size), size)
 
 
 def framed_size(recipe: Recipe, size: Size, resized: bool = False) -> Size:
     if recipe.crop not in (None, "keep"):
-        return resampling.scaled_size(str(recipe.crop), size)
+        return resizing.scaled_size(str(recipe.crop), size)
     return size if resized else resized_size(recipe, size)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from t7.loaders.labels import read_colours, read_labels
-from t7.loaders.rows import read_text
+from t7.data.labels import read_colours, read_labels
+from t7.data.rows import read_text
 from t7.recipes.recipe import Recipe, RecipeError
 
 SHIPPED = Path(__file__).parent / "shipped"

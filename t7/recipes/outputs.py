@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from t7.loaders import colour, resampling
-from t7.loaders.resampling import Size
+from t7.data import colour, resizing
+from t7.data.resizing import Size
 from t7.recipes import inputs
 from t7.recipes.inputs import Space, size_of
 from t7.recipes.probing import one_sample
@@ -94,7 +94,7 @@ def to_mask(recipe: Recipe, planes: np.ndarray, original: Size) -> np.ndarray:
     classes = planes.argmax(axis=0) if len(planes) > 1 else (planes[0] > 0.5).astype(np.int64)
     is_cropped = recipe.crop not in (None, "keep")
     size = inputs.framed_size(recipe, original) if is_cropped else original
-    return resampling.scale(classes, size, "simple")
+    return resizing.scale(classes, size, "simple")
 
 
 def palette(recipe: Recipe, count: int) -> np.ndarray:
@@ -138,8 +138,8 @@ def _lined_up(planes: np.ndarray, size: Size) -> np.ndarray:
     scale = math.ceil(max(size[0] / height, size[1] / width))
     is_in_proportion = size[0] * width == size[1] * height and height % size[0] == 0
     if height * scale - size[0] == width * scale - size[1] and not is_in_proportion:
-        return inputs.centred(resampling.scale(planes, (height * scale, width * scale)), size)
-    return resampling.scale(planes, size)
+        return inputs.centred(resizing.scale(planes, (height * scale, width * scale)), size)
+    return resizing.scale(planes, size)
 
 
 def _lanczos(plane: np.ndarray, size: Size) -> np.ndarray:

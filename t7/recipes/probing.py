@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from t7.data.resizing import Size
 from t7.errors import T7Error
-from t7.loaders.resampling import Size
 from t7.recipes.recipe import RecipeError
 from t7.runtime import graph, passes
 from t7.runtime.module import Module

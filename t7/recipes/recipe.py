@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from t7.data import resizing
+from t7.data.colour import SPACES
 from t7.errors import T7Error
-from t7.loaders import resampling
-from t7.loaders.colour import SPACES
 
 VERSION = 1
 INPUTS = ("picture", "noise", "zeros")
@@ -83,7 +83,7 @@ def _range(value: Any) -> Numbers:
 def _size_rule(value: Any) -> str:
     rule = f"{value:.0f}" if _is_number(value) and value == int(value) else str(value).lower()
     try:
-        resampling.scaled_size(rule, (1, 1))
+        resizing.scaled_size(rule, (1, 1))
     except T7Error:
         _expect(rule == "keep", "WxH, N (longer side), ^N (shorter side), *F (factor) or keep")
     return rule.strip()
@@ -136,7 +136,7 @@ class Recipe:
     input: str = _setting("picture", _one_of(*INPUTS))
     samples: int = _setting(1, _whole(1))
     size: str | None = _setting(None, _size_rule)
-    resample: str = _setting("bilinear", _one_of(*resampling.MODES))
+    resample: str = _setting("bilinear", _one_of(*resizing.MODES))
     crop: str | None = _setting(None, _crop)
     colour: str | None = _setting(None, _one_of(*SPACES))
     range: tuple[float, ...] = _setting((0.0, 1.0), _range)
@@ -212,10 +212,10 @@ class Recipe:
         return dataclasses.replace(self, **settings)
 
     @property
-    def fixed_size(self) -> resampling.Size | None:
+    def fixed_size(self) -> resizing.Size | None:
         """The height and width that every picture is given, if there is one."""
         rule = next((rule for rule in (self.crop, self.size) if rule and "x" in rule), None)
-        return resampling.scaled_size(rule, (1, 1)) if rule else None
+        return resizing.scaled_size(rule, (1, 1)) if rule else None
 
 
 def _as_lists(value: Any) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from t7.errors import FormatError
-from t7.loaders import reader
-from t7.loaders.files import naming
-from t7.loaders.modules import Skipped, to_modules
+from t7.files import naming
+from t7.loaders.format import reader
+from t7.loaders.modules.building import Skipped, to_modules
 from t7.loaders.saving import save
 from t7.recipes.recipe import Recipe
 from t7.regression import fingerprints

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from t7.data.arrays import read_arrays
+from t7.data.folders import ARRAY_SUFFIXES, find_inputs
+from t7.data.images import write_image
 from t7.errors import T7Error
-from t7.loaders import reader
-from t7.loaders.arrays import read_arrays
-from t7.loaders.files import naming
-from t7.loaders.folders import ARRAY_SUFFIXES, find_inputs
-from t7.loaders.images import write_image
-from t7.loaders.modules import Skipped
+from t7.files import naming
+from t7.loaders.format import reader
+from t7.loaders.modules.building import Skipped
 from t7.recipes.recipe import Recipe
 from t7.regression.cases import Case, NotCasesError, read_cases, tensors
 from t7.regression.models import Models

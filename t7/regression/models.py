@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from t7.errors import T7Error
+from t7.files import naming, reading
 from t7.loaders.checkpoints import find_network, networks_in
-from t7.loaders.files import naming, reading
 from t7.loaders.loading import Loaded, read_checkpoint
-from t7.loaders.modules import Skipped
+from t7.loaders.modules.building import Skipped
 from t7.regression.cases import Case
 from t7.runtime.module import Module
 

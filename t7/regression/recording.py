@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from t7.data.folders import IMAGE_SUFFIXES, Found
+from t7.data.images import read_image
 from t7.errors import T7Error
+from t7.files import naming
 from t7.limits import limits
-from t7.loaders.files import naming
-from t7.loaders.folders import IMAGE_SUFFIXES, Found
-from t7.loaders.images import read_image
 from t7.recipes import inputs
 from t7.recipes.choosing import Choice
 from t7.recipes.recipe import Recipe

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from t7.loaders.files import replacing
+from t7.files import replacing
 from t7.regression.cases import make_folder_for
 from t7.regression.compare import Difference
 from t7.regression.layers import LayerDifference

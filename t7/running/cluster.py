@@ -15,7 +15,7 @@ from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 from distributed.client import ClosedClientError
 
 from t7.errors import T7Error
-from t7.loaders.files import reading, write_bytes
+from t7.files import reading, write_bytes
 from t7.running.jobs import Job, Report, run_jobs
 from t7.running.stages import Stages
 

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from t7.data.folders import ARRAY_SUFFIXES, INPUT_SUFFIXES, Found, find_inputs
+from t7.data.images import writable_format
 from t7.errors import T7Error
-from t7.loaders.folders import ARRAY_SUFFIXES, INPUT_SUFFIXES, Found, find_inputs
-from t7.loaders.images import writable_format
 from t7.running.jobs import Job
 
 PRINTED_KINDS = ("labels", "keypoints")

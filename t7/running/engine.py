@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from t7.export import devices
+from t7.backends.torch import devices
 from t7.runtime import passes
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
@@ -31,7 +31,7 @@ class _PlannedOncePaid:
         if self._values_seen < _WORTH_A_PLAN:
             return passes.infer(self._network, input)
         if self._compiled is None:
-            from t7.runtime.plan.compiled import compile
+            from t7.backends.cpu.plan.compiled import compile
 
             self._compiled = compile(self._network)
         return self._compiled(input)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from t7.data.resizing import Size
 from t7.errors import ShapeError, T7Error
-from t7.loaders.resampling import Size
 from t7.recipes import inputs, outputs, probing
 from t7.recipes.choosing import Choice
 from t7.running.engine import Engine

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from t7.data.folders import ARRAY_SUFFIXES
 from t7.errors import T7Error
-from t7.loaders.folders import ARRAY_SUFFIXES
 from t7.running import streaming
 from t7.running.results import Result
 from t7.running.stages import Stages

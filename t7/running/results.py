@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from t7.data.arrays import write_arrays
+from t7.data.folders import ARRAY_SUFFIXES
+from t7.data.images import write_image
+from t7.data.resizing import Size
 from t7.errors import T7Error
-from t7.loaders.arrays import write_arrays
-from t7.loaders.folders import ARRAY_SUFFIXES
-from t7.loaders.images import write_image
-from t7.loaders.resampling import Size
 from t7.recipes import inputs, outputs, probing
 from t7.recipes.recipe import Recipe, RecipeError
 

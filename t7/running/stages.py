@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from t7.data.arrays import read_arrays
+from t7.data.folders import ARRAY_SUFFIXES
+from t7.data.images import Picture, picture_of, read_image
 from t7.errors import T7Error
+from t7.files import naming
 from t7.limits import limits
-from t7.loaders.arrays import read_arrays
-from t7.loaders.files import naming
-from t7.loaders.folders import ARRAY_SUFFIXES
-from t7.loaders.images import Picture, picture_of, read_image
 from t7.loaders.loading import Loaded
 from t7.recipes import inputs
 from t7.recipes.choosing import RecipeSource, choose

@@ -5,9 +5,9 @@ import io
 import re
 from pathlib import Path
 
+from t7.data.rows import read_text
 from t7.errors import FileError, T7Error
-from t7.loaders.files import replacing
-from t7.loaders.rows import read_text
+from t7.files import replacing
 from t7.running.jobs import Report
 from t7.text import csv_cell
 

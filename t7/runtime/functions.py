@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from t7.runtime.kernels.window import Window as Window
 from t7.runtime.ops import convolution as filters
 from t7.runtime.ops import indexing, layout, normalization, pointwise, pooling, reductions, sources
 from t7.runtime.ops.base import Array
@@ -17,6 +16,7 @@ from t7.runtime.ops.resampling import Blend
 from t7.runtime.recording import current
 from t7.runtime.sizes import Shape, Size, example, maximum, require
 from t7.runtime.tensor import Operand, Tensor, apply, tensor
+from t7.runtime.window import Window as Window
 
 # Each element alone
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from t7.data.lists import Example
 from t7.errors import T7Error
-from t7.loaders.lists import Example
 from t7.recipes.probing import Signature, try_shape
 from t7.runtime.module import Module
 from t7.training.data import Report

@@ -5,8 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+from t7.data.lists import Example
 from t7.errors import T7Error
-from t7.loaders.lists import Example
 
 _CLASSES_SHOWN = 12
 

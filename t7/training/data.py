@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from t7.data.folders import IMAGE_SUFFIXES, find_inputs
+from t7.data.lists import Example, read_data_list
+from t7.data.rows import tidy_label
 from t7.errors import T7Error
-from t7.loaders.folders import IMAGE_SUFFIXES, find_inputs
-from t7.loaders.lists import Example, read_data_list
-from t7.loaders.rows import tidy_label
 
 Report = Callable[[str], None]
 

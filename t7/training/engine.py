@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from t7.export.devices import on_device
+from t7.backends.torch.devices import on_device
 from t7.recipes.probing import item_of
 from t7.runtime import passes
 from t7.runtime.module import Module

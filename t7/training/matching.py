@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from t7.data.images import read_image, read_mask
+from t7.data.rows import tidy_label
 from t7.errors import T7Error
-from t7.loaders.images import read_image, read_mask
-from t7.loaders.rows import tidy_label
 from t7.recipes import outputs, probing
 from t7.recipes.choosing import Choice
 from t7.runtime.random import manual_seed

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from t7.loaders.files import replacing
+from t7.files import replacing
 from t7.training.state import Epoch
 
 _SCORES = {

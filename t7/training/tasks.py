@@ -7,13 +7,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from t7.data import resizing
+from t7.data.images import read_image, read_mask
+from t7.data.lists import Example
+from t7.data.resizing import Size
 from t7.errors import T7Error
 from t7.layers.criteria.classes import ClassNLLCriterion, CrossEntropyCriterion
 from t7.layers.criteria.elementwise import BCECriterion, MSECriterion
-from t7.loaders import resampling
-from t7.loaders.images import read_image, read_mask
-from t7.loaders.lists import Example
-from t7.loaders.resampling import Size
 from t7.recipes import inputs, outputs
 from t7.recipes.inputs import Space, size_of
 from t7.recipes.recipe import Recipe
@@ -124,9 +124,7 @@ class FromPairs(Task):
         resized = _times(inputs.resized_size(self.recipe, size_of(pixels)), ratio)
         is_mask = target.dtype.kind == "i"
         if resized != size_of(target):
-            target = resampling.scale(
-                target, resized, "simple" if is_mask else self.recipe.resample
-            )
+            target = resizing.scale(target, resized, "simple" if is_mask else self.recipe.resample)
         return frame, inputs.centred(target, _times(size_of(frame), ratio))
 
     def _piece(self, pair: Planes, rng: Random) -> Planes:
@@ -219,7 +217,7 @@ class Segmentation(FromPairs):
         return classes[places].reshape(size)
 
     def compare(self, planes: Array, targets: Array) -> Verdict:
-        targets = resampling.scale(targets, size_of(planes), "simple")
+        targets = resizing.scale(targets, size_of(planes), "simple")
         scores, counted = np.moveaxis(planes, 1, -1), targets != IGNORED
         loss, gradient = 0.0, np.zeros_like(scores)
         if counted.any():

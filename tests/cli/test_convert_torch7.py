@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import t7
-from t7.loaders import reader
+from t7.loaders.format import reader
 from tests.loaders.raw import dumps
 from tests.loaders.stored import convolution, linear, sample, sequence, stored
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import t7
-from t7.export import freedom, program_writer, trials
+from t7.export import dynamic_axes, program_writer, trials
 from t7.regression import running
 from t7.regression.compare import compare, is_single
 from t7.regression.replay import WRONG_UPSTREAM
@@ -29,7 +29,7 @@ def assert_close(expected, got, tolerance=1e-4):
 def exported(model, input, extension):
     """The trace, the file, and the file as a function."""
     inputs = map_nested(lambda array: Input(array.shape, array.dtype), input)
-    traced = freedom.trace_inputs(model, inputs)
+    traced = dynamic_axes.trace_inputs(model, inputs)
     writer = program_writer(extension)
     file = writer.serialized(model, traced.graph)
     return traced, file, writer.loaded(file)

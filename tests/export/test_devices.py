@@ -5,7 +5,7 @@ import pytest
 
 import t7
 from t7 import nn
-from t7.export.devices import on_device
+from t7.backends.torch.devices import on_device
 from t7.regression.cases import read_cases
 from t7.runtime import passes
 from tests.corpus import MODELS, corpus_files
@@ -57,7 +57,7 @@ def test_wide_sums_keep_float32s_digits(device):
 
 
 def test_tf32_is_off_unless_asked_for_and_pytorchs_setting_comes_back():
-    from t7.export.torch_runner import precision
+    from t7.backends.torch.runner import precision
 
     setting = torch.backends.cudnn.conv
     before = setting.fp32_precision
@@ -70,7 +70,7 @@ def test_tf32_is_off_unless_asked_for_and_pytorchs_setting_comes_back():
 @pytest.mark.parametrize("device", GPUS)
 @pytest.mark.parametrize("path", corpus_files("reference/networks/*.t7"))
 def test_network_and_its_gradients_on_a_gpu(path, device):
-    from t7.export.torch_runner import precision
+    from t7.backends.torch.runner import precision
 
     with precision(tf32=False):
         for case in read_cases(path):

@@ -9,8 +9,9 @@ import numpy as np
 
 import t7
 from t7.inspection import inspect_file
-from t7.loaders import reader, values
-from t7.loaders.checks import declared_kinds
+from t7.loaders import values
+from t7.loaders.format import reader
+from t7.loaders.modules.checks import declared_kinds
 from t7.loaders.values import LuaFunction, Storage, TorchObject
 from t7.runtime.graph import Input, trace
 from t7.runtime.nested import map_nested

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["t7"], exclude=["t7.runtime.kernels"]):
+with atheris.instrument_imports(include=["t7"], exclude=["t7.backends.cpu"]):
     import t7
     from tests.fuzz.exercise import LARGEST_SEED, damaged, exercise, seeds
 

@@ -5,7 +5,7 @@ import pytest
 
 import t7
 from t7 import nn
-from t7.loaders import writer
+from t7.loaders.format import writer
 from t7.loaders.values import LuaFunction, TorchObject
 from t7.runtime import graph, sizes
 from tests.gradients import assert_true_gradient

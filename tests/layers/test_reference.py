@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import t7
-from t7.layers.contrib.rnn_steps import AbstractRecurrent
+from t7.layers.recurrent.cells import AbstractRecurrent
 from t7.layers.registry import CLASSES
 from t7.regression.cases import read_cases
 from t7.regression.replay import assert_passes

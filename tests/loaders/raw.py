@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from t7.loaders import reader, writer
+from t7.loaders.format import reader, writer
 from t7.loaders.values import Key, LuaFunction, TorchObject
 
 

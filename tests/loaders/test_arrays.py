@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from t7.data.arrays import read_arrays
 from t7.errors import LimitError, T7Error
 from t7.limits import limits
-from t7.loaders.arrays import read_arrays
 
 
 def test_npy_comes_in_native_byte_order(tmp_path):

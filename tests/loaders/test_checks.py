@@ -152,7 +152,7 @@ def test_huge_options_are_refused(layer):
 
 def test_a_graph_whose_nodes_are_out_of_order():
     node = t7.nn.Tanh()()
-    graph = t7.loaders.reader.read(saved(t7.nn.gModule([node], [t7.nn.Abs()(node)])))
+    graph = t7.loaders.format.reader.read(saved(t7.nn.gModule([node], [t7.nn.Abs()(node)])))
     graph.forwardnodes.reverse()
     with pytest.raises(t7.T7Error, match=r"nn.gModule.*has not run before it"):
         t7.load(file_of(graph))

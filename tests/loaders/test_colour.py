@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from t7.data.colour import SPACES, from_rgb, to_rgb
 from t7.errors import T7Error
-from t7.loaders.colour import SPACES, from_rgb, to_rgb
 from tests.loaders.torch_image import INPUT, recorded
 
 # Eleven levels a channel: greys, primaries and ties between channels are all here.

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from t7.loaders.decimals import parse_run
+from t7.loaders.format.decimals import parse_run
 
 DOUBLE = np.dtype(np.float64)
 FILLER = b"0.25 " * 1000

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from t7.errors import FormatError, T7Error
-from t7.loaders import files, reader
+from t7.loaders.format import opening, reader
 from tests.loaders.raw import assert_same, dumps, loads
 
 VALUE = {"weight": np.arange(600.0).reshape(20, 30), "note": "two\nlines", "n": np.uint8([10, 1])}
@@ -49,7 +49,7 @@ def test_a_stream_that_cannot_seek(pack):
 
 @pytest.mark.parametrize("chunk", [1, 2, 1000])
 def test_crlf_is_undone(monkeypatch, chunk):
-    monkeypatch.setattr(files, "_CHUNK", chunk)
+    monkeypatch.setattr(opening, "_CHUNK", chunk)
     value = VALUE | {"returns": "a\r\n\r"}
     contents = reader.read_contents(io.BytesIO(dumps(value, ascii=True).replace(b"\n", b"\r\n")))
     assert_same(contents.values, [value])

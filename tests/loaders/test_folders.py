@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from t7.data.folders import IMAGE_SUFFIXES, find_inputs
 from t7.errors import T7Error
-from t7.loaders.folders import IMAGE_SUFFIXES, find_inputs
 
 INPUTS = ["a [1].JPG", "b.png/é.webp", "c.npy", "sub/deep/a.Tiff"]
 OTHERS = ["._a.jpg", ".cache/a.png", "__MACOSX/a.jpg", "Thumbs.db", "sub/notes.txt"]

@@ -11,8 +11,8 @@ from hypothesis.extra import numpy as arrays
 
 from t7.errors import FormatError, LimitError, T7Error
 from t7.limits import limits
-from t7.loaders import files
-from t7.loaders.layout import ELEMENT_TYPES
+from t7.loaders.format import opening
+from t7.loaders.format.layout import ELEMENT_TYPES
 from t7.loaders.values import LuaFunction, Storage, TorchObject
 from tests.loaders.raw import ENCODINGS, assert_same, dumps, loads
 
@@ -88,7 +88,7 @@ def test_each_limit_is_exact_and_names_itself(monkeypatch, setting, amount, data
 def test_a_file_that_unpacks_to_far_more_than_a_model_does(monkeypatch):
     packed = gzip.compress(dumps(np.zeros(10**6)))
     assert loads(packed).size == 10**6
-    monkeypatch.setattr(files, "_HARMLESS_UNPACKED", 2**20)
+    monkeypatch.setattr(opening, "_HARMLESS_UNPACKED", 2**20)
     with pytest.raises(LimitError, match=r"t7\.limits\.packing_ratio"):
         loads(packed)
 

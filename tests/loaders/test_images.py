@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image, ImageCms
 
+from t7.data.images import read_image, read_mask, write_image
 from t7.errors import T7Error
-from t7.loaders.images import read_image, read_mask, write_image
 
 RANDOM = np.random.default_rng(0)
 RGB = RANDOM.integers(0, 256, (6, 9, 3), dtype=np.uint8)

@@ -1,7 +1,7 @@
 import pytest
 
+from t7.data.labels import read_colours, read_labels
 from t7.errors import T7Error
-from t7.loaders.labels import read_colours, read_labels
 from tests.corpus import CORPUS, needs_corpus
 from tests.loaders.text_files import resaved, written
 

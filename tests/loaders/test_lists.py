@@ -1,7 +1,7 @@
 import pytest
 
+from t7.data.lists import read_data_list
 from t7.errors import T7Error
-from t7.loaders.lists import read_data_list
 from tests.loaders.text_files import resaved, written
 
 TENCH = "tench, Tinca tinca"

@@ -8,7 +8,7 @@ import pytest
 
 import t7
 from t7 import nn
-from t7.loaders import writer
+from t7.loaders.format import writer
 from t7.loaders.loading import load_checkpoint
 from t7.loaders.values import LuaFunction, TorchObject
 from t7.regression.cases import read_cases

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from t7.errors import FormatError
-from t7.loaders import cursors, layout, reader
+from t7.loaders.format import cursors, layout, reader
 from t7.loaders.values import Key, Storage
 from tests.loaders.raw import ENCODINGS, assert_same, dumps, loads
 

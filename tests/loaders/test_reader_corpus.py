@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from t7.errors import FormatError
-from t7.loaders import reader
+from t7.loaders.format import reader
 from t7.loaders.values import Key, TorchObject
 from tests.corpus import CORPUS, corpus_files, needs_corpus
 from tests.loaders.raw import assert_same, dumps, loads

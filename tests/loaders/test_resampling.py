@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from t7.data.resizing import MODES, scale, scaled_size
 from t7.errors import LimitError, T7Error
-from t7.loaders.resampling import MODES, scale, scaled_size
 from tests.loaders.torch_image import INPUT, recorded
 
 

@@ -7,7 +7,8 @@ import pytest
 
 import t7
 from t7 import nn
-from t7.loaders import reader, values
+from t7.loaders import values
+from t7.loaders.format import reader
 from t7.loaders.values import Key, Storage, TorchObject
 from t7.regression.cases import read_cases
 from t7.regression.replay import assert_passes

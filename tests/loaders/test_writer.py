@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from t7.errors import FileError, FormatError, T7Error
-from t7.loaders import encoders, reader, writer
+from t7.loaders.format import encoders, reader, writer
 from t7.loaders.values import Key, LuaFunction, Storage, TorchObject
 from tests.corpus import MODELS
 from tests.loaders.raw import ENCODINGS, assert_same, dumps, loads

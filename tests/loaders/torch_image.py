@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from t7.loaders.reader import read
+from t7.loaders.format.reader import read
 
 _RECORD = read(Path(__file__).with_name("image.t7"))
 INPUT = _RECORD["input"]

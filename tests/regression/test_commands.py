@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import t7
-from t7.loaders.images import read_image
+from t7.data.images import read_image
 from tests.corpus import CORPUS, corpus_files, needs_corpus
 from tests.regression.networks import classifier, edit, pictures, scale_filter
 

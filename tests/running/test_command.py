@@ -242,7 +242,7 @@ def test_a_small_run_imports_only_what_it_needs(tmp_path):
     )
     arguments = ["run", MODELS / "digits.t7", shutil.copy(MODELS / "samples/digit-7.png", tmp_path)]
     output = subprocess.check_output([sys.executable, "-c", script, *arguments], cwd=MODELS.parent)
-    heavy = {"torch", "distributed", "rich.progress", "t7.runtime.plan", "t7.training"}
+    heavy = {"torch", "distributed", "rich.progress", "t7.backends.cpu.plan", "t7.training"}
     assert b": 7 (" in output
     assert heavy.isdisjoint(output.decode().split())
 

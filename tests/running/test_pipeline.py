@@ -7,7 +7,7 @@ from PIL import Image
 
 import t7
 from t7 import nn
-from t7.loaders import resampling
+from t7.data import resizing
 from tests.corpus import MODELS
 from tests.recipes.networks import (
     chain,
@@ -108,7 +108,7 @@ def test_vdsr_adds_its_output_to_the_enlarged_picture(planes):
     layer = pass_through(planes, gain=0)
     layer.bias[...] = 0.1
     photo = PHOTO.point(lambda value: 80 + value // 4)
-    expected = resampling.scale(pixels_of(photo), (60, 90), "bicubic") + 0.1
+    expected = resizing.scale(pixels_of(photo), (60, 90), "bicubic") + 0.1
     assert_allclose(t7.Pipeline(chain(layer), recipe="vdsr")(photo).picture, expected, atol=2e-3)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from t7.runtime.kernels import buffers, executor
+from t7.backends.cpu.executor import buffers, pool
 from tests.runtime.guard_bands import GuardedMemory
 
 
@@ -14,6 +14,6 @@ def guarded(monkeypatch):
         return scratch[-1].ctypes.data
 
     monkeypatch.setattr(buffers, "empty", memory.empty)
-    monkeypatch.setattr(executor, "_working_memory", working_memory)
+    monkeypatch.setattr(pool, "_working_memory", working_memory)
     yield memory
     memory.assert_intact()

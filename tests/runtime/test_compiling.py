@@ -11,18 +11,18 @@ import numpy as np
 import pytest
 
 import t7
-from t7.runtime.kernels import compiling
+from t7.backends.cpu.jit import object_cache
 
 ROOT = Path(t7.__file__).parent.parent
 # The smallest family, so that compiling it anew is quick.
 MASK = """
-from t7.runtime.kernels import pointwise
+from t7.backends.cpu.kernels import pointwise
 assert pointwise._mask.address
 """
 ASSEMBLY = """
 import sys
 from llvmlite import binding
-from t7.runtime.kernels.microkernel import microkernel
+from t7.backends.cpu.kernels.gemm.microkernel import microkernel
 binding.initialize_all_targets(), binding.initialize_all_asmprinters()
 module, (triple, cpu) = microkernel.translated(), sys.argv[1:]
 machine = binding.Target.from_triple(triple).create_target_machine(cpu, opt=3)
@@ -55,7 +55,9 @@ print(t7.compile(model)(x).argmax(), "numba" in sys.modules)
 
 def test_a_damaged_cache_is_compiled_again_with_a_notice(tmp_path):
     python(MASK)
-    copied = shutil.copytree(compiling.cache_folder(), tmp_path / compiling.cache_folder().name)
+    copied = shutil.copytree(
+        object_cache.cache_folder(), tmp_path / object_cache.cache_folder().name
+    )
     (copied / "pointwise._mask").write_bytes((copied / "pointwise._mask").read_bytes()[:-9])
     assert "compiling" in python(MASK, NUMBA_CACHE_DIR=str(tmp_path)).stderr
     assert not python(MASK, NUMBA_CACHE_DIR=str(tmp_path)).stderr

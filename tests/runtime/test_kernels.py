@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
-from t7.runtime.kernels import plain, routines, tuned, winograd
-from t7.runtime.kernels.window import Window
+from t7.backends.cpu import tuned
+from t7.backends.cpu.executor import routines
+from t7.backends.cpu.kernels.winograd import winograd
+from t7.runtime import reference
 from t7.runtime.ops.pooling import AveragePool, MaxPool
+from t7.runtime.window import Window
 
 seeds = pytest.mark.parametrize("seed", range(40))
 
@@ -54,7 +57,10 @@ def assert_twins_agree(name, *arguments, tolerance=1e-5):
             return list(map(wide, value))
         return value.astype(np.float64) if isinstance(value, np.ndarray) else value
 
-    got, expected = getattr(tuned, name)(*arguments), getattr(plain, name)(*map(wide, arguments))
+    got, expected = (
+        getattr(tuned, name)(*arguments),
+        getattr(reference, name)(*map(wide, arguments)),
+    )
     assert (got.shape, got.dtype) == (expected.shape, np.float32)
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
     np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * largest, err_msg=name)
@@ -163,7 +169,7 @@ def test_normalization(problem, seed):
     sizes = [problem.number(1, 40) for _ in range(seed % 3)]
     x = problem.images(problem.number(2, 4), problem.channels(), *sizes, mean=1000)
     grad, per_sample = problem.images(*x.shape), bool(sizes) and seed % 2 == 0
-    moments = plain.moments(x.astype(np.float64), per_sample)
+    moments = reference.moments(x.astype(np.float64), per_sample)
     np.testing.assert_allclose(tuned.moments(x, per_sample), moments, rtol=1e-4)
     mean = moments[0].astype(np.float32)
     scale, shift, slope = problem.array(3, *mean.shape)

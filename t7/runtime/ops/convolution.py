@@ -2,9 +2,9 @@
 
 from t7.errors import ShapeError
 from t7.runtime import kernels
-from t7.runtime.kernels.window import Window
 from t7.runtime.ops.base import Array, Gradients, Op, Saved, op
 from t7.runtime.sizes import Shape, Size, examples, require, require_same
+from t7.runtime.window import Window
 
 
 def check_batch(x: Shape, window: Window) -> None:

@@ -173,7 +173,7 @@ class Pad(Layout):
             inner = grad[along(axis, slice(before, before + size))]
             if self.mode != "constant" and before + after:
                 inner = inner.copy(order="K")
-                sources = kernels.plain.pad(np.arange(size), [pair], self.mode, 0)
+                sources = kernels.reference.pad(np.arange(size), [pair], self.mode, 0)
                 for border in (*range(before), *range(before + size, len(sources))):
                     inner[along(axis, sources[border])] += grad[along(axis, border)]
             grad = inner

@@ -99,7 +99,7 @@ class LocalResponse(Op):
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         x, (before, after), alpha = saved.inputs[0], self.reach, self.alpha / self.size
-        base = self.k + alpha * kernels.plain.sum_neighbours(x * x, before, after)
+        base = self.k + alpha * kernels.reference.sum_neighbours(x * x, before, after)
         direct = grad * base**-self.beta
-        spread = kernels.plain.sum_neighbours(direct * x / base, after, before)
+        spread = kernels.reference.sum_neighbours(direct * x / base, after, before)
         return [direct - 2 * alpha * self.beta * x * spread]

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 
 from t7.runtime import kernels
-from t7.runtime.kernels.window import Window
 from t7.runtime.ops.base import Array, Gradients, Keep, Op, Saved, op
 from t7.runtime.ops.convolution import check_batch, check_fit
 from t7.runtime.sizes import Shape, minimum, require, require_same
+from t7.runtime.window import Window
 
 # "ceil" is nn's: with padding, it drops a last window that would start past the image.
 # "ceil_all" is cudnn's, which keeps that window.
@@ -55,12 +55,12 @@ class MaxUnpool(Pool):
 
     def evaluate(self, values: Array, pooled: Array) -> Array:
         if self.window.overlaps:  # where windows share a maximum, the last one's value stays
-            return kernels.plain.max_unpool(pooled, values, self.window)
+            return kernels.reference.max_unpool(pooled, values, self.window)
         return kernels.for_work(values).max_pool_gradient(pooled, values, self.window)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         values, pooled = saved.inputs
-        return [kernels.plain.take_at_maxima(pooled, grad, self.window, values.shape[2:])]
+        return [kernels.reference.take_at_maxima(pooled, grad, self.window, values.shape[2:])]
 
 
 @op

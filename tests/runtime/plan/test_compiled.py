@@ -10,8 +10,8 @@ import pytest
 
 import t7
 from t7 import nn
+from t7.backends.cpu.plan import compiled as compiling
 from t7.runtime.passes import infer
-from t7.runtime.plan import compiled as compiling
 from tests.runtime.plan.networks import assert_close, chain, picture, same_convolution
 
 X = picture(2, 3, 14, 14)

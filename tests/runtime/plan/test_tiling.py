@@ -5,8 +5,8 @@ import pytest
 
 import t7
 from t7 import nn
+from t7.backends.cpu.plan import tiling
 from t7.runtime.passes import infer
-from t7.runtime.plan import tiling
 from tests.runtime.plan.networks import RandomNetwork, assert_close, chain, picture
 from tests.runtime.plan.networks import same_convolution as convolution
 

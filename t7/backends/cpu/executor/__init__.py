@@ -1,0 +1,1 @@
+"""Jobs for the kernels, their memory, and the threads that run them."""

@@ -1,0 +1,84 @@
+"""Jobs that are made once, on arrays without memory, and then run on any arrays of that layout."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from t7.backends.cpu.executor.jobs import Address, Job
+from t7.backends.cpu.executor.pool import Program
+
+_ANCHOR = np.zeros(1, np.float32)  # where every buffer seems to start
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A stretch of one of the regions of memory that a run is given."""
+
+    size: int
+    region: int = 0
+    offset: int = 0
+    may_replace: "Buffer | None" = None  # one that is read only where this is then first written
+
+
+class Placeholder(np.ndarray):
+    """The shape and strides of an array in a Buffer. It has no values, so never read it."""
+
+    buffer: Buffer
+
+    def __array_finalize__(self, parent: Any) -> None:
+        if isinstance(parent, Placeholder):
+            self.buffer = parent.buffer
+
+    def __repr__(self) -> str:
+        return f"Placeholder(shape={self.shape}, strides={self.strides})"
+
+    __str__ = __repr__
+
+    @cached_property
+    def _start(self) -> int:
+        return self.ctypes.data - _ANCHOR.ctypes.data
+
+    def within(self, regions: Sequence[np.ndarray]) -> np.ndarray:
+        """The real array."""
+        region, start = regions[self.buffer.region], self.buffer.offset + self._start
+        return np.ndarray(self.shape, self.dtype, region, start, self.strides)
+
+
+def strided_placeholder(shape: Sequence[int], strides: Sequence[int], region: int) -> Any:
+    array: Any = as_strided(_ANCHOR, shape, strides).view(Placeholder)
+    array.buffer = Buffer(array.nbytes, region)
+    return array
+
+
+def placeholder(shape: Sequence[Any], region: int = 0) -> Any:
+    """A float32 array in C order, in a new buffer."""
+    return strided_placeholder([math.prod(shape)], _ANCHOR.strides, region).reshape(shape)
+
+
+def channels_last(shape: Sequence[Any]) -> Any:
+    """Like `placeholder`, for a (batch, channels, ...) array whose channels lie side by side."""
+    return np.moveaxis(placeholder((shape[0], *shape[2:], shape[1])), -1, 1)
+
+
+class MovableProgram(Program):
+    """Jobs on placeholders, whose buffers have their regions and offsets."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        super().__init__(jobs)
+        moves = [
+            (position, array.buffer.region, array.buffer.offset + array._start)
+            for position, address in self.addresses()
+            if isinstance(array := address.array, Placeholder)
+        ]
+        self._positions, self._regions, self._starts = np.array(moves, np.int64).T.copy()
+
+    def moved(self, regions: Sequence[np.ndarray]) -> Address:
+        """What to call this program with, so that it works on these arrays."""
+        words, bases = self.words.copy(), np.array([region.ctypes.data for region in regions])
+        words[self._positions] = bases[self._regions] + self._starts
+        return Address.of(words)

@@ -1,0 +1,42 @@
+"""From a kernel's Python to machine code. Only a first run imports this, and with it numba."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+import numba
+from llvmlite import binding
+from numba.extending import register_jitable
+
+from t7.backends.cpu.jit import emitters  # noqa: F401  (it defines the intrinsics)
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_register = cache(register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS))
+
+
+def translate(
+    function: Callable[..., None], arity: int, name: str, helpers: Iterable[Any]
+) -> binding.ModuleRef:
+    """An LLVM module that exports only `name`, and needs neither numba nor Python to run."""
+    for helper in helpers:
+        _register(helper)
+    compiled = numba.cfunc(numba.void(*[numba.int64] * arity), **_OPTIONS)(function)
+    module = binding.parse_assembly(compiled.inspect_llvm())
+    module.get_function(compiled.native_name).name = name
+    # numba's wrapper would report an exception through its own library, but kernels raise none.
+    needed = [f.name for f in module.functions if f.is_declaration and f.name.startswith("numba")]
+    stubs = "".join(f"define void @{symbol}() noreturn {{ unreachable }}\n" for symbol in needed)
+    module.link_in(binding.parse_assembly(stubs))
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != name:
+            symbol.linkage = "internal"
+    return module
+
+
+def object_code(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
+    pruning = binding.create_new_module_pass_manager()
+    pruning.add_ipsccp_pass()
+    pruning.add_simplify_cfg_pass()
+    pruning.add_global_dead_code_eliminate_pass()
+    pruning.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
+    return machine.emit_object(module)

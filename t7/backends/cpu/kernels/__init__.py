@@ -1,0 +1,1 @@
+"""The kernels. They know only arrays and numbers, and check no bounds."""

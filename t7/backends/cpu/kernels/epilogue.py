@@ -1,0 +1,152 @@
+"""What a kernel does to a value on its way out: scale, bias, residual and activation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t7.backends.cpu.executor import buffers
+from t7.backends.cpu.executor.jobs import Address
+from t7.backends.cpu.jit.intrinsics import (
+    Vector,
+    fma,
+    if_at_most,
+    if_equal,
+    if_less,
+    load,
+    load_before,
+    read_int,
+    store,
+    store_before,
+)
+from t7.backends.cpu.jit.object_cache import inlined
+from t7.backends.cpu.jit.target import LANES
+from t7.backends.cpu.kernels.images import Image, image_of
+
+CLAMP, LEAKY = range(2)
+NO_LIMITS = -np.inf, -np.inf, np.inf
+PerChannel = np.ndarray | float
+
+
+class Finish(NamedTuple):
+    """The kernel's form of an Epilogue. Its vectors can be read a register past their ends."""
+
+    scale: Address
+    bias: Address
+    residual: Image
+    activation: int
+    low: float
+    below: float
+    high: float
+    slopes: Address
+
+
+def per_channel(values: np.ndarray, shape: Sequence[Any]) -> PerChannel | None:
+    """What broadcasts over an array of this shape as a number or a vector, or else None."""
+    if values.ndim > len(shape):
+        return None
+    if values.size == 1:
+        return float(values.item())
+    padded = (1,) * (len(shape) - values.ndim) + values.shape
+    return values.ravel() if len(shape) > 1 and values.size == padded[1] == shape[1] else None
+
+
+def with_slack(values: np.ndarray, channels: int) -> np.ndarray:
+    """A value for each channel, in an array that can be read a register past them."""
+    if values.size >= channels + LANES:
+        return values
+    padded = np.zeros(channels + LANES, np.float32)
+    padded[:channels] = values
+    return padded
+
+
+def channel_vector(values: PerChannel, channels: int) -> Address:
+    if isinstance(values, np.ndarray):
+        return Address.of(with_slack(values, channels))
+    return Address.of(buffers.filled(values, channels + LANES))
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """activation(value * scale + bias + residual)"""
+
+    scale: PerChannel = 1.0
+    bias: PerChannel = -0.0  # unlike 0.0, this changes no value
+    activation: int = CLAMP
+    limits: tuple[float, float, float] = NO_LIMITS  # low, what replaces it and less, high
+    slopes: PerChannel = 0.0
+
+    @property
+    def activates(self) -> bool:
+        return (self.activation, self.limits) != (CLAMP, NO_LIMITS)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether a larger value never gives a smaller result."""
+        low, below, _ = self.limits
+        return bool(np.min(self.scale) >= 0 and np.min(self.slopes) >= 0 and below <= low)
+
+    def finish(self, target: np.ndarray, residual: np.ndarray | None = None) -> Finish:
+        assert residual is None or residual.shape == target.shape
+        scale, bias, slopes = (
+            channel_vector(values, target.shape[-1])
+            for values in (self.scale, self.bias, self.slopes)
+        )
+        return Finish(scale, bias, image_of(residual), self.activation, *self.limits, slopes)
+
+
+class Places(NamedTuple):
+    """Two tables, with an address for each pixel."""
+
+    targets: int
+    residuals: int
+
+
+@inlined
+def _clamp(finish: Finish, value: Vector) -> Vector:
+    capped = if_less(finish.high, value, finish.high, value)
+    return if_at_most(value, finish.low, finish.below, capped)
+
+
+@inlined
+def activate(finish: Finish, value: Vector, channel: int) -> Vector:
+    """Every comparison with a NaN is false, which lets it through."""
+    if finish.activation == CLAMP:
+        return _clamp(finish, value)
+    return if_less(value, 0.0, value * load(finish.slopes, channel), value)
+
+
+@inlined
+def larger(a: Vector, b: Vector) -> Vector:
+    """A NaN in either wins."""
+    return if_equal(b, b, if_less(a, b, b, a), b)
+
+
+@inlined
+def finish_vector(
+    finish: Finish, value: Vector, target: int, residual: int, channel: int, end: int
+) -> None:
+    """Write the channels from `channel` of the pixel at `target`, but none from `end` on."""
+    value = fma(value, load(finish.scale, channel), load(finish.bias, channel))
+    if residual:
+        value = value + load_before(residual, channel, end)
+    store_before(target, channel, end, activate(finish, value, channel))
+
+
+@inlined
+def finish_pixels(
+    finish: Finish, values: int, stride: int, places: Places, count: int, channel: int, end: int
+) -> None:
+    """`finish_vector` for so many pixels, whose values lie `stride` bytes apart."""
+    if channel + LANES <= end and finish.activation == CLAMP:  # the common case, with few branches
+        scale, bias = load(finish.scale, channel), load(finish.bias, channel)
+        for index in range(count):
+            value = fma(load(values + index * stride, 0), scale, bias)
+            if finish.residual.address:
+                value = value + load(read_int(places.residuals, index), channel)
+            store(read_int(places.targets, index), channel, _clamp(finish, value))
+        return
+    for index in range(count):
+        target, residual = read_int(places.targets, index), read_int(places.residuals, index)
+        finish_vector(finish, load(values + index * stride, 0), target, residual, channel, end)

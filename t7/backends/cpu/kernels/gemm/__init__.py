@@ -1,0 +1,1 @@
+"""Matrix products (GEMM and GEMV), and direct convolution as such a product."""

@@ -1,0 +1,240 @@
+"""The register-blocked product that convolution, Linear and their gradients all run on.
+
+Weights are packed into panels of WIDE output channels, and a narrower last one:
+`panel[term, channel]`. Inputs are not packed. A table gives, for each run of adjacent terms,
+the address of that run in each of the tile's ROWS rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from t7.backends.cpu.executor.jobs import INT, Address, Allocator, Job, ceil_div, items_per_task
+from t7.backends.cpu.jit.intrinsics import (
+    Vector,
+    call_address,
+    fma,
+    gather,
+    load,
+    load_like,
+    prefetch,
+    read,
+    read_int,
+    read_record,
+    store,
+    write_int,
+    zeros,
+)
+from t7.backends.cpu.jit.object_cache import inlined, kernel
+from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES, WIDE
+
+ROWS, FEWER_ROWS = 6, 4
+SURPLUS = ROWS - 1  # rows past the last that may be read from a table and written to the result
+HALF = WIDE // 2
+
+
+class Product(NamedTuple):
+    """What stays the same for all the rows that meet one panel."""
+
+    panel: int
+    width: int  # of the panel
+    runs: int
+    run_length: int
+    run_stride: int  # bytes between the runs in the table
+    term_stride: int  # bytes between the terms of an input's run
+    origin: int  # added to the table's entries
+    sums_stride: int  # bytes between the rows of the result
+    accumulate: int  # add to the result, rather than overwrite it
+    prefetch_step: int  # bytes of the next panel to fetch with each term
+
+
+@inlined
+def panel_width(channels_left: int) -> int:
+    return WIDE if channels_left > HALF else HALF if channels_left > LANES else LANES
+
+
+def packed_width(channels: int) -> int:
+    whole = (channels - 1) // WIDE * WIDE
+    return whole + panel_width(channels - whole)
+
+
+@inlined
+def tile_rows(rows_left: int) -> int:
+    """Ending on two tiles of four wastes less than a six and an almost empty one."""
+    return ROWS if rows_left > 2 * FEWER_ROWS or FEWER_ROWS < rows_left <= ROWS else FEWER_ROWS
+
+
+@inlined
+def _put(product: Product, sums: int, row: int, value: Vector) -> None:
+    address = sums + row * product.sums_stride
+    store(address, 0, value + load_like(value, address, 0) if product.accumulate else value)
+
+
+@inlined
+def _multiply(product: Product, zero: Vector, rows: int, table: int, sums: int, ahead: int) -> None:
+    sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
+    panel, wide = product.panel, product.width * FLOAT > CACHE_LINE
+    for _ in range(product.runs):
+        row0, row1, row2 = read_int(table, 0), read_int(table, 1), read_int(table, 2)
+        row3, row4, row5 = read_int(table, 3), read_int(table, 4), read_int(table, 5)
+        table += product.run_stride
+        term = product.origin
+        for _ in range(product.run_length):
+            weights = load_like(zero, panel, 0)
+            sum0 = fma(read(row0 + term, 0), weights, sum0)
+            sum1 = fma(read(row1 + term, 0), weights, sum1)
+            sum2 = fma(read(row2 + term, 0), weights, sum2)
+            sum3 = fma(read(row3 + term, 0), weights, sum3)
+            if rows == ROWS:
+                sum4 = fma(read(row4 + term, 0), weights, sum4)
+                sum5 = fma(read(row5 + term, 0), weights, sum5)
+            prefetch(ahead)
+            if wide:  # with few tiles, a step is more than one line
+                prefetch(ahead + CACHE_LINE)
+            ahead += product.prefetch_step
+            panel += product.width * FLOAT
+            term += product.term_stride
+    _put(product, sums, 0, sum0)
+    _put(product, sums, 1, sum1)
+    _put(product, sums, 2, sum2)
+    _put(product, sums, 3, sum3)
+    if rows == ROWS:
+        _put(product, sums, 4, sum4)
+        _put(product, sums, 5, sum5)
+
+
+@kernel
+def microkernel(
+    table: int,
+    sums: int,
+    ahead: int,
+    rows: int,
+    panel: int,
+    width: int,
+    runs: int,
+    run_length: int,
+    run_stride: int,
+    term_stride: int,
+    origin: int,
+    sums_stride: int,
+    accumulate: int,
+    prefetch_step: int,
+) -> None:
+    """A kernel of its own, so that it is compiled once. The others are given its address."""
+    product = Product(
+        panel,
+        width,
+        runs,
+        run_length,
+        run_stride,
+        term_stride,
+        origin,
+        sums_stride,
+        accumulate,
+        prefetch_step,
+    )
+    while rows > 0:
+        tile = tile_rows(rows) if width > LANES else ROWS
+        if width == WIDE and tile == ROWS:
+            _multiply(product, zeros(WIDE), ROWS, table, sums, ahead)
+        elif width == WIDE:
+            _multiply(product, zeros(WIDE), FEWER_ROWS, table, sums, ahead)
+        elif HALF > LANES and width == HALF and tile == ROWS:
+            _multiply(product, zeros(HALF), ROWS, table, sums, ahead)
+        elif HALF > LANES and width == HALF:
+            _multiply(product, zeros(HALF), FEWER_ROWS, table, sums, ahead)
+        else:
+            _multiply(product, zeros(LANES), ROWS, table, sums, ahead)
+        rows, table, sums = rows - tile, table + tile * INT, sums + tile * sums_stride
+        ahead += prefetch_step * runs * run_length
+
+
+@inlined
+def multiply(function: int, product: Product, rows: int, table: int, sums: int, ahead: int) -> None:
+    """Write so many rows of the result, while prefetching from `ahead` on."""
+    call_address(function, (table, sums, ahead, rows, *product[:]))
+
+
+@inlined
+def list_rows(table: int, rows: int, stride: int) -> None:
+    """A table for rows that lie evenly after a Product's origin."""
+    for row in range(rows + SURPLUS):
+        write_int(table, row, min(row, rows - 1) * stride)
+
+
+@inlined
+def prefetch_step(width: int, rows: int) -> int:
+    """Spreads the fetching of the next panel over the tiles that meet this one."""
+    return ceil_div(width * FLOAT, ceil_div(rows, ROWS))
+
+
+class Filters(NamedTuple):
+    """A (groups, outputs, inputs, height, width) array with any strides, in bytes."""
+
+    address: Address
+    groups: int
+    outputs: int
+    inputs: int
+    height: int
+    width: int
+    group_stride: int
+    output_stride: int
+    input_stride: int
+    row_stride: int
+    column_stride: int
+
+
+def filters_of(array: np.ndarray) -> Filters:
+    assert array.dtype == np.float32
+    return Filters(Address.of(array), *array.shape, *array.strides)
+
+
+@inlined
+def output_lanes(filters: Filters, address: int, output: int) -> Vector:
+    """One tap of the filters from `output` on. Lanes past the last filter repeat it."""
+    first = min(output, filters.outputs - 1)
+    address += first * filters.output_stride
+    if filters.output_stride == FLOAT and filters.outputs - first >= LANES:
+        return load(address, 0)
+    return gather(address, filters.output_stride, filters.outputs - first)
+
+
+class _Packing(NamedTuple):
+    filters: Filters
+    packed: Address
+    group_size: int  # floats
+    inputs_per_task: int
+
+
+@kernel
+def _pack(address: int, task: int, scratch: int) -> None:
+    job = read_record(_Packing, address)
+    filters = job.filters
+    panels = ceil_div(filters.outputs, WIDE)
+    chunks = ceil_div(filters.inputs, job.inputs_per_task)
+    group, first = task // chunks // panels, task // chunks % panels * WIDE
+    start = task % chunks * job.inputs_per_task
+    width, terms = (
+        panel_width(filters.outputs - first),
+        filters.height * filters.width * filters.inputs,
+    )
+    panel = job.packed + (group * job.group_size + first * terms) * FLOAT
+    for channel in range(start, min(start + job.inputs_per_task, filters.inputs)):
+        plane = filters.address + group * filters.group_stride + channel * filters.input_stride
+        for lane in range(0, width, LANES):
+            for y in range(filters.height):
+                for x in range(filters.width):
+                    tap = plane + y * filters.row_stride + x * filters.column_stride
+                    term = (y * filters.width + x) * filters.inputs + channel
+                    store(panel, term * width + lane, output_lanes(filters, tap, first + lane))
+
+
+def pack(array: np.ndarray, allocate: Allocator) -> tuple[np.ndarray, Job]:
+    """Panels for (groups, outputs, inputs, height, width) filters, and the job that fills them."""
+    filters = filters_of(array)
+    taps = filters.height * filters.width
+    packed = allocate((filters.groups, packed_width(filters.outputs) * taps * filters.inputs))
+    panels = filters.groups * ceil_div(filters.outputs, WIDE)
+    chunk = items_per_task(filters.inputs * panels, max(taps, 1) * WIDE)
+    record = _Packing(filters, Address.of(packed), packed.shape[1], chunk)
+    return packed, Job(_pack, record, panels * ceil_div(filters.inputs, chunk))

@@ -1,0 +1,158 @@
+"""How kernels see a batch of images: (batch, height, width, channels), channels side by side."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from t7.backends.cpu.executor import buffers
+from t7.backends.cpu.executor.jobs import INT, Address
+from t7.backends.cpu.jit.intrinsics import read_int
+from t7.backends.cpu.jit.object_cache import inlined
+from t7.backends.cpu.jit.target import FLOAT
+from t7.limits import limits
+from t7.runtime.window import Window
+
+OUTSIDE = -1  # in place of a row's or a column's number
+
+
+class Image(NamedTuple):
+    address: Address
+    batch: int
+    height: int
+    width: int
+    channels: int
+    batch_stride: int  # bytes, like the next two
+    row_stride: int
+    pixel_stride: int
+
+
+NO_IMAGE = Image(Address.of(None), 0, 0, 0, 0, 0, 0, 0)
+
+
+def as_images(x: np.ndarray) -> np.ndarray:
+    """A (batch, height, width, channels) view of an array with up to two spatial axes."""
+    return x[(slice(None), slice(None)) + (None,) * (4 - x.ndim)].transpose(0, 2, 3, 1)
+
+
+def has_adjacent_channels(array: np.ndarray) -> bool:
+    return array.strides[-1] == FLOAT or array.shape[-1] == 1
+
+
+def image_of(array: np.ndarray | None) -> Image:
+    if array is None:
+        return NO_IMAGE
+    assert array.dtype == np.float32 and has_adjacent_channels(array)
+    return Image(Address.of(array), *array.shape, *array.strides[:3])
+
+
+@inlined
+def pixel(image: Image, sample: int, y: int, x: int) -> int:
+    offset = sample * image.batch_stride + y * image.row_stride + x * image.pixel_stride
+    return image.address + offset
+
+
+class Source(NamedTuple):
+    """An image read through tables of rows and columns: padded, cropped or enlarged for free."""
+
+    image: Image
+    rows: Address
+    columns: Address
+    outside: Address  # the pixel that stands wherever a table says OUTSIDE
+
+
+@inlined
+def source_pixel(source: Source, sample: int, y: int, x: int) -> int:
+    row, column = read_int(source.rows, y), read_int(source.columns, x)
+    return source.outside if (row | column) < 0 else pixel(source.image, sample, row, column)
+
+
+@inlined
+def straight_run(table: int, start: int, steps: int) -> int:
+    """A table's entry, if so many that follow count up from it, or else OUTSIDE."""
+    first = read_int(table, start)
+    return first if read_int(table, start + steps) == first + steps else OUTSIDE
+
+
+class Taps(NamedTuple):
+    """A window on a Source, whose tables already hold the padding."""
+
+    height: int
+    width: int
+    stride_y: int
+    stride_x: int
+    dilation_y: int
+    dilation_x: int
+
+
+def taps_of(window: Window) -> Taps:
+    return Taps(*window.size, *window.stride, *window.dilation)
+
+
+def _table(positions: np.ndarray | None, length: int) -> np.ndarray:
+    return _span(length, 0, length) if positions is None else positions
+
+
+@lru_cache(512)
+def _span(length: int, start: int, stop: int) -> np.ndarray:
+    """The positions start..stop, of which only 0..length exist."""
+    limits.check("tensor_bytes", (stop - start) * INT, "the padding's size in bytes")
+    positions = np.arange(start, stop, dtype=np.int64)
+    return np.where((positions >= 0) & (positions < length), positions, OUTSIDE)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """The tables of a Source, for an image of this height and width. None changes nothing."""
+
+    sizes: tuple[int, ...]
+    tables: tuple[np.ndarray | None, ...] = (None, None)
+    fill: float = 0.0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        pairs = zip(self.tables, self.sizes, strict=True)
+        return tuple(size if table is None else len(table) for table, size in pairs)
+
+    @property
+    def is_plain(self) -> bool:
+        return all(table is None for table in self.tables)
+
+    def changed(self, change: Callable[[np.ndarray, Any], np.ndarray], per_axis: Any) -> Self:
+        tables = map(change, map(_table, self.tables, self.sizes), per_axis)
+        return replace(self, tables=tuple(map(np.ascontiguousarray, tables)))
+
+    def repeated(self, factors: Any) -> Self:
+        return self.changed(np.repeat, factors)
+
+    def padded(self, widths: Any, mode: Any, value: float) -> Self:
+        options: Any = {"constant_values": OUTSIDE} if mode == "constant" else {}
+        padded = self.changed(lambda table, pair: np.pad(table, pair, mode, **options), widths)
+        return replace(padded, fill=value) if mode == "constant" else padded
+
+    def spanning(self, starts: Any, stops: Any) -> Self:
+        """Cropped to these bounds, or filled out to them."""
+        tables = []
+        for table, length, start, stop in zip(self.tables, self.shape, starts, stops, strict=True):
+            span = _span(length, start, stop)
+            tables.append(span if table is None else np.where(span < 0, OUTSIDE, table[span]))
+        return type(self)(self.sizes, tuple(tables), self.fill)
+
+    def under(self, window: Window, counts: Any) -> Self:
+        """All that a window reads in so many positions along each axis."""
+        axes = zip(window.axes(), counts, strict=True)
+        stops = [(count - 1) * axis.stride + axis.reach - axis.padding for axis, count in axes]
+        return self.spanning([-padding for padding in window.padding], stops)
+
+    def source(self, array: np.ndarray, fill: float | None = None, span: int = 1) -> Source:
+        """`span` pixels in a row can be read at the one that stands outside."""
+        assert array.shape[1:3] == self.sizes
+        rows, columns = map(_table, self.tables, self.sizes)
+        outside = buffers.filled(self.fill if fill is None else fill, span * array.shape[3])
+        return Source(image_of(array), Address.of(rows), Address.of(columns), Address.of(outside))
+
+
+def lookup_for(array: np.ndarray) -> Lookup:
+    return Lookup(array.shape[1:3])

@@ -1,0 +1,1 @@
+"""Winograd's fast convolution, and its weight gradient."""

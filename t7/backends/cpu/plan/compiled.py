@@ -1,0 +1,151 @@
+"""`t7.compile`: a model that keeps a plan for each shape of input."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from t7.backends.cpu.executor.thread_count import get_num_threads
+from t7.backends.cpu.kernels.convolution import Convolver
+from t7.backends.cpu.plan.memory import out_of_memory
+from t7.backends.cpu.plan.plan import Plan
+from t7.backends.cpu.plan.tiling import Shapes, Tiling
+from t7.backends.cpu.plan.tracing import (
+    RunEagerly,
+    ShapeTrace,
+    TolerantTrace,
+    UnplannedError,
+    refill,
+)
+from t7.backends.cpu.plan.watch import Watch
+from t7.errors import T7Error
+from t7.runtime import passes
+from t7.runtime.graph import Graph, Input, flops_of
+from t7.runtime.module import Module
+from t7.runtime.nested import leaves, map_nested
+from t7.runtime.tape import as_array, working_type
+
+_MOST_PLANS = 16
+# Winograd's weights are larger, and each further megabyte must save about 0.1% of a model's work.
+_PRICE_OF_MEMORY = 1.6e-9  # products for each weight and each FLOP of one sample
+
+# Planning is Python, so one lock for all models costs nothing. A fork waits for it.
+_planning = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_planning.acquire,
+        after_in_parent=_planning.release,
+        after_in_child=_planning.release,
+    )
+
+
+@dataclass
+class Route:
+    """How inputs of one shape are served."""
+
+    plan: Plan
+    tiling: Tiling | None
+    nesting: Any  # of the outputs
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> Any:
+        try:
+            outputs = self.tiling.run(self.plan, inputs) if self.tiling else self.plan(inputs)
+        except MemoryError as error:
+            raise out_of_memory(self.plan.arena_size) from error
+        return refill(self.nesting, outputs) if isinstance(self.nesting, list) else outputs[0]
+
+
+@dataclass
+class _Snapshot:
+    """All that was worked out from the model as it stood at one time."""
+
+    watch: Watch
+    dtype: np.dtype | None
+    routes: OrderedDict[Any, Route | None] = field(default_factory=OrderedDict)  # None: eagerly
+    weights: WeakValueDictionary[Any, Any] = field(default_factory=WeakValueDictionary)
+    eager_modules: set[Module] = field(default_factory=set)
+
+
+def _signature(arrays: Any) -> Any:
+    if isinstance(arrays, list):
+        return tuple(map(_signature, arrays))
+    return arrays.shape, arrays.dtype
+
+
+class Compiled:
+    """Call it as you would `model.forward`. It gives the same outputs, and keeps no others."""
+
+    def __init__(self, model: Module, winograd: bool) -> None:
+        self.model, self._winograd = model, winograd
+        self._snapshot: _Snapshot | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.model, self._winograd)
+
+    def __call__(self, input: Any) -> Any:
+        arrays, route = self._route(input)
+        try:
+            if route:
+                return route(list(leaves(arrays)) if isinstance(arrays, list) else [arrays])
+        except UnplannedError:
+            pass
+        return passes.infer(self.model, arrays)
+
+    def _route(self, input: Any) -> tuple[Any, Route | None]:
+        snapshot = self._snapshot
+        if snapshot is None or snapshot.watch.saw_change():
+            self._snapshot = None  # the old weights go before the new ones are packed
+            snapshot = self._snapshot = _Snapshot(Watch(self.model), self.model.floating_type())
+        is_ready = type(input) is np.ndarray and input.dtype is snapshot.dtype
+        arrays = input if is_ready else map_nested(lambda x: as_array(x, snapshot.dtype), input)
+        key = _signature(arrays), get_num_threads()
+        try:
+            snapshot.routes.move_to_end(key)
+            return arrays, snapshot.routes[key]
+        except KeyError:
+            pass
+        with _planning:
+            route = snapshot.routes.get(key) or self._plan(snapshot, arrays)
+            snapshot.routes[key] = route
+            while len(snapshot.routes) > _MOST_PLANS:
+                snapshot.routes.popitem(last=False)
+        return arrays, route
+
+    def _plan(self, snapshot: _Snapshot, arrays: Any) -> Route | None:
+        dtype = working_type(arrays, snapshot.dtype)
+        try:
+            graph = TolerantTrace(dtype).follow_arrays(self.model, arrays)
+        except T7Error:  # eager mode either manages, or says what is wrong
+            return None
+
+        def retrace(shapes: Shapes) -> Graph:
+            pairs = zip(shapes, leaves(graph.inputs), strict=True)
+            inputs = refill(graph.inputs, [Input(shape, value.dtype) for shape, value in pairs])
+            return ShapeTrace(dtype).follow(self.model, inputs)
+
+        eager = {node.modules[-1] for node in graph.nodes if isinstance(node.op, RunEagerly)}
+        if not eager <= snapshot.eager_modules:  # what they change in themselves stales nothing
+            snapshot.eager_modules |= eager
+            snapshot.watch = Watch(self.model, snapshot.eager_modules)
+        tiling = Tiling(graph, retrace)
+        planned = tiling.tile_graph() if tiling else graph
+        samples = max([x.shape[0] for x in leaves(planned.inputs) if len(x.shape) == 4] + [1])
+        weight_cost = sum(map(flops_of, planned.nodes)) / samples * _PRICE_OF_MEMORY
+        plan = Plan(planned, Convolver(self._winograd, snapshot.weights, weight_cost))
+        return Route(plan, tiling or None, graph.outputs)
+
+
+def compile(model: Module, *, winograd: bool = True) -> Compiled:
+    """A faster form of `model.forward` for inference, for inputs of any size.
+
+    It follows the model's modes and weights as they change. `winograd=False` keeps to direct
+    convolution, which is slower, but spreads a NaN no further than Torch7 did.
+    """
+    if not isinstance(model, Module):
+        raise T7Error(f"t7.compile takes a module, not {type(model).__name__}")
+    return Compiled(model, winograd)

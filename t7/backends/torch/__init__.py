@@ -1,0 +1,1 @@
+"""Ops on PyTorch's tensors, for its devices and its modules."""

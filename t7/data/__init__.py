@@ -1,0 +1,1 @@
+"""The data that models run on: pictures, arrays, labels and lists."""

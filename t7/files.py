@@ -1,0 +1,88 @@
+"""Reading and replacing files, with errors that name them."""
+
+import io
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from t7.errors import FileError, LimitError, MissingFileError, T7Error
+
+PathOrFile = str | os.PathLike[str] | IO[bytes]
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Any file, as it is. A failure to open or read it is a FileError that names it."""
+    with reporting_os_errors(path), Path(path).open("rb") as file:
+        yield file
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file to write, which takes the place of `path` only once it is complete.
+
+    A symbolic link is followed, and the permissions of a file that was there are kept.
+    """
+    with reporting_os_errors(path):
+        if Path(path).exists() and not Path(path).is_file():  # A pipe or a device stays one.
+            with Path(path).open("wb") as file:
+                yield file
+            return
+        target = Path(os.path.realpath(path))
+        if target.exists() and not os.access(target, os.W_OK):
+            raise FileError(f"{path}: the file is read-only")
+        temporary = target.with_name(f".t7-{secrets.token_hex(8)}.tmp")
+        try:
+            with temporary.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, temporary)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
+    """`replacing`, in a folder that is made if need be."""
+    with reporting_os_errors(path):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def naming(source: PathOrFile | None) -> Iterator[None]:
+    """Put the file's name in front of any error about its contents."""
+    prefix = f"{source}: " if isinstance(source, str | os.PathLike) else ""
+    try:
+        yield
+    except FileError:
+        raise
+    except T7Error as error:
+        error.args = (f"{prefix}{error}",)
+        raise
+    except MemoryError:
+        raise LimitError(f"{prefix}there is not enough memory for what the file holds") from None
+
+
+def require_binary(file: Any, method: str) -> IO[bytes]:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise TypeError(f"expected a path or a file open in binary mode, not {type(file).__name__}")
+    return file
+
+
+@contextmanager
+def reporting_os_errors(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
+    except OSError as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+        raise kind(f"{path}: {error.strerror or error}") from error

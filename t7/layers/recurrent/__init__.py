@@ -1,0 +1,1 @@
+"""Recurrent layers, the containers that run them over sequences, and their state."""

@@ -1,0 +1,146 @@
+"""Element-Research's containers that run a module over the steps of a sequence."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from t7.layers.containers import Container
+from t7.layers.contrib.circuits import branches, series
+from t7.layers.contrib.dpnn import ReverseTable
+from t7.layers.conventions import indexable, items_of
+from t7.layers.criteria.base import Criterion
+from t7.layers.decorators import Decorator
+from t7.layers.recurrent.cells import AbstractRecurrent, Recursor
+from t7.layers.recurrent.sequences import SeqLSTM
+from t7.layers.recurrent.state import Remembering, Stateful
+from t7.layers.recurrent.stateless import SeqReverseSequence
+from t7.layers.registry import layer
+from t7.layers.shapes import Transpose
+from t7.layers.table_arithmetic import CAddTable
+from t7.layers.tables import JoinTable, ZipTable
+from t7.runtime import functions as ops
+from t7.runtime.module import Module
+from t7.runtime.nested import map_nested
+from t7.runtime.sizes import require
+
+
+def _stepping(module: Module) -> Module:
+    return module if isinstance(module, AbstractRecurrent) else Recursor(module)
+
+
+def _run(module: Module, steps: Iterable[Any], resume: bool) -> list[Any]:
+    for inner in () if resume else module.listModules():
+        if isinstance(inner, Stateful):
+            inner.keep(None)
+    return [module.call(step) for step in steps]
+
+
+@layer("nn.Sequencer", init=False)
+class Sequencer(Remembering, Container):
+    """Takes a table of steps, or a tensor with the steps along its first dimension."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = _stepping(module)
+        self.modules = [self.module]
+
+    def compute(self, input: Any) -> Any:
+        if isinstance(input, list):
+            return _run(self.get(1), input, self.hasMemory())
+        steps = (input.select(0, time) for time in range(input.shape[0]))
+        return ops.stack(list(map(ops.tensor, _run(self.get(1), steps, self.hasMemory()))), 0)
+
+
+@layer("nn.Repeater", init=False)
+class Repeater(Container):
+    """Gives the same input `rho` times."""
+
+    rho: int
+
+    def __init__(self, module: Module, rho: int) -> None:
+        self.module, self.rho = _stepping(module), rho
+        self.modules = [self.module]
+
+    def compute(self, input: Any) -> list[Any]:
+        return _run(self.get(1), [input] * self.rho, resume=False)
+
+
+@layer("nn.SequencerCriterion")
+class SequencerCriterion(Criterion):
+    """The sum, or the mean, of a criterion over the steps of a table or a tensor."""
+
+    child_names = ("criterion",)
+    criterion: Criterion
+    sizeAverage: bool = False
+
+    def __post_init__(self) -> None:
+        self.clones: list[Criterion] = []  # Torch7 fills it
+
+    def loss(self, input: Any, target: Any) -> ops.Tensor:
+        steps = indexable(input)
+        pairs = zip(steps, items_of(indexable(target), len(steps)), strict=True)
+        losses = ops.stack([self.criterion.call(list(pair)) for pair in pairs], 0)
+        return losses.mean(0) if self.sizeAverage else losses.sum(0)
+
+
+class Bidirectional(Container):
+    def configure(self, forward: Module, backward: Module | None, merge: Module | int) -> None:
+        self.forwardModule, self.backwardModule = forward, backward or forward.clone().reset()
+        self.mergeModule = merge if isinstance(merge, Module) else JoinTable(1, merge)
+        self.mergeSeq = Sequencer(self.mergeModule)
+
+    def remember(self, mode: str = "both") -> Self:
+        """As in Torch7, this does not reach the two directions: ask `fwdSeq` instead."""
+        return self
+
+
+@layer("nn.BiSequencer", init=False)
+class BiSequencer(Bidirectional, Decorator):
+    def __init__(
+        self, forward: Module, backward: Module | None = None, merge: Module | int = 1
+    ) -> None:
+        self.configure(forward, backward, merge)
+        self.fwdSeq, self.bwdSeq = Sequencer(forward), Sequencer(self.backwardModule)
+        both = branches(self.fwdSeq, series(ReverseTable(), self.bwdSeq, ReverseTable()))
+        self.module = series(both, ZipTable(), self.mergeSeq)
+        self.modules = [self.module]
+
+
+@layer("nn.BiSequencerLM", init=False)
+class BiSequencerLM(Bidirectional):
+    """Each output sees the steps before and after its own, but not that one."""
+
+    def __init__(
+        self, forward: Module, backward: Module | None = None, merge: Module | int = 1
+    ) -> None:
+        self.configure(forward, backward, merge)
+        self.fwdSeq, self.bwdSeq = (
+            Sequencer(module) if isinstance(module, AbstractRecurrent) else module
+            for module in (forward, self.backwardModule)
+        )
+        self._fwd, self._bwd = self.fwdSeq, series(ReverseTable(), self.bwdSeq, ReverseTable())
+        self._merge = series(ZipTable(), self.mergeSeq)
+        self.modules = [self._fwd, self._bwd, self._merge]
+
+    def compute(self, input: Any) -> Any:
+        require(len(items_of(input)) > 1, "expected a table of two or more steps")
+        forward, backward, merge = self.modules
+        past, future = forward.call(input[:-1]), backward.call(input[1:])
+        return merge.call([[_zeros_like(past[0]), *past], [*future, _zeros_like(future[0])]])
+
+
+def _zeros_like(step: Any) -> Any:
+    return map_nested(lambda x: ops.full(x.shape, 0, x), step)
+
+
+@layer("nn.SeqBRNN", init=False)
+class SeqBRNN(Decorator):
+    def __init__(
+        self, inputDim: int, hiddenDim: int, batchFirst: bool = False, merge: Module | None = None
+    ) -> None:
+        self.forwardModule = SeqLSTM(inputDim, hiddenDim)
+        self.backwardModule = SeqLSTM(inputDim, hiddenDim)
+        self.merge, self.dim = merge or CAddTable(), 1
+        backward = series(SeqReverseSequence(1), self.backwardModule, SeqReverseSequence(1))
+        self.module = series(branches(self.forwardModule, backward), self.merge)
+        if batchFirst:
+            self.module.insert(Transpose([1, 2]), 1).add(Transpose([1, 2]))
+        super().__init__(self.module)

@@ -1,0 +1,1 @@
+"""Torch7's file format: bytes to Lua values, and back."""

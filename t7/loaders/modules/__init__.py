@@ -1,0 +1,1 @@
+"""Lua values to modules, and back."""
