@@ -47,8 +47,9 @@ def patches_of(
     x: np.ndarray, lookup: Lookup, window: Window, counts: tuple[int, ...], groups: int
 ) -> Patches:
     taps, channels = taps_of(window), x.shape[3] // groups
+    # Other groups lie between a group's pixels, whatever the stride of a one-pixel row may say.
+    adjacent = groups == 1 and x.strides[2] == channels * FLOAT and taps.dilation_x == 1
     # Short runs are slow, so with few channels it pays to copy those that cross the border.
-    adjacent = x.strides[2] == channels * FLOAT and taps.dilation_x == 1
     span = taps.width if adjacent and taps.width > 0 and channels <= _MOST_CHANNELS_TO_MERGE else 1
     source = lookup.under(window, counts).source(x, span=span)
     return Patches(source, taps, channels, span, taps.height * taps.width // span, span * channels)
