@@ -69,6 +69,11 @@ def empty(shape: Sequence[int]) -> np.ndarray:
     return np.ndarray(shape, _FLOAT32, block)
 
 
+def zeros(length: int) -> np.ndarray:
+    """A short vector for a kernel to read. It is made here so that tests can guard its ends."""
+    return np.zeros(length, _FLOAT32)
+
+
 def filled(value: float, length: int) -> np.ndarray:
     """At least `length` copies of a value, shared and never written."""
     return _filled(float(value).hex(), max(length, 1024).bit_length())

@@ -33,7 +33,7 @@ _SPINS_BEFORE_YIELDING = 200
 _SPINS_BEFORE_SLEEPING = 3000  # a millisecond or two: enough to span the Python between two ops
 
 # Byte offsets in a team's mailbox. From _AWAKE on, each worker has a flag.
-_POSTED, _GENERATION, _INSIDE, _AWAKE = (CACHE_LINE * line for line in range(4))
+_POSTED, _GENERATION, _INSIDE, _STOP, _AWAKE = (CACHE_LINE * line for line in range(5))
 
 
 class _Header(NamedTuple):
@@ -106,9 +106,9 @@ def _lead(program: int, memory: int, mailbox: int, yield_core: int) -> None:
 
 @kernel
 def _serve(mailbox: int, thread: int, yield_core: int) -> None:
-    """Help with each program that is posted, until none has come for a while."""
+    """Help with each program that is posted, until none has come for a while or the team stops."""
     seen, spins = -1, 0
-    while spins < _SPINS_BEFORE_SLEEPING:
+    while spins < _SPINS_BEFORE_SLEEPING and not atomic_read(mailbox + _STOP):
         generation = atomic_read(mailbox + _GENERATION)
         if generation == seen:
             spins = _wait(spins, yield_core)
@@ -142,6 +142,7 @@ class _Team:
         words = buffers.empty([(_AWAKE + size * INT) // FLOAT]).view(np.int64)
         words.fill(0)
         self.mailbox, self._awake = words.ctypes.data, words[_AWAKE // INT :].data
+        self._stop = words[_STOP // INT :].data
         self._alarms: dict[int, SimpleQueue[bool]] = {}
         self._threads: list[threading.Thread] = []
 
@@ -166,6 +167,7 @@ class _Team:
 
     def dismiss(self) -> None:
         self.free.acquire()  # for good
+        self._stop[0] = 1  # on busy cores, the yields before a worker sleeps take seconds
         for alarm in self._alarms.values():
             alarm.put(False)
         for thread in self._threads:

@@ -56,7 +56,7 @@ def with_slack(values: np.ndarray, channels: int) -> np.ndarray:
     """A value for each channel, in an array that can be read a register past them."""
     if values.size >= channels + LANES:
         return values
-    padded = np.zeros(channels + LANES, np.float32)
+    padded = buffers.zeros(channels + LANES)
     padded[:channels] = values
     return padded
 

@@ -138,7 +138,7 @@ class Norm(NamedTuple):
 def statistics_table(rows: int, samples: int, channels: int) -> np.ndarray:
     """Room for (rows, samples, channels) that may be read a register past its end."""
     size = rows * samples * channels
-    return np.zeros(size + LANES, np.float32)[:size].reshape(rows, samples, channels)
+    return buffers.zeros(size + LANES)[:size].reshape(rows, samples, channels)
 
 
 def mapping_job(
