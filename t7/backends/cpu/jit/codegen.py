@@ -1,11 +1,14 @@
 """From a kernel's Python to machine code. Only a first run imports this, and with it numba."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numba
 from llvmlite import binding
+from numba.core import config
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from t7.backends.cpu.jit import emitters  # noqa: F401  (it defines the intrinsics)
@@ -14,6 +17,23 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _register = cache(register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS))
 
 
+@contextmanager
+def _default_settings() -> Iterator[None]:
+    """The user's settings are for their own functions. Ours are cached, and so outlive them."""
+    with global_compiler_lock:
+        config.reload_config()  # now, or the compiler would do it inside
+        users = {name: value for name, value in vars(config).items() if name.isupper()}
+        kept = "CPU_NAME", "CPU_FEATURES"
+        environment = {f"NUMBA_{name}": users[name] for name in kept}
+        environment["NUMBA_NUM_THREADS"] = users["NUMBA_NUM_THREADS"]  # it refuses a change
+        try:
+            config._env_reloader.process_environ(environment)
+            yield
+        finally:
+            vars(config).update(users)
+
+
+@_default_settings()
 def translate(
     function: Callable[..., None], arity: int, name: str, helpers: Iterable[Any]
 ) -> binding.ModuleRef:

@@ -67,9 +67,7 @@ def _machine() -> binding.TargetMachine:
 
 @cache
 def _engine() -> binding.ExecutionEngine:
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
-
-    return engine
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
 
 
 class Kernel:
