@@ -5,7 +5,7 @@ import pytest
 
 from t7.backends.cpu import tuned
 from t7.backends.cpu.executor import routines
-from t7.backends.cpu.kernels.winograd import winograd
+from t7.backends.cpu.kernels.winograd import forward as winograd
 from t7.runtime import reference
 from t7.runtime.ops.pooling import AveragePool, MaxPool
 from t7.runtime.window import Window

@@ -18,7 +18,7 @@ from t7.backends.cpu.kernels.epilogue import LEAKY, Epilogue, per_channel, with_
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.gemm.weight_gradient import weight_gradient_job
 from t7.backends.cpu.kernels.images import Lookup, as_images, lookup_for
-from t7.backends.cpu.kernels.winograd import winograd_gradient
+from t7.backends.cpu.kernels.winograd import backward_weights
 from t7.runtime import reference
 from t7.runtime.window import Window
 
@@ -99,8 +99,8 @@ def _partial_gradients(x: Array, grad: Array, window: Window, groups: int) -> Wo
     images, grads = as_images(x), as_images(grad)
     inputs, outputs = x.shape[1], grad.shape[1]
     is_large = grad.size * inputs * math.prod(window.size) >= _WORTH_WINOGRAD
-    if is_large and groups == 1 and winograd_gradient.suits(window, inputs, outputs):
-        partials, job = winograd_gradient.gradient_job(images, grads, window)
+    if is_large and groups == 1 and backward_weights.suits(window, inputs, outputs):
+        partials, job = backward_weights.gradient_job(images, grads, window)
     else:
         patches = patches_of(images, lookup_for(images), window, grads.shape[1:3], groups)
         partials, job = weight_gradient_job(patches, grads, groups)

@@ -18,7 +18,7 @@ from t7.backends.cpu.kernels.gemm import direct, gemv, microkernel
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.images import Lookup, has_adjacent_channels, lookup_for
 from t7.backends.cpu.kernels.pointwise import copying_job
-from t7.backends.cpu.kernels.winograd import winograd
+from t7.backends.cpu.kernels.winograd import forward as winograd
 from t7.backends.cpu.kernels.winograd.tiles import Scheme
 from t7.runtime.window import Axis, Window
 
