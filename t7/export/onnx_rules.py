@@ -8,13 +8,13 @@ import numpy as np
 
 from t7.export.onnx_builder import RULES, Builder, Operand, element_type, rule
 from t7.export.simplify import NormalizeBy, Standardize, same_size
-from t7.export.tracing import Bilinear, Shuffle
 from t7.runtime.graph import Node
 from t7.runtime.ops import indexing, layout, normalization, pointwise, reductions, sources
 from t7.runtime.ops.base import replaced
-from t7.runtime.ops.resampling import Blend
+from t7.runtime.ops.grid_sampling import GridSample
+from t7.runtime.ops.resampling import Resize, Shuffle
 from t7.runtime.recording import FLOAT32, Value
-from t7.runtime.sizes import Size, Symbolic, examples
+from t7.runtime.sizes import Size, Symbolic, example
 
 _FAR = 2**31 - 1  # past the end of any axis, and within the integers of any runtime
 
@@ -83,7 +83,6 @@ RULES[layout.Transpose] = lambda add, op, x: add("Transpose", x, perm=op.axes)
 RULES[layout.Expand] = lambda add, op, x: add("Expand", x, add.sizes(op.sizes))
 RULES[layout.Concatenate] = lambda add, op, *parts: add("Concat", *parts, axis=op.axis)
 RULES[layout.Flip] = lambda add, op, x: sliced(add, x, op.axis, -1, -_FAR, -1)
-RULES[Shuffle] = lambda add, op, x: add("DepthToSpace", x, blocksize=op.factor, mode="CRD")
 
 
 def sliced(add: Builder, x: Operand, axis: int, start: Size, stop: Size, step: int = 1) -> str:
@@ -141,32 +140,52 @@ def _pad(add: Builder, op: layout.Pad, x: Value) -> str:
     return result
 
 
-@rule(layout.Repeat)
-def _repeat(add: Builder, op: layout.Repeat, x: Value) -> str:
-    how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return add("Resize", x, None, np.array(op.factors, FLOAT32), mode="nearest", **how)
+# Resampling
+
+RULES[Shuffle] = lambda add, op, x: add("DepthToSpace", x, blocksize=op.factor, mode="CRD")
 
 
-@rule(Bilinear)
-def _bilinear(add: Builder, op: Bilinear, x: Value) -> str:
-    how = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
-    factors = [new // old for new, old in zip(op.sizes, x.shape[2:], strict=True)]
-    scaled = [factor * old for factor, old in zip(factors, x.shape[2:], strict=True)]
-    if all(isinstance(f, int) for f in factors) and examples(scaled) == examples(op.sizes):
-        return add("Resize", x, None, np.array([1, 1, *factors], FLOAT32), **how)
-    return add("Resize", x, None, None, add.sizes(add.result.shape), **how)
+def _in_float32(add: Builder, *values: Value) -> list[Operand]:
+    """Runtimes resample in no other type."""
+    return [x if x.dtype == FLOAT32 else add.cast(x, FLOAT32) for x in values]
+
+
+def _in_result_type(add: Builder, y: str) -> str:
+    return y if add.result.dtype == FLOAT32 else add.cast(y, add.result.dtype)
+
+
+@rule(Resize)
+def _resize(add: Builder, op: Resize, x: Value) -> str:
+    how = {"mode": op.mode, "coordinate_transformation_mode": "align_corners"}
+    if op.mode == "nearest":
+        how |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    (source,), before, after = _in_float32(add, x), x.shape, add.result.shape
+    is_row = len(op.sizes) == 1  # with three axes, runtimes would interpolate along all of them
+    if is_row:
+        source, before, after = add("Unsqueeze", source, add.sizes([3])), (*before, 1), (*after, 1)
+    factors = list(map(_whole_factor, before, after))
+    extent = [np.array(factors, FLOAT32)] if all(factors) else [None, add.sizes(after)]
+    y = add("Resize", source, None, *extent, **how)
+    return _in_result_type(add, add("Squeeze", y, add.sizes([3])) if is_row else y)
+
+
+def _whole_factor(old: Size, new: Size) -> int | None:
+    """If it is the same at every value of the free sizes."""
+    factor = 1 if same_size(old, new) else new // old
+    return factor if isinstance(factor, int) and factor * example(old) == example(new) else None
+
+
+@rule(GridSample)
+def _grid_sample(add: Builder, op: GridSample, images: Value, grid: Value) -> str:
+    source, points = _in_float32(add, images, grid)
+    x_first = add("Gather", points, add.sizes([1, 0]), axis=3)
+    return _in_result_type(add, add("GridSample", source, x_first, align_corners=1))
 
 
 # Indexing
 
 RULES[indexing.Take] = lambda add, op, x, indices: add("Gather", x, indices, axis=op.axis)
 RULES[indexing.ArgMax] = lambda add, op, x: add("ArgMax", x, axis=op.axis)
-
-
-@rule(Blend)
-def _blend(add: Builder, op: Blend, x: Value, indices: Value, weights: Value) -> str:
-    taps = add("Mul", add("Gather", x, indices, axis=op.axis), weights)
-    return add("ReduceSum", taps, add.sizes([op.axis + 1]), keepdims=0)
 
 
 @rule(indexing.Gather)

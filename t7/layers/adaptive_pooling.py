@@ -77,7 +77,7 @@ class AdaptiveAveragePooling(AdaptivePooling):
         positions, last = self.bins(x, axis, count)
         values = ops.take(x, ops.smaller(positions, last), axis)
         inside = (positions <= last).reshape(*positions.shape, *[1] * (x.ndim - axis - 1))
-        return (values * inside).sum(axis + 1) / inside.sum(1)
+        return ops.where(inside.astype(x.dtype), values, 0).sum(axis + 1) / inside.sum(1)
 
 
 @layer("nn.SpatialAdaptiveMaxPooling")

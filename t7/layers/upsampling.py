@@ -1,9 +1,7 @@
 """Layers that enlarge sequences, images and volumes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar
-
-import numpy as np
 
 from t7.errors import T7Error
 from t7.layers.registry import layer
@@ -12,42 +10,7 @@ from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
 from t7.runtime.sizes import Size, require
 
-# From the distance past a sample, the weight of each neighbour by its offset from that sample.
-Filter = Callable[[Tensor], dict[int, Tensor]]
-
 _SIZE_FIELDS = ("odepth", "oheight", "owidth")
-_CUBIC_SLOPE = -0.75
-
-
-def linear_filter(distance: Tensor) -> dict[int, Tensor]:
-    return {0: 1 - distance, 1: distance}
-
-
-def cubic_filter(distance: Tensor) -> dict[int, Tensor]:
-    def near(t: Tensor) -> Tensor:
-        return ((_CUBIC_SLOPE + 2) * t - (_CUBIC_SLOPE + 3)) * t * t + 1
-
-    def far(t: Tensor) -> Tensor:
-        return (((t - 5) * t + 8) * t - 4) * _CUBIC_SLOPE
-
-    return {-1: far(distance + 1), 0: near(distance), 1: near(1 - distance), 2: far(2 - distance)}
-
-
-def interpolate(x: Tensor, sizes: Sequence[Size], weights: Filter = linear_filter) -> Tensor:
-    """Resize the last axes so that the corner samples stay in the corners."""
-    for axis, size in enumerate(sizes[::-1], 1):
-        x = _interpolate_axis(x, -axis, size, weights)
-    return x
-
-
-def _interpolate_axis(x: Tensor, axis: int, size: Size, weights: Filter) -> Tensor:
-    steps = ops.arange(size, like=x).astype(np.float32)  # Torch7's type here, in any model
-    last = ops.full((), x.shape[axis] - 1, like=steps)
-    positions = steps * (last / ops.larger(ops.full((), size - 1, like=steps), 1))
-    samples = ops.floor(positions)
-    taps = weights((positions - samples).astype(ops.full((), 0, like=x).dtype))
-    indices = ops.smaller(ops.relu(ops.stack([samples + offset for offset in taps], 1)), last)
-    return ops.blend(x, indices, ops.stack(list(taps.values()), 1), axis)
 
 
 def _checked_factor(scale: float) -> int:
@@ -91,7 +54,7 @@ class Interpolation(Module):
         return [getattr(self, name) for name in names]
 
     def resize(self, batch: Tensor) -> Tensor:
-        return interpolate(batch, self.output_sizes(batch))
+        return ops.resize(batch, self.output_sizes(batch))
 
     def compute(self, input: Tensor) -> Tensor:
         return ops.batched(self.resize, input, self.rank + 1)
@@ -131,7 +94,7 @@ class SpatialUpSamplingBicubic(Interpolation):
     rank = 2
 
     def resize(self, batch: Tensor) -> Tensor:
-        return interpolate(batch, self.output_sizes(batch), cubic_filter)
+        return ops.resize(batch, self.output_sizes(batch), "cubic")
 
 
 @layer("nn.VolumetricUpSamplingTrilinear", init=False)
@@ -168,13 +131,4 @@ class PixelShuffle(Module):
         self.upscaleFactorSquared = self.upscaleFactor**2
 
     def compute(self, input: Tensor) -> Tensor:
-        return ops.batched(self._shuffle, input, 3)
-
-    def _shuffle(self, batch: Tensor) -> Tensor:
-        count, planes, height, width = batch.shape
-        factor = self.upscaleFactor
-        planes, spare = planes // factor**2, planes % factor**2
-        require(spare == 0, f"expected a multiple of {factor**2} planes, got shape {batch.shape}")
-        blocks = batch.reshape(count, planes, factor, factor, height, width)
-        pixels = blocks.transpose(0, 1, 4, 2, 5, 3)
-        return pixels.reshape(count, planes, height * factor, width * factor)
+        return ops.pixel_shuffle(input, self.upscaleFactor)

@@ -12,9 +12,10 @@ from t7.runtime.ops import convolution as filters
 from t7.runtime.ops import indexing, layout, normalization, pointwise, pooling, reductions, sources
 from t7.runtime.ops.base import Array
 from t7.runtime.ops.custom import CustomGradient, GradientRule
-from t7.runtime.ops.resampling import Blend
+from t7.runtime.ops.grid_sampling import GridSample
+from t7.runtime.ops.resampling import Mode, Resize, Shuffle
 from t7.runtime.recording import current
-from t7.runtime.sizes import Shape, Size, example, maximum, require
+from t7.runtime.sizes import Shape, Size, Symbolic, example, maximum, product, require
 from t7.runtime.tensor import Operand, Tensor, apply, tensor
 from t7.runtime.window import Window as Window
 
@@ -99,18 +100,42 @@ def pad(
     return x.copy()
 
 
-def repeat(x: Tensor, factors: Sequence[int]) -> Tensor:
-    """Repeat each element along the last axes."""
-    require(x.ndim >= len(factors), f"shape {x.shape} has too few dimensions")
-    return apply(layout.Repeat((1,) * (x.ndim - len(factors)) + tuple(factors)), x)
-
-
 def batched(function: Callable[[Tensor], Tensor], x: Tensor, sample_rank: int) -> Tensor:
     """Apply a function of batches to a batch, or to a single sample."""
     x = tensor(x)
     ranks = f"{sample_rank} or {sample_rank + 1}"
     require(0 <= x.ndim - sample_rank <= 1, f"expected {ranks} dimensions, got shape {x.shape}")
     return function(x) if x.ndim > sample_rank else function(x.unsqueeze(0)).squeeze(0)
+
+
+# Resampling
+
+
+def resize(x: Tensor, sizes: Sequence[Size], mode: Mode = "linear") -> Tensor:
+    """Give the last axes these sizes. Linear and cubic keep the corner samples in place."""
+    require(x.ndim >= len(sizes), f"shape {x.shape} has too few dimensions")
+    leading, lengths = x.shape[: -len(sizes)], x.shape[-len(sizes) :]
+    resizing = Resize(mode, tuple(s if isinstance(s, Symbolic) else int(s) for s in sizes))
+    if len(leading) == 2:
+        return apply(resizing, x)
+    return apply(resizing, x.reshape(1, product(leading), *lengths)).reshape(*leading, *sizes)
+
+
+def repeat(x: Tensor, factors: Sequence[int]) -> Tensor:
+    """Repeat each element along the last axes."""
+    require(x.ndim >= len(factors), f"shape {x.shape} has too few dimensions")
+    pairs = zip(x.shape[-len(factors) :], factors, strict=True)
+    return resize(x, [length * int(factor) for length, factor in pairs], "nearest")
+
+
+def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    """Spread each group of factor * factor planes over one larger plane."""
+    return batched(partial(apply, Shuffle(int(factor))), x, 3)
+
+
+def grid_sample(images: Tensor, grid: Operand) -> Tensor:
+    """Read a batch of images, bilinearly, at the points (y, x) in -1..1 of a grid (n, h, w, 2)."""
+    return apply(GridSample(), images, grid)
 
 
 # Indexing
@@ -126,14 +151,6 @@ def gather(x: Tensor, indices: Operand, axis: int) -> Tensor:
 
 def scatter_add(values: Tensor, indices: Operand, axis: int, size: Size) -> Tensor:
     return apply(indexing.ScatterAdd(values.axis(axis), size), values, indices)
-
-
-def blend(x: Tensor, indices: Operand, weights: Tensor, axis: int) -> Tensor:
-    """A slice for each row of indices: the sum of those slices, times that row of weights."""
-    axis = x.axis(axis)
-    return apply(
-        Blend(axis), x, indices, weights.reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
-    )
 
 
 def argmax(x: Tensor, axis: int) -> Tensor:

@@ -18,12 +18,6 @@ def _unpooled(window):
     return lambda x: ops.max_unpool(ops.max_pool(x, window, "ceil") * 2, x, window, "ceil")
 
 
-def _blended(x, axis):
-    """More rows than one block has, and an index twice in a row."""
-    indices = np.sort(np.random.default_rng(0).integers(0, 6, (40, 3)), axis=0)
-    return ops.blend(x, indices, ops.tensor(np.linspace(-1, 2, 120).reshape(40, 3)), axis)
-
-
 def _in_place_on_a_view(x):
     part = x.view(6, 2).view_part(0, 1, 3)
     part.overwrite(ops.tanh(part))
@@ -51,8 +45,12 @@ OP_CASES = {
     "repeat": (lambda x: ops.repeat(x, (2, 3)), IMAGES),
     "in place": (_in_place_on_a_view, (3, 4)),
     "take": (lambda x: ops.take(x, INDICES, 1), (2, 3, 4)),
-    "blend": (lambda x: _blended(x, 2), IMAGES),
-    "blend the last axis": (lambda x: _blended(x.swapaxes(1, 3), -1), (2, 7, 3, 2)),
+    "linear resize": (lambda x: ops.resize(x, (9, 4)), IMAGES),
+    "cubic resize": (lambda x: ops.resize(x, (3, 13), "cubic"), IMAGES),
+    "resize rows": (lambda x: ops.resize(x, (11,)), (2, 3, 4)),
+    "resize a volume": (lambda x: ops.resize(x, (3, 1, 5)), (2, 1, 3, 2)),
+    "pixel shuffle": (lambda x: ops.pixel_shuffle(x, 2), IMAGES),
+    "grid sample": (ops.grid_sample, (2, 3, 4, 5), (2, 3, 6, 2)),
     "take by rank": (lambda x: ops.gather(x, ops.argsort(x, 1), 1), (3, 4)),
     "largest": (lambda x: ops.largest(x, 1), IMAGES),
     "scatter": (lambda x: ops.scatter_add(x, INDICES, 1, 4), (2, 3)),

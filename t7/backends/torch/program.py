@@ -13,7 +13,7 @@ import torch
 from t7.backends.torch.rules import RULES, rule
 from t7.errors import T7Error
 from t7.export.simplify import free_options, simplified, with_sizes
-from t7.export.tracing import ExportTrace, WithState
+from t7.export.tracing import WithState
 from t7.layers.recurrent.state import Stateful
 from t7.runtime.graph import Graph, Input, Node, Trace
 from t7.runtime.locations import locate
@@ -124,7 +124,7 @@ class Programs:
         self, inputs: Any, live: Sequence[int], dtype: np.dtype, device: torch.device, _: Hashable
     ) -> Program:
         stateful = WithState.from_fields({"model": self.model})
-        return Program(ExportTrace(dtype).follow(stateful, inputs), set(live), device)
+        return Program(Trace(dtype).follow(stateful, inputs), set(live), device)
 
 
 def _signature(inputs: Any) -> Any:

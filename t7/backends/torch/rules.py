@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from t7.export.simplify import NormalizeBy, Standardize, end_padding
-from t7.export.tracing import Bilinear, Shuffle
 from t7.runtime.ops import (
     convolution,
+    grid_sampling,
     indexing,
     layout,
     normalization,
@@ -97,8 +97,6 @@ RULES[layout.Slice] = lambda op, x: x[op.index]
 RULES[layout.Flip] = lambda op, x: x.flip(op.axis)
 RULES[layout.Expand] = lambda op, x: x.expand(op.sizes)
 RULES[layout.Concatenate] = lambda op, *parts: torch.cat(parts, op.axis)
-RULES[Shuffle] = lambda op, x: F.pixel_shuffle(x, op.factor)
-RULES[Bilinear] = lambda op, x: F.interpolate(x, op.sizes, mode="bilinear", align_corners=True)
 RULES[indexing.Gather] = lambda op, x, indices: x.gather(op.axis, indices)
 RULES[indexing.ArgMax] = lambda op, x: x.argmax(op.axis, keepdim=True)
 RULES[indexing.ArgSort] = lambda op, x: x.argsort(dim=op.axis, stable=True)
@@ -139,30 +137,51 @@ def _folded_back(positions: Tensor, size: int, mode: str) -> Tensor:
     return torch.minimum(positions, 2 * size - 2 + repeat - positions)
 
 
-@rule(layout.Repeat)
-def _repeat(op: layout.Repeat, x: Tensor) -> Tensor:
-    if _is_spatial(x, op.factors[:2], 1):
-        return F.interpolate(x, scale_factor=op.factors[2:], mode="nearest-exact")
-    for axis, factor in enumerate(op.factors):
-        x = x.repeat_interleave(factor, axis)
-    return x
-
-
 @rule(indexing.Take)
 def _take(op: indexing.Take, x: Tensor, indices: Tensor) -> Tensor:
     shape: Any = replaced(x.shape, op.axis, *indices.shape)
     return x.index_select(op.axis, indices.reshape(-1)).reshape(shape)
 
 
-@rule(resampling.Blend)
-def _blend(op: resampling.Blend, x: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
-    return (_take(indexing.Take(op.axis), x, indices) * weights).sum(op.axis + 1)
-
-
 @rule(indexing.ScatterAdd)
 def _scatter_add(op: indexing.ScatterAdd, values: Tensor, indices: Tensor) -> Tensor:
     shape: Any = replaced(values.shape, op.axis, op.size)
     return values.new_zeros(shape).scatter_add(op.axis, indices, values)
+
+
+# Resampling
+
+RULES[resampling.Shuffle] = lambda op, x: F.pixel_shuffle(x, op.factor)
+
+_INTERPOLATIONS = {  # by the mode and the number of spatial axes
+    ("linear", 1): "linear",
+    ("linear", 2): "bilinear",
+    ("linear", 3): "trilinear",
+    ("cubic", 2): "bicubic",
+}
+
+
+@rule(resampling.Resize)
+def _resize(op: resampling.Resize, x: Tensor) -> Tensor:
+    sizes: Any = op.sizes
+    if op.mode == "nearest":
+        if x.ndim <= 5 and x.is_floating_point():
+            return F.interpolate(x, sizes, mode="nearest-exact")
+        for axis, size in enumerate(sizes, 2):
+            x = x.repeat_interleave(size // x.shape[axis], axis)
+        return x
+    mode = _INTERPOLATIONS.get((op.mode, len(sizes)))
+    if mode and x.dtype != torch.float64:  # Torch7 places samples in float32, in any model
+        return F.interpolate(x, sizes, mode=mode, align_corners=True)
+    for axis, taps in enumerate(op.taps(x.shape, np.dtype(np.float64)), 2):
+        gathered = x.movedim(axis, -1)[..., torch.from_numpy(taps.indices)]
+        x = (gathered * x.new_tensor(taps.weights)).sum(-1).movedim(-1, axis)
+    return x
+
+
+@rule(grid_sampling.GridSample)
+def _grid_sample(op: grid_sampling.GridSample, images: Tensor, grid: Tensor) -> Tensor:
+    return F.grid_sample(images, grid.flip(3), align_corners=True)  # its points are (x, y)
 
 
 # Sums

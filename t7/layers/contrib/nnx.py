@@ -18,7 +18,6 @@ from t7.layers.reductions import Sum
 from t7.layers.registry import layer
 from t7.layers.shapes import Replicate
 from t7.layers.table_arithmetic import CDivTable, CSubTable
-from t7.layers.upsampling import interpolate
 from t7.layers.weighted import Weighted
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor, Window
@@ -127,8 +126,9 @@ class SpatialUpSampling(Module):
 
     def compute(self, input: Tensor) -> Tensor:
         factors = [1] * input.ndim
-        factors[input.axis(self.yDim - 1)], factors[input.axis(self.xDim - 1)] = self.dH, self.dW
-        return ops.repeat(input, factors)
+        y, x = input.axis(self.yDim - 1), input.axis(self.xDim - 1)
+        factors[y], factors[x] = self.dH, self.dW
+        return ops.repeat(input, factors[min(y, x) :])
 
 
 @layer("nn.SpatialReSampling", init=False)
@@ -155,7 +155,7 @@ class SpatialReSampling(Module):
         ]
 
     def compute(self, input: Tensor) -> Tensor:
-        return interpolate(input, self.output_size(input, rounding=0))
+        return ops.resize(input, self.output_size(input, rounding=0))
 
 
 @layer("nn.SpatialReSamplingEx", init=False)
@@ -178,7 +178,7 @@ class SpatialReSamplingEx(SpatialReSampling):
     def _resize(self, images: Tensor) -> Tensor:
         sizes = self.output_size(images, rounding=0.5)
         if self.mode == "bilinear":
-            return interpolate(images, sizes)
+            return ops.resize(images, sizes)
         for _ in sizes:  # the width, then the height
             images = self._resize_rows(images, int(sizes[-1])).swapaxes(-1, -2)
             sizes = sizes[::-1]

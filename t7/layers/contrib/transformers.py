@@ -1,6 +1,5 @@
 """stnbhwd's spatial transformer. Images are channels-last, and points are (y, x) in -1..1."""
 
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from t7.layers.registry import layer
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
-from t7.runtime.sizes import Size, require
+from t7.runtime.sizes import require
 
 
 @layer("nn.AffineTransformMatrixGenerator", init=False)
@@ -77,28 +76,8 @@ class BilinearSamplerBHWD(Module):
         fits = fits and images.ndim == grids.ndim
         require(fits, f"expected a grid of points for each of {images.shape}, got {grids.shape}")
         grids = grids if grids.ndim == 4 else grids.unsqueeze(0)
-        return ops.batched(lambda batch: _sample(batch, grids), images, 3)
 
+        def sample(batch: Tensor) -> Tensor:
+            return ops.grid_sample(batch.transpose(0, 3, 1, 2), grids).transpose(0, 2, 3, 1)
 
-def _sample(images: Tensor, grids: Tensor) -> Tensor:
-    count, height, width, planes = images.shape
-    pixels = images.reshape(-1, planes)
-    first_rows = ops.arange(count, grids).astype(np.float64).reshape(-1, 1, 1) * height
-    rows, columns = _neighbours(grids.select(3, 0), height), _neighbours(grids.select(3, 1), width)
-    first, *others = (
-        ops.take(pixels, (first_rows + y) * width + x, 0) * (y_share * x_share).unsqueeze(-1)
-        for (y, y_share), (x, x_share) in product(rows, columns)
-    )
-    return sum(others, first)
-
-
-def _neighbours(points: Tensor, size: Size) -> list[tuple[Tensor, Tensor]]:
-    """The pixel on each side of the points along one axis, and its share, which is 0 outside."""
-    last = ops.full((), size - 1, points)
-    positions = (points + 1) * last / 2
-    before = ops.floor(ops.stop_gradient(positions))
-    sides = (before, 1 - (positions - before)), (before + 1, positions - before)
-    inside = [ops.smaller(ops.relu(index), last) for index, _ in sides]
-    return [
-        (i, share * ops.equal(i, index)) for i, (index, share) in zip(inside, sides, strict=True)
-    ]
+        return ops.batched(sample, images, 3)

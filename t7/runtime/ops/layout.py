@@ -178,21 +178,3 @@ class Pad(Layout):
                     inner[along(axis, sources[border])] += grad[along(axis, border)]
             grad = inner
         return [grad]
-
-
-@op
-class Repeat(Layout):
-    """Repeats each element along each axis: nearest-neighbour upsampling."""
-
-    factors: tuple[int, ...]
-
-    def shape(self, x: Shape) -> Shape:
-        require(min(self.factors) > 0, f"cannot enlarge by {self.factors}")
-        return tuple(size * factor for size, factor in zip(x, self.factors, strict=True))
-
-    def evaluate(self, x: Array) -> Array:
-        return kernels.for_glue(x).repeat(x, self.factors)
-
-    def gradient(self, grad: Array, saved: Saved) -> Gradients:
-        blocks = [size for pair in zip(saved.shapes[0], self.factors, strict=True) for size in pair]
-        return [grad.reshape(blocks).sum(tuple(range(1, len(blocks), 2)))]

@@ -1,67 +1,159 @@
-"""Resampling along one axis."""
+"""Ops that change the spatial size of a batch: (samples, channels, *spatial axes)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from t7.runtime.ops.base import Array, Gradients, Op, Saved, op, replaced
-from t7.runtime.ops.indexing import checked
-from t7.runtime.sizes import Shape, require, require_same
+from t7.runtime import kernels
+from t7.runtime.ops.base import Array, Gradients, Keep, Op, Saved, op
+from t7.runtime.sizes import Shape, examples, require
 
-_BLOCK = 32  # rows of the resampling matrix at a time, so that few of its zeros are multiplied
+Mode = Literal["nearest", "linear", "cubic"]
+
+_CUBIC_SLOPE = -0.75  # of Keys' filter, at a distance of 1
+_ABSENT = -1
+_STRIP_ELEMENTS = 1 << 16  # so that a strip's products stay in cache
+
+
+class Taps(NamedTuple):
+    """Along one axis, `result[i] = sum(source[indices[i]] * weights[i])`."""
+
+    indices: Array  # (positions of the result, taps)
+    weights: Array
+
+    def transposed(self, length: int) -> "Taps":
+        """The gradient's taps, for a source so long. Short rows end in _ABSENT indices."""
+        order = np.argsort(self.indices, axis=None, kind="stable")
+        rows = self.indices.ravel()[order]
+        columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        indices = np.full((length, columns.max() + 1), _ABSENT)
+        weights = np.zeros(indices.shape, self.weights.dtype)
+        indices[rows, columns] = order // self.indices.shape[1]
+        weights[rows, columns] = self.weights.ravel()[order]
+        return Taps(indices, weights)
 
 
 @op
-class Blend(Op):
-    """Weighted sums of slices: `(take(x, indices, axis) * weights).sum(axis + 1)`, in one pass.
+class Resize(Op):
+    """Nearest enlarges by whole factors. Linear and cubic keep the corner samples in place."""
 
-    `indices` has a row of taps for each slice of the result. The weights get no gradient.
-    """
+    mode: Mode
+    sizes: Shape  # of the result's spatial axes
+    keeps = Keep.NOTHING
 
-    axis: int
-    index_inputs = (1,)
+    @property
+    def moves_values(self) -> bool:  # type: ignore[override]
+        return self.mode == "nearest"
 
-    def shape(self, x: Shape, indices: Shape, weights: Shape) -> Shape:
-        require(len(indices) == 2, f"expected rows of indices, got shape {indices}")
-        require_same(weights, (*indices, *[1] * (len(x) - self.axis - 1)), "weights")
-        return replaced(x, self.axis, indices[0])
+    def factors(self, x: Sequence[int]) -> tuple[int, ...]:
+        """For each spatial axis of an input of this shape, rounded down."""
+        return tuple(int(size) // length for size, length in zip(self.sizes, x[2:], strict=True))
 
-    def evaluate(self, x: Array, indices: Array, weights: Array) -> Array:
-        rows = np.indices(indices.shape)[0]
-        columns = checked(indices, x.shape[self.axis])
-        return _multiplied(_blocks(rows, columns, weights), x, self.axis, len(indices))
+    def taps(self, x: Sequence[int], dtype: np.dtype) -> list[Taps]:
+        """For each spatial axis of an input of this shape."""
+        pairs = zip(x[2:], map(int, self.sizes), strict=True)
+        return [_taps(self.mode, length, size, dtype) for length, size in pairs]
+
+    def shape(self, x: Shape) -> Shape:
+        lengths, sizes = examples(x[2:]), examples(self.sizes)
+        fits = len(lengths) == len(sizes) > 0 and min(*lengths, *sizes) > 0
+        if fits and self.mode == "nearest":
+            fits = not any(size % length for size, length in zip(sizes, lengths, strict=True))
+        require(fits, f"cannot resize {x[2:]} to {self.sizes}")
+        return (*x[:2], *self.sizes)
+
+    def evaluate(self, x: Array) -> Array:
+        if x.shape[2:] == self.sizes:
+            return x
+        if self.mode == "nearest":
+            return kernels.for_glue(x).repeat(x, (1, 1, *self.factors(x.shape)))
+        for axis, taps in reversed(list(enumerate(self.taps(x.shape, x.dtype), 2))):
+            x = _filtered(x, axis, taps)
+        return x
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
-        x, indices, weights = saved.inputs
-        transposed = _blocks(indices, np.indices(indices.shape)[0], weights)
-        return [_multiplied(transposed, grad, self.axis, x.shape[self.axis])]
+        x = saved.shapes[0]
+        if x == grad.shape:
+            return [grad]
+        if self.mode == "nearest":
+            blocks = [size for pair in zip(x[2:], self.factors(x), strict=True) for size in pair]
+            return [grad.reshape(*x[:2], *blocks).sum(tuple(range(3, len(blocks) + 2, 2)))]
+        for axis, taps in enumerate(self.taps(x, grad.dtype), 2):
+            grad = _filtered(grad, axis, taps.transposed(x[axis]))
+        return [grad]
 
 
-Blocks = Iterator[tuple[slice, slice, Array]]
+def _taps(mode: Mode, length: int, size: int, dtype: np.dtype) -> Taps:
+    if mode == "nearest":
+        return Taps(np.arange(size)[:, None] * length // size, np.ones((size, 1), dtype))
+    step = np.float32(length - 1) / np.float32(max(size - 1, 1))  # Torch7's type, in any model
+    fractions, before = np.modf(np.arange(size, dtype=np.float32)[:, None] * step)
+    offsets = np.arange(2) if mode == "linear" else np.arange(-1, 3)
+    distances = abs(offsets.astype(dtype) - fractions.astype(dtype))
+    weights = 1 - distances if mode == "linear" else _cubic(distances)
+    return Taps((before.astype(np.int64) + offsets).clip(0, length - 1), weights)
 
 
-def _blocks(rows: Array, columns: Array, values: Array) -> Blocks:
-    """Dense blocks that hold all the entries of a banded matrix, with their rows and columns."""
-    for top in range(0, rows.max() + 1, _BLOCK):
-        inside = rows // _BLOCK == top // _BLOCK
-        if inside.any():
-            left = columns[inside].min()
-            places = rows[inside] - top, columns[inside] - left
-            block = np.zeros([axis.max() + 1 for axis in places], values.dtype)
-            np.add.at(block, places, values.reshape(rows.shape)[inside])
-            yield slice(top, top + len(block)), slice(left, left + block.shape[1]), block
+def _cubic(distance: Array) -> Array:
+    near = ((_CUBIC_SLOPE + 2) * distance - (_CUBIC_SLOPE + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * _CUBIC_SLOPE
+    return np.where(distance <= 1, near, far)
 
 
-def _multiplied(matrix: Blocks, x: Array, axis: int, size: int) -> Array:
-    """The result keeps x's order in memory, so channels that came last stay last."""
+def _filtered(x: Array, axis: int, taps: Taps) -> Array:
+    """Tap by tap: in a matrix product, the zeros would carry a NaN to far positions.
+
+    The result keeps x's order in memory, so channels that came last stay last.
+    """
     order = np.argsort([-abs(stride) for stride in x.strides], kind="stable")
-    x, axis = x.transpose(order), order.tolist().index(axis)
-    source = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
-    result = np.zeros((len(source), size, source.shape[2]), x.dtype)
-    for rows, columns, block in matrix:
-        if source.shape[2] == 1:  # one large product, in place of many with a single column
-            np.matmul(source[:, columns, 0], block.T, out=result[:, rows, 0])
-        else:
-            np.matmul(block, source[:, columns], out=result[:, rows])
-    return result.reshape(*x.shape[:axis], size, *x.shape[axis + 1 :]).transpose(np.argsort(order))
+    x, axis = np.ascontiguousarray(x.transpose(order)), order.tolist().index(axis)
+    before, after, size = x.shape[:axis], x.shape[axis + 1 :], len(taps.indices)
+    source = x.reshape(math.prod(before), x.shape[axis], math.prod(after))
+    result = np.empty((len(source), size, source.shape[2]), x.dtype)
+    positions = max(_STRIP_ELEMENTS // max(source.shape[2], 1), 1)
+    lines = max(positions // size, 1)
+    for start in range(0, size, positions):
+        strip = slice(start, start + positions)
+        indices, weights = taps.indices[strip].T, taps.weights[strip].T
+        for first in range(0, len(source), lines):
+            gathered = source[first : first + lines].take(indices, 1)
+            gathered[:, indices == _ABSENT] = 0
+            np.einsum("ltpc,tp->lpc", gathered, weights, out=result[first : first + lines, strip])
+    return result.reshape(*before, size, *after).transpose(np.argsort(order))
+
+
+@op
+class Shuffle(Op):
+    """Pixel shuffle: spreads each group of factor * factor planes over one larger plane."""
+
+    factor: int
+    keeps = Keep.NOTHING
+    moves_values = True
+
+    def shape(self, x: Shape) -> Shape:
+        group = self.factor**2
+        require(len(x) == 4 and self.factor > 0, f"cannot shuffle shape {x} by {self.factor}")
+        require(x[1] % group == 0, f"expected a multiple of {group} planes, got shape {x}")
+        return x[0], x[1] // group, x[2] * self.factor, x[3] * self.factor
+
+    def evaluate(self, x: Array) -> Array:
+        y = np.empty_like(x, shape=examples(self.shape(x.shape)))  # in x's order in memory
+        for planes, pixels in self._places():
+            y[pixels] = x[planes]
+        return y
+
+    def gradient(self, grad: Array, saved: Saved) -> Gradients:
+        passed = np.empty_like(grad, shape=saved.shapes[0])
+        for planes, pixels in self._places():
+            passed[planes] = grad[pixels]
+        return [passed]
+
+    def _places(self) -> list[tuple[tuple[slice, ...], tuple[slice, ...]]]:
+        """The planes of the input, and the pixels of the result, for each place in a block."""
+        step = self.factor
+        return [
+            (np.s_[:, row * step + column :: step**2], np.s_[:, :, row::step, column::step])
+            for row, column in np.ndindex(step, step)
+        ]

@@ -18,6 +18,7 @@ from t7.backends.cpu.plan.tracing import RunEagerly
 from t7.backends.cpu.plan.values import Values, parts_of
 from t7.runtime.graph import Graph, Node
 from t7.runtime.ops import convolution, layout, normalization, pooling, reductions
+from t7.runtime.ops.resampling import Resize
 from t7.runtime.recording import FLOAT32, Value
 from t7.runtime.storage import identity
 from t7.runtime.window import Window
@@ -97,7 +98,7 @@ class Lowering:
     def _single(self, node: Node) -> bool:
         """Lower a node that is no part of a chain, if a kernel serves it."""
         op, values, inputs = node.op, self.values, node.inputs
-        if isinstance(op, layout.Pad | layout.Repeat):
+        if isinstance(op, layout.Pad) or (isinstance(op, Resize) and op.mode == "nearest"):
             return self._defer(op, inputs[0], node.result)
         if isinstance(op, layout.Concatenate):
             self._concatenate(node, op.axis)
@@ -117,7 +118,7 @@ class Lowering:
         values.steps.append(KernelStep([node], type(op).__name__.lower(), [job]))
         return True
 
-    def _defer(self, op: layout.Pad | layout.Repeat, x: Value, result: Value) -> bool:
+    def _defer(self, op: layout.Pad | Resize, x: Value, result: Value) -> bool:
         """Leave padding and enlarging to whatever reads the result."""
         if len(x.shape) != 4 or x.shape[:2] != result.shape[:2] or vars(op).get("value"):
             return False
@@ -127,7 +128,7 @@ class Lowering:
         if isinstance(op, layout.Pad):
             lookup = lookup.padded(op.widths[2:], op.mode, 0.0)
         else:
-            lookup = lookup.repeated(op.factors[2:])
+            lookup = lookup.repeated(op.factors(tuple(map(int, x.shape))))
         self.values.deferred[result] = origin, lookup
         return True
 

@@ -19,6 +19,7 @@ from t7.runtime.ops import (
     reductions,
     sources,
 )
+from t7.runtime.ops.resampling import Resize, Shuffle
 from t7.runtime.recording import Value
 from t7.runtime.window import Axis
 
@@ -107,12 +108,13 @@ def _through(node: Node, twin: Node, given: list[Any], result: Margins | None) -
     if isinstance(op, layout.Slice) and op.axis == x.axis:
         _require(op.step == 1 and x.scale == result.scale)
         return _sound(result, x.before - int(op.start), x.length - x.after - int(op.start))
-    if isinstance(op, layout.Repeat | layout.Reshape):
+    enlarges = isinstance(op, Shuffle) or (isinstance(op, Resize) and op.mode == "nearest")
+    if (enlarges and x.axis > 1) or isinstance(op, layout.Reshape):
         leading = [
             math.prod(v.shape[: m.axis]) for v, m in ((node.inputs[0], x), (node.result, result))
         ]
         factor = result.scale / x.scale
-        _require(isinstance(op, layout.Repeat) or leading[0] == leading[1])
+        _require(enlarges or leading[0] == leading[1])
         _require(factor.denominator == 1 and result.length == x.length * factor)
         return result._replace(before=int(x.before * factor), after=int(x.after * factor))
     _require(_treats_positions_alike(node, given, x.axis))
@@ -131,7 +133,7 @@ def _treats_positions_alike(node: Node, given: list[Any], axis: int) -> bool:
             return axis not in node.op.axes
         case normalization.Normalize() | normalization.LocalResponse():
             return axis != 1
-        case normalization.Moments() | pooling.Pool():
+        case normalization.Moments() | pooling.Pool() | Resize() | Shuffle():
             return axis == 0
         case convolution.Convolution() | convolution.TransposedConvolution() | reductions.Linear():
             return axis == 0 and not any(given[1:])

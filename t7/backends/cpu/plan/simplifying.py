@@ -12,6 +12,7 @@ from t7.runtime.graph import Graph, Node
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops import custom, layout, pointwise, reductions, sources
 from t7.runtime.ops.base import Op, replaced
+from t7.runtime.ops.resampling import Resize
 from t7.runtime.recording import Value
 
 
@@ -43,8 +44,6 @@ def _batched_form(op: Op) -> Op | None:
             return dataclasses.replace(op, axis=op.axis + 1)
         case layout.Pad():
             return dataclasses.replace(op, widths=((0, 0), *op.widths))
-        case layout.Repeat():
-            return layout.Repeat((1, *op.factors))
     return None
 
 
@@ -82,7 +81,7 @@ class _Rewriter:
 
     @staticmethod
     def _is_idle(op: Op, inputs: Sequence[Any], result: Value) -> bool:
-        reshaping = layout.Reshape | layout.Expand | layout.Slice | layout.Pad | layout.Repeat
+        reshaping = layout.Reshape | layout.Expand | layout.Slice | layout.Pad | Resize
         if isinstance(op, reshaping | layout.Concatenate):
             return inputs[0].shape == result.shape
         return isinstance(op, layout.Alias | custom.CustomGradient)
