@@ -10,6 +10,7 @@ from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.placeholders import Buffer, Placeholder, placeholder
 from t7.backends.cpu.jit.target import FLOAT
 from t7.backends.cpu.kernels.convolution import Convolver
+from t7.backends.cpu.plan.decisions import with_forward_rounding
 from t7.backends.cpu.plan.fusion import fuse
 from t7.backends.cpu.plan.lowering import Lowering
 from t7.backends.cpu.plan.memory import ARENA, check_memory, lay_out
@@ -28,6 +29,8 @@ class Plan:
 
     def __init__(self, graph: Graph, convolver: Convolver) -> None:
         graph = simplified(graph)
+        if convolver.allow_winograd:  # as `forward` does
+            graph = with_forward_rounding(graph)
         self._inputs: list[Value] = list(leaves(graph.inputs))
         lowering = Lowering(graph, convolver)
         values = lowering.values

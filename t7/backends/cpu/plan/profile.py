@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from t7.backends.cpu.plan.compiled import Compiled
+from t7.backends.cpu.plan.decisions import unwrapped
 from t7.backends.cpu.plan.plan import stages_for
 from t7.runtime.graph import Node
 from t7.runtime.nested import leaves
@@ -32,5 +33,8 @@ def profile(compiled: Compiled, input: Any, runs: int) -> tuple[list[StepTime], 
             start = time.perf_counter()
             stage(call)
             best[position] = min(best[position], time.perf_counter() - start)
-    pairs = zip(steps, best, strict=True)
-    return [StepTime(step.nodes, step.algorithm, seconds) for step, seconds in pairs], len(tiles)
+    times = [
+        StepTime(list(map(unwrapped, step.nodes)), step.algorithm, seconds)
+        for step, seconds in zip(steps, best, strict=True)
+    ]
+    return times, len(tiles)

@@ -17,6 +17,7 @@ import numpy as np
 from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.jobs import ceil_div, round_up
 from t7.backends.cpu.executor.thread_count import get_num_threads
+from t7.backends.cpu.plan.decisions import deciding_values
 from t7.backends.cpu.plan.margins import Margins, UntileableError, margins_along
 from t7.backends.cpu.plan.simplifying import needed
 from t7.errors import T7Error
@@ -110,6 +111,8 @@ class Tiling:
         weights = sum(array.nbytes for array in graph.constants.values())
         cached = _LARGEST_BATCH * get_num_threads()
         wanted = min(max(cached, weights // 8), _LARGEST_TILE)  # each part reads all the weights
+        if deciding_values(graph):  # a part of a batch may be rounded otherwise than the whole
+            wanted = _LARGEST_TILE
         batch = self._division(0) if largest > wanted else None
         if batch and (batch.overlap, batch.alignment) == (0, 1):
             batch.choose_batch(batch.total * wanted / largest)
