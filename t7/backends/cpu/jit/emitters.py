@@ -162,6 +162,16 @@ def if_equal(a: Any, b: Any, x: Any, y: Any) -> Any:
 
 
 @_defines
+def all_equal(a: Any, b: Any) -> Any:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        mask = ir.IntType(a.type.count)
+        differing = builder.bitcast(builder.fcmp_unordered("!=", a, b), mask)
+        return builder.icmp_unsigned("==", differing, mask(0))
+
+    return types.boolean(a, b), _emitting(emit)
+
+
+@_defines
 def low_bits_as_exponent(a: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         integers, mantissa_bits = ir.VectorType(_I32, LANES), 23

@@ -35,6 +35,10 @@ def if_at_most(a: Vector, b: Vector, x: Vector, y: Vector) -> Vector: ...
 def if_equal(a: Vector, b: Vector, x: Vector, y: Vector) -> Vector: ...
 
 
+def all_equal(a: Vector, b: Vector) -> bool:
+    """Whether they are equal in every lane."""
+
+
 def low_bits_as_exponent(a: Vector) -> Vector:
     """The floats whose exponent fields are the lowest bits of a's."""
 
