@@ -1,8 +1,16 @@
 """How much a file may ask for. Raise a setting to open a larger file that you trust."""
 
+import gc
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 from t7.errors import LimitError
+from t7.machine import available_memory
+
+Arguments = ParamSpec("Arguments")
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(slots=True)
@@ -47,3 +55,45 @@ class Limits:
 
 
 limits = Limits()
+
+memory_releasers: list[Callable[[], object]] = [gc.collect]
+"""Each lets go of memory that nothing uses. They are called before a request is refused."""
+
+_RESERVE = 32 * 2**20  # for all that is too small to be counted
+_unmeasured_room = 64 * 2**20
+
+
+def require_memory(size: int, what: str) -> None:
+    """Raise LimitError unless `size` more bytes fit, beside all that is already in memory.
+
+    Linux grants more than it has, and kills the process once that is filled. Asking what is left
+    is slow, so requests are summed, and it is asked again once they come to a part of the answer.
+    """
+    global _unmeasured_room
+    _unmeasured_room -= size
+    if _unmeasured_room >= 0:
+        return
+    room = available_memory() - _RESERVE
+    if size > room:
+        for release in memory_releasers:
+            release()
+        room = available_memory() - _RESERVE
+    _unmeasured_room = max(room - size, 0) // 4
+    if size > room:
+        raise LimitError(
+            f"not enough memory: {what} needs {-(-size // 10**6):,} MB, "
+            f"and {max(room, 0) // 10**6:,} MB are available"
+        )
+
+
+def reporting_memory_errors(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+    """Memory that the system refuses, as it does under `ulimit -v`, becomes a LimitError too."""
+
+    @wraps(function)
+    def reporting(*arguments: Arguments.args, **options: Arguments.kwargs) -> Outcome:
+        try:
+            return function(*arguments, **options)
+        except MemoryError as error:
+            raise LimitError(f"not enough memory: {error}".removesuffix(": ")) from error
+
+    return reporting

@@ -1,5 +1,6 @@
 import shutil
 import sys
+import tracemalloc
 from typing import NamedTuple
 
 import pytest
@@ -27,3 +28,21 @@ def command(tmp_path, monkeypatch, capsys):
         return Run(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def spare_memory(monkeypatch):
+    """From this call on, so many bytes are available, less what Python and numpy then hold."""
+
+    def leave(size):
+        module = sys.modules["t7.limits"]
+        for release in module.memory_releasers:
+            release()
+        tracemalloc.start()
+        monkeypatch.setattr(module, "_unmeasured_room", 0)
+        monkeypatch.setattr(
+            module, "available_memory", lambda: size - tracemalloc.get_traced_memory()[0]
+        )
+
+    yield leave
+    tracemalloc.stop()

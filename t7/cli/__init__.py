@@ -18,6 +18,7 @@ from t7.cli.recipes import recipes
 from t7.cli.record import record
 from t7.cli.run import run
 from t7.errors import T7Error
+from t7.limits import reporting_memory_errors
 
 app = typer.Typer(
     help="Run, fine-tune and regression-test Lua Torch7 models.",
@@ -59,7 +60,7 @@ def main() -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
-            app(prog_name="t7")
+            reporting_memory_errors(app)(prog_name="t7")
     except T7Error as error:
         note(f"error: {error}")
         sys.exit(BAD_INPUT)

@@ -13,6 +13,7 @@ from t7.runtime.ops import custom, layout, normalization, pooling, sources
 from t7.runtime.ops.base import Op, op
 from t7.runtime.recording import Value
 from t7.runtime.sizes import Symbolic, examples
+from t7.runtime.tape import require_room_for
 
 _FOLDED_ELEMENTS = 1 << 16  # a larger constant is made at run time, unless its sources are as large
 
@@ -56,6 +57,7 @@ class _Simplifier:
             elif self._is_foldable(node):
                 arrays = (value and self.constants[value] for value in node.inputs)
                 with np.errstate(all="ignore"):
+                    require_room_for(node.result)
                     self.constants[node.result] = np.asarray(node.op.evaluate(*arrays))
             else:
                 nodes.append(node)

@@ -20,6 +20,10 @@ def _tuned() -> ModuleType:
     return importlib.import_module("t7.backends.cpu.tuned")
 
 
+def thread_count() -> int:
+    return importlib.import_module("t7.backends.cpu.executor.thread_count").get_num_threads()
+
+
 def for_work(x: np.ndarray) -> ModuleType:
     """The form that convolves, pools or normalises x."""
     return _tuned() if x.dtype == np.float32 and x.ndim <= 4 else reference

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from t7.errors import MALFORMED, T7Error
+from t7.limits import reporting_memory_errors
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array
 from t7.runtime.recording import Observer, Value, current
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from t7.runtime.module import Module
 
 
+@reporting_memory_errors
 def infer(model: Module, input: Any, observer: Observer | None = None) -> Any:
     """A forward pass that keeps nothing: no child's output, and no way back."""
     dtype = model.floating_type()
@@ -80,6 +82,7 @@ def _values(tensors: Any) -> Any:
     return map_nested(lambda tensor: tensor.value, tensors)
 
 
+@reporting_memory_errors
 def forward(model: Module, input: Any) -> Any:
     forget(model)
     dtype = model.floating_type()

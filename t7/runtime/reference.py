@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from t7.runtime import blas
 from t7.runtime.window import Window
 
 Array = np.ndarray
@@ -55,7 +56,7 @@ def convolve(x: Array, weight: Array, bias: Array | None, window: Window, groups
     y = np.zeros((len(x), len(weight), *window.positions(x.shape[2:])), x.dtype)
     for tap, source, target in _taps(window, x.shape[2:], y.shape[2:]):
         mixing = weight[tap].reshape(groups, -1, weight.shape[1])
-        y[target] += (mixing @ _matrices(x[source], groups)).reshape(y[target].shape)
+        y[target] += blas.matmul(mixing, _matrices(x[source], groups)).reshape(y[target].shape)
     return _biased(y, bias)
 
 
@@ -65,7 +66,7 @@ def convolve_transposed(
     y = np.zeros((len(x), weight.shape[1] * groups, *sizes), x.dtype)
     for tap, target, source in _taps(window, sizes, x.shape[2:]):
         mixing = weight[tap].reshape(groups, -1, weight.shape[1]).mT
-        y[target] += (mixing @ _matrices(x[source], groups)).reshape(y[target].shape)
+        y[target] += blas.matmul(mixing, _matrices(x[source], groups)).reshape(y[target].shape)
     return _biased(y, bias)
 
 
@@ -76,13 +77,13 @@ def input_gradient(grad: Array, weight: Array, window: Window, groups: int, size
 def weight_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array:
     total = np.zeros((grad.shape[1], x.shape[1] // groups, *window.size), x.dtype)
     for tap, source, target in _taps(window, x.shape[2:], grad.shape[2:]):
-        products = _matrices(grad[target], groups) @ _matrices(x[source], groups).mT
+        products = blas.matmul(_matrices(grad[target], groups), _matrices(x[source], groups).mT)
         total[tap] = products.sum(0).reshape(total.shape[:2])
     return total
 
 
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
-    return _biased(x @ weight.T, bias)
+    return _biased(blas.matmul(x, weight.T), bias)
 
 
 def max_pool(x: Array, window: Window, sizes: Sizes) -> Array:

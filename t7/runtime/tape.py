@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from t7.errors import ShapeError, T7Error
+from t7.limits import require_memory
 from t7.runtime import kernels, storage
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Keep, Op, Patch, Saved
@@ -18,10 +20,16 @@ if TYPE_CHECKING:
     from t7.runtime.module import Module
 
 
+def require_room_for(result: Value) -> None:
+    """Twice its size, since an op may hold a temporary beside it, and an output is copied."""
+    require_memory(2 * result.nbytes, "computing the result")
+
+
 class Eager(Recording):
     """Computes and remembers nothing, so it needs the least memory."""
 
     def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> Array:
+        require_room_for(result)
         return np.asarray(op.evaluate(*(bound and bound[1] for bound in inputs)))
 
     def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
@@ -128,6 +136,8 @@ class Tape(Eager):
                 continue
             shapes = [value and value.shape for value in entry.inputs]
             saved = Saved(entry.kept_inputs, entry.kept_output, shapes, wanted)
+            for source in itertools.compress(entry.inputs, wanted):
+                require_room_for(source)
             grads = entry.op.gradient(grad, saved)
             for source, is_wanted, passed in zip(entry.inputs, wanted, grads, strict=False):
                 if source and is_wanted and passed is not None:

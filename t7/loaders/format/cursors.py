@@ -7,7 +7,7 @@ from typing import IO, Any, Literal
 import numpy as np
 
 from t7.errors import FormatError
-from t7.limits import limits
+from t7.limits import limits, require_memory
 from t7.loaders.format.decimals import parse_run, standard_spelling
 
 ByteOrder = Literal["little", "big"]
@@ -84,6 +84,7 @@ class Cursor(ABC):
     def _allocate(self, dtype: np.dtype, count: int, least_bytes: int) -> np.ndarray:
         self.require(least_bytes)
         limits.check("tensor_bytes", count * dtype.itemsize, "a storage's size in bytes")
+        require_memory(count * dtype.itemsize, "a storage")
         return np.empty(count, dtype)
 
     def _raw_array(self, dtype: np.dtype, count: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from t7.errors import FormatError, LimitError
-from t7.limits import limits
+from t7.limits import limits, require_memory
 from t7.loaders.format import layout
 from t7.loaders.format.cursors import OUT_OF_STEP, BinaryCursor, Cursor
 from t7.loaders.format.layout import Body
@@ -22,6 +22,7 @@ from t7.loaders.values import Key, LuaFunction, Storage, TorchObject
 
 Steps = Generator[Any, Any, Any]
 
+_OBJECT_BYTES = 600  # about what one takes in memory
 _MAX_RANK = 64  # numpy's
 _LONGEST_CLASS_NAME = 1000
 _LARGEST_KEPT_WIDE, _NARROWED_AT_ONCE = 2**12, 2**15  # elements
@@ -139,6 +140,7 @@ class Parser:
     def _count_object(self) -> None:
         self.objects += 1
         limits.check("objects", self.objects, "the number of objects")
+        require_memory(_OBJECT_BYTES, "the rest of the file")
 
     def _string(self) -> str:
         return self.cursor.raw(self.cursor.int32()).decode("utf-8", "surrogateescape")
@@ -227,6 +229,7 @@ class Parser:
     def _narrowed(self, count: int) -> np.ndarray:
         self.cursor.require(8 * count)
         limits.check("tensor_bytes", 4 * count, "a storage's size in bytes")
+        require_memory(4 * count, "a storage")
         elements = np.empty(count, np.float32)
         with np.errstate(all="ignore"):
             for start in range(0, count, _NARROWED_AT_ONCE):

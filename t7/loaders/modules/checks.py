@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from t7.errors import FormatError, T7Error
 from t7.layers.enclosing import Enclosing
-from t7.limits import limits
+from t7.limits import limits, require_memory
 from t7.loaders.values import TorchObject
 from t7.runtime.locations import describe, path_of
 from t7.runtime.module import Module
@@ -111,6 +111,7 @@ def check_sharing(objects: Iterable[TorchObject]) -> None:
                 expanded += max(value.nbytes - (high - low), 0)
         limits.check("table_entries", repeated, "the number of entries that shared tables repeat")
         limits.check("expanded_bytes", expanded, "the number of bytes that expanded views add")
+    require_memory(2 * expanded, "expanding the weights and their gradients")
 
 
 def _lists_objects(value: Any) -> bool:

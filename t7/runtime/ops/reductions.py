@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from t7.runtime import kernels
+from t7.runtime import blas, kernels
 from t7.runtime.ops.base import Array, Gradients, Keep, Op, Saved, op, sum_to_shape
 from t7.runtime.sizes import Shape, broadcast, examples, require, require_same
 
@@ -91,11 +91,11 @@ class MatMul(Op):
         return (*broadcast(a[:-2], b[:-2]), a[-2], b[-1])
 
     def evaluate(self, a: Array, b: Array) -> Array:
-        return a @ b
+        return blas.matmul(a, b)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         a, b = saved.inputs
         return [
-            sum_to_shape(grad @ b.mT, a.shape) if saved.wanted[0] else None,
-            sum_to_shape(a.mT @ grad, b.shape) if saved.wanted[1] else None,
+            sum_to_shape(blas.matmul(grad, b.mT), a.shape) if saved.wanted[0] else None,
+            sum_to_shape(blas.matmul(a.mT, grad), b.shape) if saved.wanted[1] else None,
         ]

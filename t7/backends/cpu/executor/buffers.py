@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from t7.limits import limits
+from t7.limits import limits, memory_releasers, require_memory
 
 ALIGNMENT = 64
 _FLOAT32 = np.dtype(np.float32)
@@ -40,10 +40,17 @@ class _Recycler:
             surplus = max(size, sum(block.size for block in self._idle) - _MOST_KEPT)
             while self._idle and surplus > 0:
                 surplus -= self._idle.pop(0).size
+        require_memory(size, "the kernels' work")
         return _aligned(size)
+
+    def release(self) -> None:
+        with self._lock:
+            self.returned.clear()
+            self._idle.clear()
 
 
 _recycler = _Recycler()
+memory_releasers.append(_recycler.release)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_recycler.__init__)  # type: ignore[misc]
 

@@ -3,12 +3,13 @@
 import os
 
 from t7.errors import T7Error
+from t7.machine import usable_cores
 
 _chosen: int | None = None
 
 
 def set_num_threads(count: int) -> None:
-    """Use so many threads, in place of T7_NUM_THREADS or else one for each available core."""
+    """Use so many threads, in place of T7_NUM_THREADS or else one for each usable core."""
     global _chosen
     if not isinstance(count, int) or count < 1:
         raise T7Error(f"the number of threads must be a whole number from 1 up, not {count!r}")
@@ -17,8 +18,7 @@ def set_num_threads(count: int) -> None:
 
 def get_num_threads() -> int:
     if _chosen is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        text = os.environ.get("T7_NUM_THREADS") or str(cores or 1)
+        text = os.environ.get("T7_NUM_THREADS") or str(usable_cores())
         if not text.isdecimal() or int(text) < 1:
             raise T7Error(f"T7_NUM_THREADS must be a whole number from 1 up, not {text!r}")
         set_num_threads(int(text))

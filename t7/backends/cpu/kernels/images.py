@@ -12,7 +12,7 @@ from t7.backends.cpu.executor.jobs import INT, Address
 from t7.backends.cpu.jit.intrinsics import read_int
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import FLOAT
-from t7.limits import limits
+from t7.limits import limits, require_memory
 from t7.runtime.window import Window
 
 OUTSIDE = -1  # in place of a row's or a column's number
@@ -99,6 +99,7 @@ def _table(positions: np.ndarray | None, length: int) -> np.ndarray:
 def _span(length: int, start: int, stop: int) -> np.ndarray:
     """The positions start..stop, of which only 0..length exist."""
     limits.check("tensor_bytes", (stop - start) * INT, "the padding's size in bytes")
+    require_memory(4 * (stop - start) * INT, "the padding")  # with numpy's temporaries
     positions = np.arange(start, stop, dtype=np.int64)
     return np.where((positions >= 0) & (positions < length), positions, OUTSIDE)
 

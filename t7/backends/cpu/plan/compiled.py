@@ -14,7 +14,7 @@ from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.backends.cpu.kernels.convolution import Convolver
 from t7.backends.cpu.plan.memory import out_of_memory
 from t7.backends.cpu.plan.plan import Plan
-from t7.backends.cpu.plan.tiling import Shapes, Tiling
+from t7.backends.cpu.plan.tiling import Pieces, Shapes, Tiling
 from t7.backends.cpu.plan.tracing import (
     RunEagerly,
     ShapeTrace,
@@ -24,6 +24,7 @@ from t7.backends.cpu.plan.tracing import (
 )
 from t7.backends.cpu.plan.watch import Watch
 from t7.errors import T7Error
+from t7.limits import reporting_memory_errors
 from t7.runtime import passes
 from t7.runtime.graph import Graph, Input, flops_of
 from t7.runtime.module import Module
@@ -96,6 +97,13 @@ class Compiled:
             pass
         return passes.infer(self.model, arrays)
 
+    def pieces(self, input: np.ndarray) -> Pieces | None:
+        """The output a tile at a time, if it is one array that is computed in tiles."""
+        array, route = self._route(input)
+        if not route or not route.tiling or isinstance(route.nesting, list):
+            return None
+        return route.tiling.pieces(route.plan, [array])
+
     def _route(self, input: Any) -> tuple[Any, Route | None]:
         snapshot = self._snapshot
         if snapshot is None or snapshot.watch.saw_change():
@@ -116,6 +124,7 @@ class Compiled:
                 snapshot.routes.popitem(last=False)
         return arrays, route
 
+    @reporting_memory_errors
     def _plan(self, snapshot: _Snapshot, arrays: Any) -> Route | None:
         dtype = working_type(arrays, snapshot.dtype)
         try:

@@ -1,13 +1,12 @@
 """Laying a plan's intermediate results out in one arena."""
 
-import os
 from collections.abc import Mapping
 
 from t7.backends.cpu.executor.buffers import ALIGNMENT
 from t7.backends.cpu.executor.jobs import round_up
 from t7.backends.cpu.executor.placeholders import Buffer
 from t7.errors import LimitError
-from t7.limits import limits
+from t7.limits import limits, require_memory
 
 ARENA = 0  # the region of new placeholders. Each input and output is a region of its own.
 
@@ -35,11 +34,11 @@ def lay_out(steps_using: Mapping[Buffer, list[int]]) -> int:
 
 
 def check_memory(size: int) -> None:
-    room = limits.tensor_bytes
-    if hasattr(os, "sysconf"):
-        room = min(room, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    if size > room:
-        raise out_of_memory(size)
+    try:
+        limits.check("tensor_bytes", size, "the working memory in bytes")
+        require_memory(size, "the plan")
+    except LimitError as error:
+        raise out_of_memory(size) from error
 
 
 def out_of_memory(size: int) -> LimitError:

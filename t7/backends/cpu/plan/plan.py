@@ -16,6 +16,7 @@ from t7.backends.cpu.plan.lowering import Lowering
 from t7.backends.cpu.plan.memory import ARENA, check_memory, lay_out
 from t7.backends.cpu.plan.simplifying import simplified
 from t7.backends.cpu.plan.steps import Call, KernelRun, KernelStep
+from t7.limits import require_memory
 from t7.runtime.graph import Graph
 from t7.runtime.nested import leaves
 from t7.runtime.recording import FLOAT32, Value
@@ -54,6 +55,7 @@ class Plan:
         check_memory(self.arena_size)
         self._weights = convolver.prepare()  # other plans can share them while they are held
         self._stages = stages_for(self.steps)
+        self._call_bytes = self.arena_size + sum(value.nbytes for value in outputs)
         ends = [*self._inputs, *outputs]
         copies_little = sum(value.nbytes for value in ends) < _MOST_COPIED
         is_float32 = all(value.dtype == FLOAT32 for value in ends)
@@ -76,6 +78,7 @@ class Plan:
         return used
 
     def start(self, inputs: Sequence[Array]) -> Call:
+        require_memory(self._call_bytes, "this input")  # summed, as none is filled before the rest
         regions = [buffers.empty([self.arena_size // FLOAT])]
         regions += [np.require(array, requirements=("C", "A")) for array in inputs]
         regions += [

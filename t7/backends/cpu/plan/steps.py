@@ -14,6 +14,7 @@ from t7.errors import MALFORMED, T7Error
 from t7.runtime.graph import Node
 from t7.runtime.locations import LayerError, locate
 from t7.runtime.recording import Value
+from t7.runtime.tape import require_room_for
 
 # Where a value is: in a buffer, in a constant array, or in a call's `results` under this key.
 Place = np.ndarray | Value | None
@@ -83,6 +84,7 @@ class NumpyStep:
     @staticmethod
     def _evaluate(node: Node, arrays: list[Any]) -> Any:
         try:
+            require_room_for(node.result)
             with np.errstate(all="ignore"):
                 result = node.op.evaluate(*arrays)
         except (LayerError, UnplannedError):

@@ -21,6 +21,7 @@ from t7.backends.cpu.plan.decisions import deciding_values
 from t7.backends.cpu.plan.margins import Margins, UntileableError, margins_along
 from t7.backends.cpu.plan.simplifying import needed
 from t7.errors import T7Error
+from t7.limits import require_memory
 from t7.runtime.graph import Graph, Node
 from t7.runtime.nested import leaves
 from t7.runtime.ops import layout
@@ -41,6 +42,14 @@ class Tile(NamedTuple):
     taken: Index  # from each input
     kept: list[Index]  # of each of the tile's outputs
     placed: list[Index]  # in each whole output
+
+
+class Pieces(NamedTuple):
+    """An output that need never be in memory as a whole."""
+
+    shape: tuple[int, ...]
+    divided_axes: set[int]
+    parts: Iterator[tuple[Index, Array]]  # each with its place
 
 
 class _Span(NamedTuple):
@@ -195,6 +204,7 @@ class Tiling:
         return tiles
 
     def run(self, plan: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
+        require_memory(sum(core.nbytes for core in self._graph.outputs), "the output")
         wholes = [_empty(core) for core in self._graph.outputs]
         for tile in self.tiles:
             parts = plan([array[tile.taken] for array in inputs])
@@ -203,6 +213,17 @@ class Tiling:
             ):
                 whole[placed] = part[kept]
         return [whole.reshape(v.shape) for whole, v in zip(wholes, self._outputs, strict=True)]
+
+    def pieces(self, plan: Callable[[Arrays], Arrays], inputs: Arrays) -> Pieces | None:
+        """The first output, unless it is reshaped once it is whole."""
+        shape = self._outputs[0].shape
+        if self._graph.outputs[0].shape != shape:
+            return None
+        parts = (
+            (tile.placed[0], plan([array[tile.taken] for array in inputs])[0][tile.kept[0]])
+            for tile in self.tiles
+        )
+        return Pieces(shape, {division.outputs[0].axis for division in self._divisions}, parts)
 
 
 def _index(bounds: dict[int, Any]) -> Index:

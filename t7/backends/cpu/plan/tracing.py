@@ -13,7 +13,7 @@ from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Op, op
 from t7.runtime.recording import Value
-from t7.runtime.tape import Eager, as_tensor, to_arrays
+from t7.runtime.tape import Eager, as_tensor, require_room_for, to_arrays
 from t7.runtime.tensor import NotTraceable, Tensor
 
 # These only hand tensors to their children. Any other parent may share state with a child.
@@ -123,5 +123,6 @@ class TolerantTrace(ShapeTrace):
         for node in Graph(outputs=values, nodes=self.graph.nodes).needed_nodes():
             if node.result not in numbers:
                 Trace.admit(self, node.result)
+                require_room_for(node.result)
                 numbers[node.result] = node.op.evaluate(*map(numbers.__getitem__, node.inputs))
         return [numbers[value] for value in values]
