@@ -74,38 +74,65 @@ class ConnectedConvolution(Windowed, Weighted):
         require(fits, "the connection table must hold pairs of an input and an output plane")
         return pairs.T
 
-    def filters(self) -> Tensor:
-        """The dense weight (outputs, inputs, height, width), zero where no connection is."""
-        inputs, outputs = self._connections()
-        places = (outputs * self.nInputPlane + inputs)[:, None, None]
-        places = np.broadcast_to(places, self.weight.shape)
-        planes = self.nOutputPlane, self.nInputPlane
-        dense = ops.scatter_add(ops.tensor(self.weight), places, 0, planes[0] * planes[1])
-        return dense.reshape(*planes, *self.weight.shape[1:])
+    def filter_planes(self, batch: Tensor, filters: Tensor, groups: int) -> Tensor:
+        """The convolution itself, with no bias. `filters` is (outputs, inputs / groups, h, w)."""
+        raise NotImplementedError
 
-    def connected_planes(self, input: Tensor) -> Tensor:
-        """A random table may leave the last planes out."""
+    def compute(self, input: Tensor) -> Tensor:
         fits = input.ndim >= 3 and input.shape[-3] >= self.nInputPlane
         require(fits, f"expected {self.nInputPlane} or more planes, got shape {input.shape}")
-        return input.narrow(-3, 0, self.nInputPlane)
+        planes = input.narrow(-3, 0, self.nInputPlane)  # a random table may leave the last out
+        output = ops.batched(self._connect, planes, 3)
+        return output if self.bias is None else output + ops.tensor(self.bias).reshape(-1, 1, 1)
+
+    def _connect(self, batch: Tensor) -> Tensor:
+        """Not by dense filters, whose zeros would carry a NaN to planes that are not connected."""
+        inputs, outputs = self._connections()
+        kernels, pairs = ops.tensor(self.weight), outputs * self.nInputPlane + inputs
+        if np.array_equal(np.sort(pairs), np.arange(self.nInputPlane * self.nOutputPlane)):
+            dense = np.argsort(pairs).reshape(self.nOutputPlane, self.nInputPlane)
+            return self.filter_planes(batch, ops.take(kernels, dense, 0), 1)
+        if np.array_equal(self.connTable, tables.oneToOne(len(pairs))):
+            return self.filter_planes(batch, kernels.unsqueeze(1), len(pairs))
+        by_input, slots = _rows_by_plane(inputs, self.nInputPlane)
+        filters = _take_or_zero(kernels.unsqueeze(0), by_input.reshape(-1, 1)).squeeze(0)
+        terms = self.filter_planes(batch, filters, self.nInputPlane)  # a plane for each slot
+        by_output, _ = _rows_by_plane(outputs, self.nOutputPlane)
+        return _take_or_zero(terms, np.append(slots, by_input.size)[by_output]).sum(2)
 
     def summary(self) -> str:
         planes = f"{self.nInputPlane} -> {self.nOutputPlane}"
         return f"{planes}, {self.window()}, {len(self.connTable)} connections"
 
 
+def _rows_by_plane(planes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The table's row numbers in a line of slots for each plane, and the slot of each row.
+
+    A spare slot holds the number of rows.
+    """
+    order, ranks = np.argsort(planes, kind="stable"), np.empty_like(planes)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(planes[order], planes[order])
+    rows = np.full((count, ranks.max() + 1), len(order))
+    rows[planes, ranks] = np.arange(len(order))
+    return rows, planes * rows.shape[1] + ranks
+
+
+def _take_or_zero(batch: Tensor, planes: np.ndarray) -> Tensor:
+    """The plane after the last is zeros."""
+    if int(planes.max()) == batch.shape[1]:
+        batch = ops.pad(batch, [(0, 1), (0, 0), (0, 0)])
+    return ops.take(batch, planes, 1)
+
+
 @layer("nn.SpatialConvolutionMap", init=False)
 class SpatialConvolutionMap(ConnectedConvolution):
-    def compute(self, input: Tensor) -> Tensor:
-        planes = self.connected_planes(input)
-        if np.array_equal(self.connTable, tables.oneToOne(len(self.connTable))):
-            filters = ops.tensor(self.weight).unsqueeze(1)
-            return ops.convolution(planes, filters, self.bias, self.window(), self.nInputPlane)
-        return ops.convolution(planes, self.filters(), self.bias, self.window())
+    def filter_planes(self, batch: Tensor, filters: Tensor, groups: int) -> Tensor:
+        return ops.convolution(batch, filters, None, self.window(), groups)
 
 
 @layer("nn.SpatialFullConvolutionMap", init=False)
 class SpatialFullConvolutionMap(ConnectedConvolution):
-    def compute(self, input: Tensor) -> Tensor:
-        planes, filters = self.connected_planes(input), self.filters().swapaxes(0, 1)
-        return ops.transposed_convolution(planes, filters, self.bias, self.window(), (0, 0))
+    def filter_planes(self, batch: Tensor, filters: Tensor, groups: int) -> Tensor:
+        by_input = filters.reshape(groups, -1, *filters.shape[1:]).swapaxes(1, 2)
+        filters = by_input.reshape(self.nInputPlane, *by_input.shape[2:])
+        return ops.transposed_convolution(batch, filters, None, self.window(), (0, 0), groups)

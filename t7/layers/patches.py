@@ -6,7 +6,7 @@ import numpy as np
 
 from t7.layers.registry import layer, shared_arguments
 from t7.layers.weighted import Weighted
-from t7.layers.windowed import SpatialWindow, Windowed, leftovers
+from t7.layers.windowed import SpatialWindow, Windowed
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor, Window
 from t7.runtime.module import Module
@@ -58,10 +58,18 @@ class Col2Im(SpatialWindow, OutputSize):
         counts, planes = window.positions(sizes), int(columns.shape[1]) // taps
         require(planes, f"expected {taps} rows for each plane, got shape {columns.shape}")
         require_same(columns.shape[1:], (planes * taps, product(counts)), "columns")
-        placing = np.tile(np.eye(taps, dtype=np.float32), (planes, 1)).reshape(-1, 1, *window.size)
-        images = columns.reshape(*columns.shape[:2], *counts)
-        extra = leftovers(window, sizes)
-        return ops.transposed_convolution(images, placing, None, window, extra, groups=planes)
+        rows, across = (
+            np.arange(0, axis.reach, axis.dilation)[:, None] + np.arange(int(count)) * axis.stride
+            for axis, count in zip(window.axes(), counts, strict=True)
+        )
+        height, width = (size + 2 * pad for size, pad in zip(sizes, window.padding, strict=True))
+        places = rows[:, None, :, None] * width + across[:, None]  # in the padded image
+        values = columns.reshape(columns.shape[0], planes, -1)
+        sums = ops.scatter_add(
+            values, ops.tensor(places.ravel()).expand(*values.shape), 2, height * width
+        )
+        padded = sums.reshape(columns.shape[0], planes, height, width)
+        return ops.pad(padded, [(-pad, -pad) for pad in window.padding])
 
 
 @layer("nn.SpatialConvolutionLocal")

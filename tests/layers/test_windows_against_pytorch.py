@@ -321,7 +321,7 @@ def test_lookup_table(seed):
 
 
 @pytest.mark.parametrize("sizes", [(100, 7), (3, 70)])
-def test_interpolation_over_several_blocks(sizes):
+def test_interpolation_that_shrinks_or_stretches_far(sizes):
     module = nn.SpatialUpSamplingBicubic({"oheight": sizes[0], "owidth": sizes[1]})
 
     def twin(x):

@@ -168,9 +168,9 @@ class Ccn2SpatialCrossResponseNormalization(ResponseNormalization):
         self.powScale, self.minDiv = powScale, minDiv
 
     def sums(self, squares: Tensor) -> Tensor:
-        rows = _planes_as_rows(squares)
+        rows, planes = _planes_as_rows(squares), int(squares.shape[1])
         if self.blocked:
-            blocks = np.arange(int(squares.shape[1])) // self.size
-            same_block = np.equal.outer(blocks, blocks).astype(np.float32)
-            return (same_block @ rows).reshape(*squares.shape)
+            whole = ops.pad(rows, [(0, -planes % self.size), (0, 0)])
+            sums = whole.reshape(rows.shape[0], -1, self.size, rows.shape[3]).sum(2)
+            return ops.take(sums, np.arange(planes) // self.size, 1).reshape(*squares.shape)
         return _sums_around(rows, self.size, 1).reshape(*squares.shape)

@@ -14,6 +14,7 @@ Mode = Literal["nearest", "linear", "cubic"]
 
 _CUBIC_SLOPE = -0.75  # of Keys' filter, at a distance of 1
 _ABSENT = -1
+_SHORT_RUN = 16
 _STRIP_ELEMENTS = 1 << 16  # so that a strip's products stay in cache
 
 
@@ -111,15 +112,20 @@ def _filtered(x: Array, axis: int, taps: Taps) -> Array:
     x, axis = np.ascontiguousarray(x.transpose(order)), order.tolist().index(axis)
     before, after, size = x.shape[:axis], x.shape[axis + 1 :], len(taps.indices)
     source = x.reshape(math.prod(before), x.shape[axis], math.prod(after))
-    result = np.empty((len(source), size, source.shape[2]), x.dtype)
+    if 1 < (run := source.shape[2]) < _SHORT_RUN:  # numpy is slow on short rows, so join them
+        spread = taps.indices[:, None] * run + np.arange(run)[:, None]
+        taps = Taps(spread.reshape(size * run, -1), taps.weights.repeat(run, 0))
+        source = source.reshape(len(source), x.shape[axis] * run, 1)
+    result = np.empty((len(source), len(taps.indices), source.shape[2]), x.dtype)
     positions = max(_STRIP_ELEMENTS // max(source.shape[2], 1), 1)
-    lines = max(positions // size, 1)
-    for start in range(0, size, positions):
+    lines = max(positions // len(taps.indices), 1)
+    for start in range(0, len(taps.indices), positions):
         strip = slice(start, start + positions)
-        indices, weights = taps.indices[strip].T, taps.weights[strip].T
+        indices, weights = taps.indices[strip].T.copy(), taps.weights[strip].T.copy()
+        absent = np.nonzero(indices < 0)
         for first in range(0, len(source), lines):
-            gathered = source[first : first + lines].take(indices, 1)
-            gathered[:, indices == _ABSENT] = 0
+            gathered = source[first : first + lines].take(indices, 1, mode="clip")
+            gathered[:, *absent] = 0
             np.einsum("ltpc,tp->lpc", gathered, weights, out=result[first : first + lines, strip])
     return result.reshape(*before, size, *after).transpose(np.argsort(order))
 
