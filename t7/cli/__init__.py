@@ -16,6 +16,7 @@ from t7.cli.finetune import finetune
 from t7.cli.inspect import inspect
 from t7.cli.recipes import recipes
 from t7.cli.record import record
+from t7.cli.repeats import StrictCommand
 from t7.cli.run import run
 from t7.errors import T7Error
 from t7.limits import reporting_memory_errors
@@ -43,15 +44,8 @@ def _before_any_command(
     pass
 
 
-app.command()(run)
-app.command()(recipes)
-app.command()(inspect)
-app.command()(finetune)
-app.command()(record)
-app.command()(check)
-
-app.command()(convert)
-app.command()(bench)
+for command in (run, recipes, inspect, finetune, record, check, convert, bench):
+    app.command(cls=StrictCommand)(command)
 
 
 def main() -> None:

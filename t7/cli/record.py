@@ -62,6 +62,7 @@ def record(
     from t7.regression import recording
     from t7.regression.cases import write_cases
     from t7.regression.models import load_as_stored
+    from t7.regression.statements import statement_fields
 
     shapes, files = options.parse_shapes(input_shape), find_inputs(inputs or ())
     if not files and not shapes:
@@ -80,6 +81,7 @@ def record(
     network = set_modes(loaded.model.float() if float32 else loaded.model, choice.recipe)
     source = {"model": network} if embed else recording.naming_fields(model, loaded.key, output)
     shared = source | recording.run_fields(model, choice.recipe, seed, float32)
+    shared |= statement_fields(loaded, choice.recipe, recipe, overrides)
     cases = []
     for blank in blanks:
         with naming(blank.name):

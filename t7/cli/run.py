@@ -63,8 +63,8 @@ def run(
         typer.Option("--as", metavar="KIND", help=f"Read the output as {', '.join(Kind)}."),
     ] = None,
     layer: Annotated[
-        str | None,
-        typer.Option(metavar="WHICH", help="Take features from this layer: fc7, -2, 3.1."),
+        list[str] | None,
+        typer.Option(metavar="WHICH", help="Take features from here: fc7, -2, 3.1. Repeatable."),
     ] = None,
     skip_existing: Annotated[
         bool, typer.Option("--skip-existing", help="Continue a run that was interrupted.")
@@ -97,7 +97,7 @@ def run(
             raise T7Error("--seed cannot make a cluster's noise repeatable; leave one of them out")
         manual_seed(seed)
     loaded = options.open_model(model, key_for(recipe, key), plugin, skip)
-    settings = overrides | {"layer": layer, "output": kind and kind.value}
+    settings = overrides | {"layer": layer or None, "output": kind and kind.value}
     stages = Stages(loaded, recipe, settings, device, tf32)
     others = [*(plugin or ()), *(v for v in overrides.values() if isinstance(v, Path))]
     work = plan(stages.choice, inputs or [], model, others, output, extension, skip_existing)

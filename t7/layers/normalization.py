@@ -21,6 +21,7 @@ from t7.runtime.sizes import require
 
 @layer("nn.BatchNormalization", init=False)
 class BatchNormalization(Module):
+    train_effect = "batch_statistics"
     sample_rank: ClassVar[int] = 1
     running_mean: np.ndarray
     running_var: np.ndarray

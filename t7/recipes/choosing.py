@@ -1,27 +1,31 @@
-"""Choosing the recipe for a model, and saying why."""
+"""Choosing the recipe for a model, and saying why.
+
+The user's word counts most, then what the file states, then the family that it points to.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from t7.data import colour
 from t7.errors import T7Error
 from t7.layers.unknown import require_known
-from t7.recipes import families, inputs, probing
+from t7.recipes import families, fitting
 from t7.recipes.describing import describe
 from t7.recipes.features import UpTo
+from t7.recipes.inputs import Space
 from t7.recipes.library import read_recipe, with_files_read
 from t7.recipes.modes import direct_noise
 from t7.recipes.probing import Signature
 from t7.recipes.recipe import Recipe, RecipeError
+from t7.recipes.stated import statement_of, stored_recipe
 from t7.runtime.module import Module
 
-STORED_UNDER = "recipe"
-"""The key of a checkpoint or a baseline that holds `Recipe.to_table()`."""
+RecipeLike = Recipe | str | Path | None
+"""A recipe, its name or its file; or None, for the model's own."""
 
-RecipeSource = Recipe | str | Path | None
 _CLASS_SETTINGS = ("labels", "colours")
+_SCALING = ("range", "mean", "std")
 
 
 @dataclass(frozen=True)
@@ -61,87 +65,146 @@ class Choice:
             raise RecipeError(f"this model starts from {self.recipe.input}; give it no picture")
 
 
+class _Start(NamedTuple):
+    """The recipe that the file's fields and the flags then change."""
+
+    recipe: Recipe
+    author: Literal["user", "training", "family", "nobody"]
+    note: str | None = None
+
+
 def choose(
     model: Module,
     checkpoint: Any = None,
-    recipe: RecipeSource = None,
+    recipe: RecipeLike = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Choice:
-    """The recipe for a model in evaluate mode, and for the table that it was loaded from.
-
-    It is `recipe`, or else the stored one, or else the family's. The checkpoint's mean, std,
-    inputSize and classes fill what that leaves open, and `overrides` have the last word.
-    """
-    table = checkpoint if isinstance(checkpoint, dict) else {}
+    """The recipe for a model in evaluate mode, and for the table that it was loaded from."""
     overrides = {name: value for name, value in (overrides or {}).items() if value is not None}
     if not overrides.get("layer"):
         require_known(model)
-    base, origin = _starting_point(model, table, recipe)
-    choice = _fitted(model, table, base, origin, overrides)
-    if origin or not choice.takes_pictures:
-        return choice
-    whole = choice
-    if choice.network is not model:
-        whole = _fitted(model, table, base, None, {})
-    family = families.guess(model, table, whole.signature) if whole.takes_pictures else None
+    start = _starting_point(model, checkpoint, recipe)
+    choice = _choice_from(start, model, checkpoint, overrides)
     # A guess gives way to a user who has said how to scale the input.
-    if family is None or overrides.keys() & {"range", "mean", "std"}:
+    if start.author != "nobody" or not choice.takes_pictures or overrides.keys() & _SCALING:
         return choice
-    guessed = _fitted(model, table, *_of_family(family), overrides)
+    whole = choice if choice.network is model else _choice_from(start, model, checkpoint, {})
+    if not whole.takes_pictures:
+        return choice
+    stated = statement_of(model, checkpoint, overrides).settings
+    family = families.guess(model, stated, whole.signature)
+    if family is None:
+        return choice
+    guessed = _choice_from(_of_family(family), model, checkpoint, overrides)
     return guessed if guessed.takes_pictures else choice
 
 
-def _starting_point(
-    model: Module, table: Mapping[Any, Any], recipe: RecipeSource
-) -> tuple[Recipe, str | None]:
+def _starting_point(model: Module, checkpoint: Any, recipe: RecipeLike) -> _Start:
     if recipe is not None:
         named = recipe if isinstance(recipe, Recipe) else read_recipe(recipe)
-        return named, f"recipe: {named.name or 'as given'}"
-    if isinstance(table.get(STORED_UNDER), dict):
-        return Recipe.from_table(table[STORED_UNDER]), "recipe: the one stored in the file"
-    family = families.recognise(model, table)
-    return _of_family(family) if family else (Recipe(), None)
+        return _Start(named, "user", f"recipe: {named.name or 'as given'}")
+    if stored := stored_recipe(checkpoint):
+        return _Start(stored, "training", "recipe: the one stored in the file")
+    family = families.recognise(model, checkpoint)
+    return _of_family(family) if family else _Start(Recipe(), "nobody")
 
 
-def _of_family(family: families.Family) -> tuple[Recipe, str]:
+def _of_family(family: families.Family) -> _Start:
     if family.firm:
         reason = f"recognised by {family.evidence}"
     else:
         reason = f"assumed, as this is {family.evidence} (--recipe chooses another)"
-    return read_recipe(family.recipe), f"recipe: {family.recipe}, {reason}"
+    recipe = read_recipe(family.recipe)
+    if recipe.output == "labels":  # Classifiers get cut down to features, so the ending decides.
+        recipe = recipe.changed({"output": None})
+    return _Start(recipe, "family", f"recipe: {family.recipe}, {reason}")
 
 
-def _fitted(
-    model: Module,
-    table: Mapping[Any, Any],
-    base: Recipe,
-    origin: str | None,
-    overrides: Mapping[str, Any],
+def _choice_from(
+    start: _Start, model: Module, checkpoint: Any, overrides: Mapping[str, Any]
 ) -> Choice:
-    replaced = {"inputSize" if name == "size" else name for name in overrides}
-    usable = {name: value for name, value in table.items() if name not in replaced}
-    stated, fields = families.stated_settings(model, usable, base)
-    recipe = _overridden(base.changed(stated), overrides)
-    notes = [origin] if origin else []
-    notes += [f"using the file's {', '.join(fields)}"] if fields else []
+    notes = [start.note] if start.note else []
+    start = start._replace(recipe=_in_order(start.recipe, overrides))
+    stated: dict[str, Any] = {}
+    taken, fields, unsound = {}, {}, None
+    try:
+        stated, fields = statement_of(model, checkpoint, _settled(start, overrides))
+        taken = _taken(stated, start)
+        base = start.recipe.changed(taken)
+    except RecipeError as error:  # It matters only to pictures.
+        base, unsound = start.recipe, error
+    recipe = _overridden(base, overrides)
     direct_noise(model, recipe)
     network = UpTo(model, recipe.layer) if recipe.layer else model
+    is_sized_by_family = start.author == "family" and not {*taken, *overrides} & {"size", "crop"}
     try:
-        signature = _signature(network, recipe)
+        if unsound:
+            raise unsound
+        recipe, signature = _fitted(network, recipe, is_sized_by_family)
     except T7Error as error:
         recipe = recipe.changed(with_files_read(overrides))
         kind = recipe.output or ("labels" if recipe.labels else "array")
         return Choice(recipe.changed({"output": kind}), network, tuple(notes), error)
 
-    recipe = _with_classes(recipe, signature, overrides, notes)
-    recipe = _completed(recipe, network, signature, notes)
-    if not origin and not {*stated, *overrides} & {"range", "mean", "std"}:
-        fitting = ", ".join(families.suggestions(str(recipe.output), signature))
+    count = signature.output[0] if signature.output else None
+    if count and len(stated.get("labels", ())) == count != len(recipe.labels) > 0:
+        taken["labels"] = stated["labels"]
+        recipe = recipe.changed({"labels": stated["labels"], "colours": ()})
+    if used := [field for name, field in fields.items() if name in taken]:
+        notes.append(f"using the file's {', '.join(used)}")
+    if start.author == "family" and "labels" not in taken and _is_embedding(signature):
+        recipe = recipe.changed({"labels": ()})
+    recipe, unused = _with_classes(recipe, count, overrides)
+    recipe = fitting.completed(recipe, network, signature, notes)
+    if unused and recipe.output != "array":
+        notes.append(f"not using the {unused} class names: the model gives {count}")
+    if start.author == "nobody" and not {*taken, *overrides} & {*_SCALING}:
+        candidates = ", ".join(families.suggestions(str(recipe.output), signature))
         notes.append(
             "nothing in the file says how it was trained, so values in 0..1 are assumed"
-            + (f"; recipes that might fit: {fitting}" if fitting else "")
+            + (f"; recipes that might fit: {candidates}" if candidates else "")
         )
     return Choice(recipe, network, (*notes, *describe(recipe)), signature)
+
+
+def _settled(start: _Start, overrides: Mapping[str, Any]) -> set[str]:
+    """The settings on which the file's fields have no say."""
+    names = set(overrides)
+    if start.author != "family":
+        names |= start.recipe.to_table().keys() - {"labels"}
+    return names | {"size"} if "crop" in names - overrides.keys() else names
+
+
+def _taken(stated: Mapping[str, Any], start: _Start) -> dict[str, Any]:
+    """The file's settings replace a family's, and fill in what the user's recipe leaves open."""
+    recipe, taken = start.recipe, dict(stated)
+    if start.author == "family":
+        if "range" in stated:  # The family's deviation would be in another unit.
+            taken = {"mean": None, "std": None} | taken
+    elif any(getattr(recipe, name) is not None for name in _SCALING):
+        is_same_unit = stated.get("range") == Space.of_input(recipe).range
+        taken = {k: v for k, v in taken.items() if is_same_unit or k not in _SCALING}
+    if start.author == "user" and recipe.labels:
+        taken.pop("labels", None)
+    if start.author != "family":
+        # A recipe that is based on waifu2x's has inherited a border and a scale.
+        fallbacks = (Recipe(), read_recipe("waifu2x")) if "border" in taken else ()
+        for name in ("border", "scale", "tile", "standardize") if fallbacks else ():
+            if all(getattr(recipe, name) != getattr(other, name) for other in fallbacks):
+                taken.pop(name, None)
+    if "size" in taken:
+        size = Recipe(size=taken.pop("size")).fixed_size
+        if size and size != recipe.fixed_size:
+            taken |= fitting.framing_for(size, Space.of_input(recipe.changed(taken)))
+    return taken
+
+
+def _in_order(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    """When a flag turns RGB into BGR or back, each colour keeps the recipe's numbers for it."""
+    if {recipe.colour, str(overrides.get("colour")).lower()} != {"rgb", "bgr"}:
+        return recipe
+    levels = {name: getattr(recipe, name) for name in ("mean", "std")}
+    return recipe.changed({name: one[::-1] for name, one in levels.items() if one is not None})
 
 
 def _overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
@@ -149,62 +212,33 @@ def _overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     implied: dict[str, Any] = {}
     if "x" in str(overrides.get("size")).lower() or overrides.get("size") == "keep":
         implied["crop"] = None
-    if "layer" in overrides:
+    if overrides.get("layer"):
         implied |= {"output": "array", "item": 0, "tile": 0, "labels": ()}
     plain = {name: value for name, value in overrides.items() if name not in _CLASS_SETTINGS}
     return recipe.changed(implied | plain)
 
 
-def _signature(network: Module, recipe: Recipe) -> Signature:
-    if recipe.input == "noise":
-        channels = [probing.input_planes(network) or 100]
-    else:
-        planes = [colour.channel_count(recipe.colour)] if recipe.colour else [3, 1]
-        channels = [count + recipe.extra_channels for count in planes]
-    size = recipe.fixed_size and inputs.padded_size(recipe, recipe.fixed_size)
-    size = (recipe.tile, recipe.tile) if recipe.tile else size
+def _fitted(network: Module, recipe: Recipe, may_resize: bool) -> tuple[Recipe, Signature]:
+    """A family's size gives way to the one that the network takes."""
     try:
-        return probing.find_signature(network, channels, size, recipe.item)
-    except T7Error as error:
-        failure = error
-    try:
-        count, height, width = probing.find_signature(network, [3, 1], None, recipe.item).sample
+        return recipe, fitting.signature_for(network, recipe)
     except T7Error:
-        advice = "the model takes no picture of any usual size; give its input as .npy or .npz"
-    else:
-        flags = f"--size {width}x{height} --colour {'y' if count == 1 else 'rgb'}"
-        advice = (
-            f"the model does not take pictures as the recipe and flags give them; {flags} works"
-        )
-    raise RecipeError(f"{advice}\non a trial batch of pictures: {failure}")
+        if not (may_resize and recipe.fixed_size and recipe.input == "picture"):
+            raise
+    unsized = recipe.changed({"size": None, "crop": None})
+    return unsized, fitting.signature_for(network, unsized)
+
+
+def _is_embedding(signature: Signature) -> bool:
+    return signature.outcome.ending.endswith("Normalize")
 
 
 def _with_classes(
-    recipe: Recipe, signature: Signature, overrides: Mapping[str, Any], notes: list[str]
-) -> Recipe:
-    """The user's labels must fit. A family's may not, as its networks get retrained."""
-    count = signature.output[0] if signature.output else None
+    recipe: Recipe, count: int | None, overrides: Mapping[str, Any]
+) -> tuple[Recipe, int]:
+    """Also gives how many labels were dropped. Only a flag's must fit: networks get retrained."""
+    unused = 0
     if count and recipe.labels and len(recipe.labels) != count and "labels" not in overrides:
-        notes.append(f"not using the {len(recipe.labels)} class names: the model gives {count}")
-        recipe = recipe.changed({"labels": (), "colours": ()})
+        unused, recipe = len(recipe.labels), recipe.changed({"labels": (), "colours": ()})
     given = {name: overrides[name] for name in _CLASS_SETTINGS if name in overrides}
-    return recipe.changed(with_files_read(given, classes=count))
-
-
-def _completed(recipe: Recipe, network: Module, signature: Signature, notes: list[str]) -> Recipe:
-    channels, height, width = signature.sample
-    kind = recipe.output or probing.kind_of(
-        signature.sample, signature.output, signature.outcome.ending, len(recipe.labels)
-    )
-    found: dict[str, Any] = {"output": kind}
-    if recipe.colour is None:
-        found["colour"] = "y" if channels - recipe.extra_channels == 1 else "rgb"
-    is_vector = signature.output is not None and len(signature.output) == 1
-    has_one_size = kind in ("labels", "array") and is_vector
-    if kind in ("picture", "mask") and not (recipe.multiple or recipe.tile or recipe.fixed_size):
-        found["multiple"] = probing.least_multiple(network, signature, recipe.item)
-        has_one_size = found["multiple"] is None
-    if has_one_size and not (recipe.size or recipe.crop):
-        found["size"] = f"{width}x{height}"
-        notes.append(f"the size {width}x{height} is assumed, since the model takes it")
-    return recipe.changed(found)
+    return recipe.changed(with_files_read(given, classes=count)), unused

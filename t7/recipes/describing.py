@@ -1,7 +1,9 @@
 """A recipe in words."""
 
+import numpy as np
+
 from t7.recipes.inputs import Space
-from t7.recipes.recipe import Numbers, Recipe
+from t7.recipes.recipe import Levels, Recipe
 
 
 def describe(recipe: Recipe) -> list[str]:
@@ -42,17 +44,19 @@ def _size(recipe: Recipe) -> str:
 
 def _space(space: Space) -> str:
     name = "grey" if space.colour == "y" else space.colour.upper()
-    mean = f", mean {_numbers(space.mean)}" if any(space.mean) else ""
-    std = f", std {_numbers(space.std)}" if set(space.std) != {1} else ""
+    mean = f", mean {in_words(space.mean)}" if np.any(space.mean) else ""
+    std = f", std {in_words(space.std)}" if np.any(np.not_equal(space.std, 1)) else ""
     return f"{name} in {space.range[0]:g}..{space.range[1]:g}{mean}{std}"
 
 
-def _numbers(numbers: Numbers) -> str:
-    return ",".join(f"{number:g}" for number in numbers)
+def in_words(levels: Levels) -> str:
+    if isinstance(levels, np.ndarray):
+        return f"{levels.min():g} to {levels.max():g} by pixel"
+    return ",".join(f"{number:g}" for number in levels)
 
 
 def _output(recipe: Recipe) -> str:
-    source = f" of layer {recipe.layer}" if recipe.layer else ""
+    source = f" of layer {' and '.join(recipe.layer)}" if recipe.layer else ""
     if recipe.output in ("labels", "mask") and not recipe.labels:
         return f"{recipe.output}{source}, with classes numbered from 1 (--labels names them)"
     if recipe.output != "picture":

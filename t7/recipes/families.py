@@ -1,13 +1,9 @@
-"""What a file says about its own recipe: stored numbers, and the marks of a well-known family."""
+"""The marks by which a file shows that it belongs to a well-known family."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from t7.recipes.probing import Signature, input_planes
-from t7.recipes.recipe import Recipe, RecipeError
 from t7.runtime.module import Module
 
 
@@ -17,11 +13,11 @@ class Family(NamedTuple):
     firm: bool = True
 
 
-def recognise(model: Module, checkpoint: Mapping[Any, Any]) -> Family | None:
+def recognise(model: Module, checkpoint: Any) -> Family | None:
     """The family that a file's keys, fields and classes point to."""
     layers = model.listModules()
     classes = {layer.typename.rpartition(".")[2] for layer in layers}
-    options = checkpoint.get("opt")
+    options = checkpoint.get("opt") if isinstance(checkpoint, dict) else None
     if any(str(name).startswith("w2nn_") for name in vars(model)):
         return Family("waifu2x", "its w2nn_* fields")
     if isinstance(options, dict) and (
@@ -67,19 +63,18 @@ def _generator(model: Module, last: Module, classes: set[str]) -> Family | None:
     return None
 
 
-def guess(model: Module, checkpoint: Mapping[Any, Any], signature: Signature) -> Family | None:
+def guess(model: Module, stated: Mapping[str, Any], signature: Signature) -> Family | None:
     """The family that a model of ordinary layers most likely has, given what it takes and gives."""
     (channels, side, _), output = signature.sample, signature.output
-    if "mean" in checkpoint:
-        is_sketch = "std" in checkpoint and channels == 1 and output == signature.sample
-        return Family("sketch", "a grey network with a mean and std", False) if is_sketch else None
+    if {"mean", "std"} <= stated.keys() and channels == 1 and output == signature.sample:
+        return Family("sketch", "a grey network with a mean and std", firm=False)
     is_residual = any(map(model.findModules, ("nn.CAddTable", "nn.Concat", "nn.JoinTable")))
     is_resnet = is_residual and bool(model.findModules("nn.SpatialBatchNormalization"))
     if channels == 3 and output is not None and len(output) == 1 and is_resnet:
         if side == 224:
-            return Family("fb-resnet", "a residual classifier for 224x224", firm=False)
-        if side == 32 and output[0] in (10, 100):
-            return Family(f"cifar{output[0]}", "a residual classifier for 32x32", firm=False)
+            return Family("fb-resnet", "a residual network for 224x224", firm=False)
+        if side == 32 and output[0] in (10, 100) and "mean" not in stated:
+            return Family(f"cifar{output[0]}", "a residual network for 32x32", firm=False)
     if output is None and model.findModules("nn.SpatialUpSamplingNearest") and is_resnet:
         heat_maps = signature.outcome.shapes[-1]
         if getattr(heat_maps, "shape", ())[1:] == (16, side // 4, side // 4):
@@ -110,68 +105,3 @@ def suggestions(kind: str, signature: Signature) -> tuple[str, ...]:
         case "mask", 3, _, _:
             return "enet", "hourglass"
     return ()
-
-
-def stated_settings(
-    model: Module, checkpoint: Mapping[Any, Any], recipe: Recipe
-) -> tuple[dict[str, Any], list[str]]:
-    """The settings that the file gives where the recipe has none, and the fields that gave them."""
-    settings: dict[str, Any] = {}
-    used = []
-    defaults = Recipe()
-    if (recipe.range, recipe.mean, recipe.std) == (defaults.range, defaults.mean, defaults.std):
-        used += [name for name in ("mean", "std") if name in checkpoint]
-        settings |= {name: _per_channel(checkpoint[name], name) for name in used}
-        if any(np.abs(numbers).max() > 2 for numbers in settings.values()):
-            settings["range"] = 0, 255
-    if "inputSize" in checkpoint and not (recipe.size or recipe.crop):
-        used.append("inputSize")
-        settings |= _input_size(checkpoint["inputSize"])
-    if isinstance(checkpoint.get("classes"), list | np.ndarray):
-        used.append("classes")
-        settings["labels"] = checkpoint["classes"]
-    if recipe.name == "waifu2x" and "w2nn_offset" in vars(model):
-        used.append("w2nn_* fields")
-        settings |= _waifu2x(model)
-    return settings, used
-
-
-def _numbers(value: Any, name: str) -> np.ndarray:
-    try:
-        numbers = np.asarray(value, np.float64)
-    except (TypeError, ValueError):
-        numbers = np.empty(0)
-    if not numbers.size or not np.isfinite(numbers).all():
-        raise RecipeError(f"the file's {name} is not numbers; give the setting with a flag")
-    return numbers
-
-
-def _per_channel(value: Any, name: str) -> np.ndarray:
-    """A mean picture, as some checkpoints hold, counts by its average in each channel."""
-    numbers = _numbers(value, name).squeeze()
-    if numbers.ndim and len(numbers) == 3:
-        return numbers.reshape(3, -1).mean(axis=1)
-    return numbers.mean(keepdims=True).ravel()
-
-
-def _input_size(value: Any) -> dict[str, Any]:
-    """From a side, {H, W} or {C, H, W}."""
-    sides = _numbers(value, "inputSize").ravel()
-    height, width = sides[-2:] if len(sides) > 1 else sides[[0, 0]]
-    return {"size": f"{width:.0f}x{height:.0f}"}
-
-
-def _waifu2x(model: Module) -> dict[str, Any]:
-    fields = vars(model)
-
-    def number(name: str, default: int) -> int:
-        return int(_numbers(fields.get(f"w2nn_{name}", default), f"w2nn_{name}").flat[0])
-
-    scale = max(number("scale_factor", 1), 1)
-    settings = {"scale": scale, "border": math.ceil(number("offset", 0) / scale)}
-    standardize = fields.get("w2nn_gcn") is True
-    # Where the result depends on the tile, it must be the one that waifu2x uses.
-    has_fixed_tile = "w2nn_input_size" in fields or "w2nn_valid_input_size" in fields
-    if standardize or has_fixed_tile or model.findModules("w2nn.ScaleTable"):
-        return settings | {"tile": number("input_size", 128), "standardize": standardize}
-    return settings

@@ -1,4 +1,4 @@
-"""Taking a network's output from one of its inner layers."""
+"""Taking a network's output from its inner layers."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from t7.layers.nngraph import gModule
 from t7.recipes.recipe import RecipeError
 from t7.runtime.locations import walk
 from t7.runtime.module import Module
+from t7.runtime.nested import map_nested
 from t7.runtime.recording import current
 
 
@@ -16,32 +17,41 @@ class _Reached(BaseException):
 
 
 class UpTo(Module):
-    """A network that stops at one of its layers. The later ones never run, so need not fit."""
+    """A network that gives one layer's output, or a list for several layers.
+
+    Layers after the last of these never run, so need not fit.
+    """
 
     typename = "t7.UpTo"
     child_names = ("network",)
 
-    def __init__(self, network: Module, layer: str) -> None:
-        self.network, self.last = network, _find(network, layer)
+    def __init__(self, network: Module, layers: Sequence[str]) -> None:
+        self.network, self.wanted = network, [_find(network, layer) for layer in layers]
 
     def compute(self, input: Any) -> Any:
         recording = current()
         observer, stack = recording.observer, recording.stack
+        found: dict[Module, Any] = {}
 
         def stop_there(modules: Sequence[Module], output: Any) -> None:
             if observer:
                 observer(modules, output)
-            if modules[-1] is self.last:
-                raise _Reached(output)
+            if modules[-1] in self.wanted and modules[-1] not in found:
+                # A copy, as the next layer may work in place.
+                found[modules[-1]] = map_nested(lambda tensor: tensor.copy(), output)
+                if found.keys() == set(self.wanted):
+                    raise _Reached
 
         recording.observer, recording.stack = stop_there, []  # errors keep the network's paths
         try:
             self.network.call(input)
-        except _Reached as reached:
-            return reached.args[0]
+        except _Reached:
+            outputs = [found[layer] for layer in self.wanted]
+            return outputs if len(outputs) > 1 else outputs[0]
         finally:
             recording.observer, recording.stack = observer, stack
-        raise RecipeError(f"the network never runs its {self.last.typename} as a layer")
+        missed = next(layer for layer in self.wanted if layer not in found)
+        raise RecipeError(f"the network never runs its {missed.typename} as a layer")
 
 
 def _find(network: Module, layer: str) -> Module:

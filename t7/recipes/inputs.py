@@ -1,5 +1,6 @@
 """From a picture to a model's input."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -7,26 +8,50 @@ import numpy as np
 from t7.data import colour, resizing
 from t7.data.resizing import Size
 from t7.limits import limits
-from t7.recipes.recipe import Numbers, Recipe, RecipeError
+from t7.recipes.recipe import Levels, Recipe, RecipeError
 
 
 class Space(NamedTuple):
     """The numbers by which a model knows colours."""
 
     colour: str
-    range: Numbers
-    mean: Numbers
-    std: Numbers
+    range: tuple[float, ...]
+    mean: Levels
+    std: Levels
 
     @classmethod
     def of_input(cls, recipe: Recipe) -> Self:
-        return cls(recipe.colour or "rgb", recipe.range, recipe.mean, recipe.std)
+        plain = cls("rgb", (0.0, 1.0), (0.0,), (1.0,))
+        return plain._with(recipe.colour, recipe.range, recipe.mean, recipe.std)
 
     @classmethod
     def of_output(cls, recipe: Recipe) -> Self:
         own = recipe.output_colour, recipe.output_range, recipe.output_mean, recipe.output_std
-        pairs = zip(own, cls.of_input(recipe), strict=True)
-        return cls._make(setting or of_input for setting, of_input in pairs)
+        return cls.of_input(recipe)._with(*own)
+
+    def _with(self, *settings: object) -> Self:
+        pairs = zip(settings, self, strict=True)
+        return self._make(own if setting is None else setting for setting, own in pairs)
+
+    @property
+    def size(self) -> Size | None:
+        """That of the mean or the deviation, if either is given for each pixel."""
+        pictures = (one for one in (self.mean, self.std) if isinstance(one, np.ndarray))
+        return next(map(size_of, pictures), None)
+
+    def at(self, size: Size) -> Self:
+        """For pictures of this size."""
+        return self._per_pixel(
+            lambda one: one if size_of(one) == size else resizing.scale(one, size)
+        )
+
+    def rows(self, rows: slice) -> Self:
+        """For a strip of the picture."""
+        return self._per_pixel(lambda one: one[:, rows])
+
+    def _per_pixel(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
+        mean, std = (change(x) if isinstance(x, np.ndarray) else x for x in (self.mean, self.std))
+        return self._replace(mean=mean, std=std)
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         """Grey or RGB pixels in 0..1 as the model's values."""
@@ -34,24 +59,29 @@ class Space(NamedTuple):
             pixels = np.repeat(pixels, 3, axis=0)
         if len(pixels) == 3 and self.colour != "rgb":
             pixels = colour.from_rgb(pixels, self.colour)
-        gain, offset = self._line(len(pixels))
+        gain, offset = self.line(pixels.shape)
         values = pixels * gain
         values += offset
         return values
 
     def decode(self, values: np.ndarray) -> np.ndarray:
         """The model's values as grey or RGB pixels, not yet clamped to 0..1."""
-        gain, offset = self._line(len(values))
+        gain, offset = self.line(values.shape)
         pixels = values - offset
         pixels /= gain
         is_plain = len(pixels) == 1 or self.colour in ("rgb", "y")
         return pixels if is_plain else colour.to_rgb(pixels, self.colour)
 
-    def _line(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
-        if max(len(self.mean), len(self.std)) > channels:
+    def line(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The gain and the offset from pixels of this (C, H, W) shape to the model's values."""
+        if max(len(self.mean), len(self.std)) > shape[0]:
             raise RecipeError("mean and std have three values, but the model has one channel")
         black, white = self.range
-        mean, std = np.reshape(self.mean, (-1, 1, 1)), np.reshape(self.std, (-1, 1, 1))
+        sized = self.at((shape[-2], shape[-1]))
+        mean, std = (
+            one if isinstance(one, np.ndarray) else np.reshape(one, (-1, 1, 1))
+            for one in (sized.mean, sized.std)
+        )
         return ((white - black) / std).astype(np.float32), ((black - mean) / std).astype(np.float32)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from t7.data.resizing import Size
 from t7.errors import T7Error
+from t7.recipes.features import UpTo
 from t7.recipes.recipe import RecipeError
 from t7.runtime import graph, passes
 from t7.runtime.module import Module
@@ -22,7 +23,7 @@ _USUAL_SIDES = (224, 227, 256, 299, 32, 64, 96, 128, 112, 48, 28, 512)
 _USUAL_GREY_SIDES = (28, 32, 64, 48, 96, 128, 224, 256, 512)
 _OTHER_SIDES = range(8, 400)
 _ONLY_REARRANGE = ("View", "Reshape", "Squeeze", "Identity", "Copy", "Contiguous", "Dropout")
-_END_OF_FEATURES = ("ReLU", "Threshold", "Pooling", "Normalize")
+_END_OF_FEATURES = ("ReLU", "ReLU6", "ELU", "Threshold", "Pooling", "Normalize", "Normalization")
 
 
 class Layout(NamedTuple):
@@ -117,17 +118,24 @@ def signature_at(model: Module, layout: Layout, sample: Shape, item: int) -> Sig
     count = 2 if layout.many else 1
     outcome = try_shape(model, layout.shape(count, sample))
     output = item_of(outcome.shapes, item)
+    # A model's own table may hold anything, but each layer of several must fit as it would alone.
+    is_of_layers = isinstance(model, UpTo) and len(model.wanted) > 1
+    for one in output if is_of_layers else [output]:
+        if not isinstance(one, list) and not _is_per_sample(one, model, layout, sample):
+            raise RecipeError("the model does not give one result for each picture of this size")
     if isinstance(output, list):
         return Signature(layout, sample, outcome, None)
-    # A View takes an input of the wrong size for a longer batch, without complaint.
+    return Signature(
+        layout, sample, outcome, one_sample(output[:1] if layout.many else output).shape
+    )
+
+
+def _is_per_sample(output: np.ndarray, model: Module, layout: Layout, sample: Shape) -> bool:
+    """A View takes an input of the wrong size for a longer batch, without complaint."""
     if layout.many:
-        fits, output = output.ndim > 1 and len(output) == count, output[:1]
-    else:
-        fits = output.ndim != 2 or len(output) == 1 or output.shape[1] >= sample[2] / 2 > 1
-        fits = fits and not (output.ndim in (2, 4) and len(output) > 1 and _has_linear(model))
-    if not fits:
-        raise RecipeError("the model does not give one result for each picture of this size")
-    return Signature(layout, sample, outcome, one_sample(output).shape)
+        return output.ndim > 1 and len(output) == 2
+    fits = output.ndim != 2 or len(output) == 1 or output.shape[1] >= sample[2] / 2 > 1
+    return fits and not (output.ndim in (2, 4) and len(output) > 1 and _has_linear(model))
 
 
 def find_signature(
@@ -148,7 +156,7 @@ def find_signature(
 
 def kind_of(sample: Shape, output: Shape | None, ending: str, labels: int) -> str:
     """Which of `recipe.OUTPUTS` an output most likely is, given the number of class names."""
-    is_features = ending.endswith(_END_OF_FEATURES) or ending == "LeakyReLU"
+    is_features = ending.endswith(_END_OF_FEATURES)
     if output is None or len(output) not in (1, 3):
         return "array"
     if len(output) == 1:

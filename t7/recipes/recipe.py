@@ -1,5 +1,7 @@
 """A recipe: how a model wants its input and how to read its output, as data."""
 
+# ruff: noqa: RUF009 (`_setting` is a dataclass field)
+
 import dataclasses
 import difflib
 import math
@@ -17,7 +19,9 @@ VERSION = 1
 INPUTS = ("picture", "noise", "zeros")
 OUTPUTS = ("labels", "picture", "mask", "keypoints", "array")
 
-Numbers = tuple[float, ...]
+Levels = tuple[float, ...] | np.ndarray
+"""Means or deviations: one, one for each channel, or a float32 (C, H, W) picture of them."""
+
 _Reader = Callable[[Any], Any]
 """Gives a stored value in its one form, or raises ValueError with what was expected."""
 
@@ -62,19 +66,28 @@ def _whole(least: int, most: int = 8192) -> _Reader:
     return read
 
 
-def _numbers(value: Any) -> Numbers:
+def _levels(value: Any) -> Levels:
+    if isinstance(value, np.ndarray):
+        fits = value.ndim == 3 and len(value) in (1, 3) and value.size and value.dtype.kind in "fiu"
+        _expect(fits and np.isfinite(value).all(), "a (C, H, W) picture of one or three planes")
+        return (
+            np.ascontiguousarray(value, np.float32)
+            if value[0].size > 1
+            else _levels(value.ravel().tolist())
+        )
     items = value if isinstance(value, list | tuple) else [value]
     fits = len(items) in (1, 3) and all(map(_is_number, items))
     _expect(fits, "a number, or three of them: one for each channel")
     return tuple(map(float, items))
 
 
-def _divisors(value: Any) -> Numbers:
-    _expect(all(_numbers(value)), "numbers other than 0")
-    return _numbers(value)
+def _divisors(value: Any) -> Levels:
+    levels = _levels(value)
+    _expect(np.all(levels), "numbers other than 0")
+    return levels
 
 
-def _range(value: Any) -> Numbers:
+def _range(value: Any) -> tuple[float, ...]:
     fits = isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_number, value))
     _expect(fits and value[0] != value[1], "the values of black and of white, such as [0, 255]")
     return tuple(map(float, value))
@@ -111,6 +124,12 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(name if isinstance(name, str) else f"{name:.15g}" for name in value)
 
 
+def _layers(value: Any) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    _expect(all(isinstance(item, str) for item in items), "text, or a list of texts")
+    return tuple(filter(None, items))
+
+
 def _colours(value: Any) -> tuple[tuple[int, ...], ...]:
     rows: Any = value if isinstance(value, list | tuple) else [None]
     fits = all(isinstance(row, list | tuple) and len(row) == 3 for row in rows)
@@ -122,11 +141,11 @@ def _setting(default: Any, read: _Reader) -> Any:
     return field(default=default, metadata={"read": read})
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Recipe:
     """The settings in the order that they act. docs/recipes.md describes each.
 
-    None leaves a setting to be found from the model or, for `output_*`, to follow the input's.
+    None leaves a setting to the file and the model or, for `output_*`, to follow the input's.
     """
 
     name: str = _setting("", _text)
@@ -139,9 +158,9 @@ class Recipe:
     resample: str = _setting("bilinear", _one_of(*resizing.MODES))
     crop: str | None = _setting(None, _crop)
     colour: str | None = _setting(None, _one_of(*SPACES))
-    range: tuple[float, ...] = _setting((0.0, 1.0), _range)
-    mean: tuple[float, ...] = _setting((0.0,), _numbers)
-    std: tuple[float, ...] = _setting((1.0,), _divisors)
+    range: tuple[float, ...] | None = _setting(None, _range)
+    mean: Levels | None = _setting(None, _levels)
+    std: Levels | None = _setting(None, _divisors)
     extra_channels: int = _setting(0, _whole(0, 64))
     multiple: int | None = _setting(None, _whole(1))
     border: int = _setting(0, _whole(0))
@@ -150,7 +169,7 @@ class Recipe:
 
     batch_statistics: bool = _setting(False, _switch)
     dropout: bool = _setting(False, _switch)
-    layer: str | None = _setting(None, _text)
+    layer: tuple[str, ...] = _setting((), _layers)
 
     output: str | None = _setting(None, _one_of(*OUTPUTS))
     item: int = _setting(0, _whole(-8192))
@@ -158,8 +177,8 @@ class Recipe:
     residual: bool = _setting(False, _switch)
     output_colour: str | None = _setting(None, _one_of(*SPACES))
     output_range: tuple[float, ...] | None = _setting(None, _range)
-    output_mean: tuple[float, ...] | None = _setting(None, _numbers)
-    output_std: tuple[float, ...] | None = _setting(None, _divisors)
+    output_mean: Levels | None = _setting(None, _levels)
+    output_std: Levels | None = _setting(None, _divisors)
     chroma: bool = _setting(False, _switch)
     median: int = _setting(1, _window)
     labels: tuple[str, ...] = _setting((), _names)
@@ -170,9 +189,13 @@ class Recipe:
             value = getattr(self, setting.name)
             if value is setting.default:
                 continue
-            value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+            if isinstance(value, np.ndarray | np.generic):
+                is_picture = value.ndim > 1 and setting.metadata["read"] in (_levels, _divisors)
+                value = value if is_picture else value.tolist()
+            elif value == {}:  # Lua's empty list
+                value = []
             try:
-                read = setting.metadata["read"]([] if value == {} else value)  # Lua's empty list
+                read = setting.metadata["read"](value)
             except (ValueError, OverflowError) as error:
                 raise RecipeError(f"{setting.name} must be {error}, not {value!r:.80}") from None
             object.__setattr__(self, setting.name, read)
@@ -198,8 +221,16 @@ class Recipe:
         return {"version": VERSION} | {
             setting.name: _as_lists(getattr(self, setting.name))
             for setting in dataclasses.fields(self)
-            if getattr(self, setting.name) != setting.default
+            if not _is_same(getattr(self, setting.name), setting.default)
         }
+
+    def differences(self, other: "Recipe") -> list[str]:
+        """The names of the settings that differ by more than float32's rounding."""
+        names = (setting.name for setting in dataclasses.fields(self))
+        return [name for name in names if not _is_same(getattr(self, name), getattr(other, name))]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and not self.differences(other)
 
     def changed(self, settings: Mapping[Any, Any]) -> Self:
         """A copy with these settings in place of its own."""
@@ -216,6 +247,17 @@ class Recipe:
         """The height and width that every picture is given, if there is one."""
         rule = next((rule for rule in (self.crop, self.size) if rule and "x" in rule), None)
         return resizing.scaled_size(rule, (1, 1)) if rule else None
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    if not all(map(_holds_floats, (one, other))):
+        return type(one) is type(other) and bool(one == other)
+    return np.shape(one) == np.shape(other) and np.allclose(one, other, rtol=1e-6, atol=0)
+
+
+def _holds_floats(value: Any) -> bool:
+    is_row = isinstance(value, tuple) and bool(value) and isinstance(value[0], float)
+    return is_row or isinstance(value, np.ndarray)
 
 
 def _as_lists(value: Any) -> Any:

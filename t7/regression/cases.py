@@ -54,6 +54,8 @@ class Case:
     mode: dict[str, bool] | None = None
     seed: int | None = None
     recipe: Recipe | None = None
+    stated: Recipe | None = None
+    given: list[str] | None = None
 
 
 _KINDS = {
@@ -68,7 +70,9 @@ _KINDS = {
     "type": str,
     "mode": dict,
     "seed": int,
+    "given": list,
 }
+_RECIPES = ("recipe", "stated")
 
 
 def read_cases(path: str | os.PathLike[str], skipped: Skipped | None = None) -> list[Case]:
@@ -100,8 +104,7 @@ def make_folder_for(path: str | os.PathLike[str]) -> None:
 def _table(case: Case) -> dict[str, Any]:
     table = {"version": VERSION} | _present(case)
     table.pop("path", None)
-    if case.recipe:
-        table["recipe"] = case.recipe.to_table()
+    table |= {name: table[name].to_table() for name in _RECIPES if name in table}
     if case.layers:
         table["layers"] = [_present(layer) for layer in case.layers]
     return table
@@ -122,7 +125,9 @@ def _case(table: Any, default_name: str, path: Path) -> Case:
             raise FormatError(f"it has no {name}")
     if (_field(table, "seed", int) or 0) < 0:
         raise FormatError("its seed is negative")
-    recipe = _field(table, "recipe", dict)
+    if not all(isinstance(name, str) for name in _field(table, "given", list) or ()):
+        raise FormatError("its given should be a list of settings' names")
+    recipes = {name: _field(table, name, dict) for name in _RECIPES}
     return Case(
         str(table.get("name", default_name)),
         tensors(table["input"], "input"),
@@ -133,7 +138,7 @@ def _case(table: Any, default_name: str, path: Path) -> Case:
         gradInput=_gradients(table, "gradInput"),
         gradParameters=_gradients(table, "gradParameters"),
         layers=[_layer(item) for item in _field(table, "layers", list) or ()] or None,
-        recipe=recipe and Recipe.from_table(recipe),
+        **{name: recipe and Recipe.from_table(recipe) for name, recipe in recipes.items()},
         **{name: _field(table, name, kind) for name, kind in _KINDS.items()},
     )
 

@@ -19,6 +19,7 @@ from t7.regression.pictures import difference_picture
 from t7.regression.replay import replay
 from t7.regression.results import Result
 from t7.regression.running import mode_of
+from t7.regression.statements import compare_statements
 
 
 def find_cases(paths: Iterable[Path], skipped: Skipped | None = None) -> Iterator[Case | Result]:
@@ -106,8 +107,9 @@ def check_case(case: Case, models: Models, **options: Any) -> Result:
     try:
         if case.criterion is not None:
             return replay(case, **options)
-        model = models.under_test(case)
-        result = replay(case, model, original=lambda: models.original(case), **options)
+        loaded = models.under_test(case)
+        result = replay(case, loaded.model, original=lambda: models.original(case), **options)
+        compare_statements(case, loaded, models, result)
         if models.has_changed(case):
             result.notes.append("the model's file has changed since this was recorded")
     except T7Error as error:

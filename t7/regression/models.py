@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,18 +60,26 @@ class Models:
 
     def original(self, case: Case) -> Module:
         """The model that the case holds or names."""
-        if case.model is not None:
-            return case.model
-        path = named_file(case)
-        key = case.key if self.other or self.key is None else self.key
-        return _network_in(self._read(path), path, key).model
+        return self._named(case).model if case.model is None else case.model
 
-    def under_test(self, case: Case) -> Module:
+    def under_test(self, case: Case) -> Loaded:
         if self.other is None:
-            return self.original(case)
+            return self._named(case) if case.model is None else Loaded(case.model, None, None)
         checkpoint = self._read(self.other)
         like_the_original = case.key if case.key in networks_in(checkpoint) else None
-        return _network_in(checkpoint, self.other, self.key or like_the_original).model
+        return _network_in(checkpoint, self.other, self.key or like_the_original)
+
+    def as_recorded(self, case: Case) -> Loaded | None:
+        """The file that the case names, if it is at hand and has not changed."""
+        with suppress(T7Error):
+            if self._hash(named_file(case)) == case.modelHash:
+                return self._named(case)
+        return None
+
+    def _named(self, case: Case) -> Loaded:
+        path = named_file(case)
+        key = case.key if self.other or self.key is None else self.key
+        return _network_in(self._read(path), path, key)
 
     def has_changed(self, case: Case) -> bool:
         """Whether the file that a case names has other bytes than when it was recorded."""

@@ -39,6 +39,9 @@ class Result:
         """The difference that is furthest over its tolerance, or nearest to it."""
         return max(self.differences, key=lambda item: item.severity, default=None)
 
+    def fail(self, reason: str) -> None:
+        self.status, self.reason = "fail", "\n".join(filter(None, [self.reason, reason]))
+
     def explanation(self) -> list[str]:
         """Lines that are safe to print, the most telling first."""
         failed = [item for item in self.differences if not item.passed]

@@ -6,7 +6,7 @@ from typing import Any
 
 from t7.errors import T7Error
 from t7.loaders.loading import Loaded, load_checkpoint
-from t7.recipes.choosing import RecipeSource
+from t7.recipes.choosing import RecipeLike
 from t7.recipes.library import key_for
 from t7.running import streaming
 from t7.running.results import Result
@@ -25,7 +25,7 @@ class Pipeline:
         model: str | PathLike[str] | Module,
         *,
         key: str | None = None,
-        recipe: RecipeSource = None,
+        recipe: RecipeLike = None,
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
         tf32: bool = False,

@@ -16,7 +16,7 @@ from t7.files import naming
 from t7.limits import limits
 from t7.loaders.loading import Loaded
 from t7.recipes import inputs
-from t7.recipes.choosing import RecipeSource, choose
+from t7.recipes.choosing import RecipeLike, choose
 from t7.recipes.modes import set_modes
 from t7.recipes.probing import item_of
 from t7.running import feeding
@@ -46,7 +46,7 @@ class Stages:
     def __init__(
         self,
         loaded: Loaded,
-        recipe: RecipeSource,
+        recipe: RecipeLike,
         overrides: Mapping[str, Any] | None,
         device: str | None,
         tf32: bool,

@@ -7,7 +7,7 @@ import copy
 import itertools
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Module:
     child_names: ClassVar[tuple[str, ...]] = ()  # fields that hold a child, or a list of them
     casts_children: ClassVar[bool] = True  # whether `float` and `double` reach them
     latest_revision: ClassVar[int] = 0  # changes whenever any module does
+    # What `train` turns on here, if a recipe or a training run has a say in it.
+    train_effect: ClassVar[Literal["batch_statistics", "dropout", "extra_outputs"] | None] = None
     train = False  # an absent field is nil
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

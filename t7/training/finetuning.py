@@ -12,8 +12,8 @@ import numpy as np
 
 from t7.errors import T7Error
 from t7.loaders.loading import Loaded, load_checkpoint
-from t7.recipes import choosing
-from t7.recipes.choosing import RecipeSource
+from t7.recipes import choosing, stated
+from t7.recipes.choosing import RecipeLike
 from t7.recipes.library import with_files_read
 from t7.recipes.recipe import Recipe
 from t7.runtime.module import Module
@@ -60,7 +60,7 @@ def finetune(
     *,
     val: AnyPath | None = None,
     key: str | None = None,
-    recipe: RecipeSource = None,
+    recipe: RecipeLike = None,
     overrides: Mapping[str, Any] | None = None,
     resume: bool = False,
     device: str | None = None,
@@ -175,7 +175,7 @@ def _fingerprint(loaded: Loaded) -> str:
 
 def _class_settings(checkpoint: Mapping[str, Any], state: State) -> dict[str, Any]:
     """What the class flags gave at the start: their files may have moved since."""
-    stored = Recipe.from_table(checkpoint.get(choosing.STORED_UNDER, {}))
+    stored = Recipe.from_table(checkpoint.get(stated.STORED_UNDER, {}))
     return {name: getattr(stored, name) for name in _CLASS_FLAGS if name in state.recipe_flags}
 
 
@@ -208,4 +208,4 @@ def _checkpoint(loaded: Loaded, recipe: Recipe, state: State) -> dict[str, Any]:
     source = loaded.checkpoint if isinstance(loaded.checkpoint, dict) and not is_overruled else {}
     table = {name: source[name] for name in _OWN_PREPROCESSING if name in source}
     table |= {"classes": list(recipe.labels)} if recipe.labels else {}
-    return table | {"model": loaded.model, choosing.STORED_UNDER: recipe.to_table()}
+    return table | {"model": loaded.model, stated.STORED_UNDER: recipe.to_table()}

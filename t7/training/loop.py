@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from t7.errors import T7Error
 from t7.loaders.saving import save
-from t7.recipes.modes import set_modes
+from t7.recipes.modes import set_modes, set_training_mode
 from t7.runtime.module import Module
 from t7.training import metrics
 from t7.training.batches import Reader, Stacker, batch_count
@@ -75,7 +75,7 @@ class Loop:
         settings, state = self.settings, self.state
         per_epoch = batch_count(len(self.data.training), settings.batch_size)
         steps, seed = settings.epochs * per_epoch, (settings.seed, number)
-        self._enter_training_mode()
+        set_training_mode(self.model)
         for batch in self.reader.batches(
             self.data.training, settings.batch_size, seed, state.batches
         ):
@@ -86,7 +86,7 @@ class Loop:
             state.batches += 1
             if time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES:
                 self._save_state()
-                self._enter_training_mode()
+                set_training_mode(self.model)
             if self.progress and batch:
                 so_far = metrics.figures(*state.tally.means(), self.task.score_name)
                 self.progress(f"epoch {number}/{settings.epochs}: {so_far}", step + 1, steps)
@@ -116,11 +116,6 @@ class Loop:
         if not math.isfinite(tally.loss):
             self._diverged("the validation loss")
         return _means(tally, "validation")
-
-    def _enter_training_mode(self) -> None:
-        # In training mode, that layer would turn the model's one output into a table.
-        for layer in self.model.training().findModules("w2nn.AuxiliaryLossTable"):
-            layer.train = False
 
     def _seed_layers(self, step: int) -> None:
         self.engine.seed(self.settings.seed << 64 | step)

@@ -11,6 +11,7 @@ from t7.data.rows import tidy_label
 from t7.errors import T7Error
 from t7.recipes import outputs, probing
 from t7.recipes.choosing import Choice
+from t7.recipes.inputs import Space
 from t7.runtime.random import manual_seed
 from t7.training.classes import census, in_natural_order, places_among, require_distinct
 from t7.training.data import MASK_FOLDERS, Data, Report
@@ -142,6 +143,10 @@ class Matcher:
         return outputs.planes_of(self.recipe, output, sample[1:]).shape
 
     def _patch(self, default: int) -> int:
+        if Space.of_input(self.recipe).size or Space.of_output(self.recipe).size:
+            if self.recipe.tile or self.settings.patch:
+                raise T7Error("a mean or std for each pixel needs whole pictures; give --patch 0")
+            return 0
         if self.recipe.tile:
             return self.recipe.tile - 2 * self.recipe.border
         if self.settings.patch is not None:

@@ -188,7 +188,7 @@ class ImageToImage(FromPairs):
     def compare(self, planes: Array, targets: Array) -> Verdict:
         targets = inputs.centred(targets, size_of(planes))  # unpadded convolutions lose a rim
         space = Space.of_output(self.recipe)
-        white = (space.range[1] - space.range[0]) / np.reshape(space.std, (-1, 1, 1))
+        white, _ = space.line(planes.shape[1:])
         errors = np.square((planes - targets) / white).mean((1, 2, 3))
         psnr = -10 * np.log10(np.maximum(errors, _LEAST_SQUARED_ERROR)).mean()
         criterion = MSECriterion()

@@ -91,7 +91,7 @@ def test_a_retrained_network_does_not_get_the_familys_class_names():
 
 
 def test_a_recipe_that_does_not_fit_is_told_what_does():
-    with pytest.raises(T7Error, match="--size 32x32 --colour rgb works"):
+    with pytest.raises(T7Error, match="--size 32x32 works"):
         choose(classifier(32, 10), recipe="fb-resnet").require_pictures()
 
 

@@ -98,6 +98,11 @@ class GenNoise(Module):
             'or "overwrite" (without the action "fix")'
         )
 
+    def use_extra_planes(self) -> None:
+        """The input has planes to spare, which settles the behaviour if the file does not."""
+        if self.num_planes is None and self.behaviour is None:
+            self.behaviour = "fill"
+
     def _only_possible_behaviour(self, input: Tensor) -> str:
         if self.num_planes is not None:
             return "generate"

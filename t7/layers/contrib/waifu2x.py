@@ -42,6 +42,7 @@ class ScaleTable(Module):
 class AuxiliaryLossTable(Module):
     """Gives all its inputs in training mode, and otherwise the one at position `i`."""
 
+    train_effect = "extra_outputs"
     i: int = 1
 
     def compute(self, input: Any) -> Any:
