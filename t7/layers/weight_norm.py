@@ -15,6 +15,7 @@ from t7.runtime import functions as ops
 from t7.runtime import random
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
+from t7.runtime.protocol import overridden
 
 _SQUARED_EPS = 1e-4
 
@@ -109,6 +110,8 @@ class WeightNorm(Enclosing, Decorator):
         return self.modules
 
     def compute(self, input: Any) -> Any:
+        if overridden(self.get(1)):
+            raise T7Error("it cannot give a weight to a layer with passes of its own")
         rows = ops.tensor(self.v).reshape(len(self.v), -1)
         lengths = ops.sqrt((rows**2).sum(1, keepdims=True) + _SQUARED_EPS)
         weight = (rows * (ops.tensor(self.g).reshape(-1, 1) / lengths)).reshape(*self.v.shape)

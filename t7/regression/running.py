@@ -28,10 +28,9 @@ def seeded(seed: int | None) -> Iterator[Callable[[], bool]]:
 
     The function that it gives says whether anything has been drawn.
     """
-    bits, start = random.generator().bit_generator, np.random.PCG64(seed or 0).state
-    with random.rewinding():
-        bits.state = start
-        yield lambda: bits.state != start
+    with random.drawing_from(seed or 0) as generator:
+        start = generator.bit_generator.state
+        yield lambda: generator.bit_generator.state != start
 
 
 def prepared(model: Module, case: Case) -> Module:

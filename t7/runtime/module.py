@@ -12,9 +12,10 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from t7.errors import MALFORMED, T7Error
-from t7.runtime import passes, storage
+from t7.runtime import overrides, passes, storage
 from t7.runtime.locations import walk
 from t7.runtime.ops.base import Array
+from t7.runtime.protocol import annotations_of, overridden
 from t7.runtime.recording import FLOAT32, FLOAT64, current
 from t7.runtime.tensor import Tensor
 from t7.runtime.wiring import Wire
@@ -65,10 +66,7 @@ class Module:
 
     def summary(self) -> str:
         """The options worth showing in a printed model."""
-        declared = (vars(cls).get("__annotations__", {}) for cls in type(self).__mro__[-3::-1])
-        options = (
-            (name, vars(self).get(name)) for name in dict.fromkeys(itertools.chain(*declared))
-        )
+        options = ((name, vars(self).get(name)) for name in annotations_of(type(self)))
         return ", ".join(
             f"{name}={value:g}" if isinstance(value, builtins.float) else f"{name}={value}"
             for name, value in options
@@ -89,7 +87,7 @@ class Module:
 
     def call(self, input: Any) -> Any:
         """Run this module from inside another's `compute`."""
-        return current().run(self, input)
+        return current().run(self, input, overrides.compute if overridden(self) else None)
 
     def parameter(self, name: str) -> Tensor:
         """One of this module's weights, for use inside another's `compute`."""
@@ -136,13 +134,16 @@ class Module:
         fields, self._hidden, self._frozen = state
         vars(self).update(fields)
 
-    # Passes
+    # Passes. A subclass may override any of the five, and call `super()` in it.
 
     def forward(self, input: Any) -> Any:
         """The output for an array or a nested list of arrays."""
-        return passes.forward(self, input)
+        if "updateOutput" not in overridden(self):
+            return passes.forward(self, input)
+        return passes.own_output(self, self.updateOutput, [input])
 
-    updateOutput = forward
+    def updateOutput(self, input: Any) -> Any:
+        return passes.forward(self, input)
 
     def __call__(self, input: Any = None) -> Any:
         """Run `forward` or, given graph nodes or nothing, make a node for a gModule."""
@@ -151,27 +152,62 @@ class Module:
 
     def backward(self, input: Any, gradOutput: Any, scale: builtins.float = 1) -> Any:
         """Give the input's gradient, and add the parameters' gradients times `scale`."""
-        passes.backward(self, input, gradOutput, scale)
-        return self.gradInput
+        if overridden(self).isdisjoint(("updateGradInput", "accGradParameters")):
+            return passes.backward(self, input, gradOutput, scale)
+        gradInput = passes.own_grad_input(self, self.updateGradInput, [input, gradOutput])
+        if passes.learns(self):
+            self.accGradParameters(*passes.as_arrays(self, [input, gradOutput]), scale)
+        return gradInput
 
     def updateGradInput(self, input: Any, gradOutput: Any) -> Any:
-        passes.backward(self, input, gradOutput, None)
-        return self.gradInput
+        return passes.backward(self, input, gradOutput, None)
 
     def accGradParameters(self, input: Any, gradOutput: Any, scale: builtins.float = 1) -> None:
         passes.accumulate(self, input, gradOutput, scale)
 
+    def _has_ops(self) -> bool:
+        return type(self).compute is not Module.compute
+
+    def _forward_as_child(self, input: Any) -> Any:
+        return self.forward(input)
+
+    def _backward_as_child(self, input: Any, gradOutput: Any, scale: builtins.float | None) -> Any:
+        """Without a scale, only the input's gradient."""
+        if scale is None and overridden(self) & {"backward", "updateGradInput"} != {"backward"}:
+            return passes.own_grad_input(self, self.updateGradInput, [input, gradOutput])
+        return passes.own_grad_input(
+            self, lambda x, grad: self.backward(x, grad, scale or 0), [input, gradOutput]
+        )
+
     @property
     def output(self) -> Any:
-        return self._call and passes.output_of(self._call)
+        return self._result("output", passes.output_of)
+
+    @output.setter
+    def output(self, output: Any) -> None:
+        self._set_result("output", output)
 
     @property
     def gradInput(self) -> Any:
-        return self._call and passes.grad_input_of(self._call)
+        return self._result("gradInput", passes.grad_input_of)
+
+    @gradInput.setter
+    def gradInput(self, gradInput: Any) -> None:
+        self._set_result("gradInput", gradInput)
+
+    def _result(self, name: str, of_call: Callable[[passes.Call], Any]) -> Any:
+        if name in self._hidden and overridden(self):
+            return self._hidden[name]
+        return self._call and of_call(self._call)
+
+    def _set_result(self, name: str, result: Any) -> None:
+        if not overridden(self):
+            raise AttributeError(f"only a layer with passes of its own can set its {name}")
+        self._hidden[name] = result
 
     def clearState(self) -> Self:
         """Free what the last pass left."""
-        return self.apply(passes.forget)
+        return self.apply(passes.clear)
 
     # Recurrent layers override these two.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +10,11 @@ import numpy as np
 
 from t7.errors import MALFORMED, T7Error
 from t7.limits import reporting_memory_errors
+from t7.runtime.locations import LayerError
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array
-from t7.runtime.recording import Observer, Value, current
+from t7.runtime.protocol import FORWARD_METHODS, overridden
+from t7.runtime.recording import Observer, Value, current, enclosing
 from t7.runtime.tape import (
     Eager,
     Tape,
@@ -51,6 +53,7 @@ class Call:
     # Only for the module that the user called:
     given: Any = None  # its input, before any in-place layer
     inner: Sequence[Module] = ()
+    is_late: bool = False  # made for `backward`, as the module's own forward pass made none
     # What the user has been handed, so that asking again gives the same arrays:
     output_arrays: Any = None
     grad_input: tuple[int, Any] = (0, None)  # after so many backward passes
@@ -88,14 +91,90 @@ def forward(model: Module, input: Any) -> Any:
     dtype = model.floating_type()
     arrays = map_nested(lambda item: detached(as_array(item, dtype)), input)
     tape = ModuleTape(working_type(arrays, dtype))
-    needs_gradient = not _starts_frozen(model)
+    needs_gradient = _continue_enclosing_pass(tape, model) or not _starts_frozen(model)
     with tape.active():
-        output = model.call(map_nested(lambda array: as_tensor(array, needs_gradient), arrays))
+        output = tape.run(model, map_nested(lambda x: as_tensor(x, needs_gradient), arrays))
     tape.called, called = [], tape.called[:-1]  # modules refer to the tape, so it must not to them
     call, result = model._call, to_arrays(output)
     if call is not None and call.tape is tape:  # another thread may have run the model since
         call.given, call.inner, call.output_arrays = arrays, called, result
+    _drop_own(model, "output")
     return result
+
+
+def _continue_enclosing_pass(tape: Tape, model: Module) -> bool:
+    """If a layer's own method started this pass, locate and observe it as part of the outer one."""
+    outer = enclosing()
+    if not isinstance(outer, Eager):
+        return False
+    is_super = outer.stack[-1:] == [model]
+    tape.stack = outer.stack[: len(outer.stack) - is_super]
+    seen, observer = len(outer.stack), outer.observer
+    if observer:
+        tape.observer = lambda stack, y: observer(stack, y) if len(stack) > seen else None
+    return True
+
+
+def as_arrays(module: Module, arguments: Sequence[Any]) -> list[Any]:
+    """In the module's type, for a method of its own, which may write to them."""
+    dtype, outer = module.floating_type(), enclosing()
+    are_copies = outer is not None and outer.stack[-1:] == [module]  # the pass looks at them after
+
+    def ready(item: Any) -> Array | None:
+        return None if item is None else as_array(item if are_copies else np.copy(item), dtype)
+
+    return [map_nested(ready, nested) for nested in arguments]
+
+
+def own_output(module: Module, method: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """Run a module's own `updateOutput`, which may return its result, set `output`, or both."""
+    forget(module)
+    arrays = as_arrays(module, arguments)
+    returned = method(*arrays)
+    if returned is None and (returned := module.output) is None:
+        raise T7Error("updateOutput returned nothing")
+    module.output = returned
+    return _handed_over(returned, working_type(arrays[0], module.floating_type()))
+
+
+def own_grad_input(module: Module, method: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """Run a module's `updateGradInput`, which may return its result, set `gradInput`, or both."""
+    arrays = as_arrays(module, arguments)
+    returned = method(*arrays)
+    if returned is None and module._call is None and "gradInput" not in module._hidden:
+        raise T7Error("its backward pass returned nothing, and set no gradInput")
+    module.gradInput = returned = module.gradInput if returned is None else returned
+    return _handed_over(returned, working_type(arrays[0], module.floating_type()))
+
+
+def _handed_over(results: Any, dtype: np.dtype) -> Any:
+    """Copies, as a layer may use its buffers again."""
+    return map_nested(lambda x: None if x is None else np.array(as_array(x, dtype)), results)
+
+
+def _drop_own(module: Module, name: str) -> None:
+    if name in module._hidden and overridden(module):
+        del module._hidden[name]
+
+
+def worked_in_place(module: Module) -> bool:
+    """Whether the last pass that the module started gave its input, overwritten."""
+    call = module._call
+    if call is None or not isinstance(call.input, Tensor) or not isinstance(call.output, Tensor):
+        return False
+    with Eager(call.tape.dtype).active():
+        return call.input.value is call.output.value is not call.input_values
+
+
+def learns(module: Module) -> bool:
+    frozen = [owner.frozen for owner, _ in module.parameter_slots()]
+    return not all(frozen or [module.frozen])
+
+
+def clear(module: Module) -> None:
+    forget(module)
+    _drop_own(module, "output")
+    _drop_own(module, "gradInput")
 
 
 def forget(model: Module) -> None:
@@ -121,6 +200,11 @@ def _starts_frozen(model: Module) -> bool:
 
 def _call_for(module: Module, input: Any) -> Call:
     call = module._call
+    is_missing = call is None or (call.is_late and not same_input(call, input))
+    if is_missing and not overridden(module).isdisjoint(FORWARD_METHODS):
+        if not module._has_ops():
+            raise T7Error("a class with its own forward pass needs its own updateGradInput")
+        call = forward_for_gradients(module, input)  # as in Torch7, they are its parent class's
     if call is None:
         raise T7Error("backward needs a forward pass of this module before it")
     if call.tape.is_outdated:
@@ -132,12 +216,31 @@ def _call_for(module: Module, input: Any) -> Call:
     return call
 
 
-def backward(module: Module, input: Any, grad_output: Any, scale: float | None) -> None:
+def forward_for_gradients(module: Module, input: Any) -> Call | None:
+    """A pass through the module's ops that leaves an `output` of its own making as it is."""
+    own = dict(module._hidden)
+    forward(module, input)
+    module._hidden.update(own)
+    if module._call:
+        module._call.is_late = True
+    return module._call
+
+
+def backward(module: Module, input: Any, grad_output: Any, scale: float | None) -> Any:
+    """Give the gradient of the whole input. Parameters get theirs unless `scale` is None."""
     call = _call_for(module, input)
+    _go_back(call, grad_output, scale)
+    _drop_own(module, "gradInput")
+    return grad_input_of(call)
+
+
+def _go_back(call: Call, grad_output: Any, scale: float | None) -> None:
     seeds = [(value, detached(g)) for value, g in pair_gradients(call.output_values, grad_output)]
     try:
         with np.errstate(all="ignore"):
             call.tape.backward(call.entries, seeds, scale, list(leaves(call.input_values)))
+    except LayerError:
+        raise
     except (*MALFORMED, MemoryError) as error:  # a field that only a gradient reads, say
         raise T7Error(f"the backward pass failed: {type(error).__name__}: {error}") from error
     call.tape.backward_passes += 1
@@ -145,9 +248,12 @@ def backward(module: Module, input: Any, grad_output: Any, scale: float | None) 
 
 def accumulate(module: Module, input: Any, grad_output: Any, scale: float) -> None:
     """The parameters' half of a backward pass: every gradInput stays as it was."""
-    tape = _call_for(module, input).tape
+    if overridden(module) and not (module._has_ops() and any(module.parameter_slots())):
+        return
+    call = _call_for(module, input)
+    tape = call.tape
     before = dict(tape.input_gradients), tape.backward_passes
-    backward(module, input, grad_output, scale)
+    _go_back(call, grad_output, scale)
     tape.input_gradients, tape.backward_passes = before
 
 
@@ -155,12 +261,12 @@ def same_input(call: Call, input: Any) -> bool:
     expected = list(leaves(to_arrays(call.input) if call.given is None else call.given))
     given = list(leaves(input))
     return len(expected) == len(given) and all(
-        _equal(array, as_array(item, array.dtype if array.dtype.kind == "f" else None))
+        equal(array, as_array(item, array.dtype if array.dtype.kind == "f" else None))
         for array, item in zip(expected, given, strict=True)
     )
 
 
-def _equal(first: Array, second: Array) -> bool:
+def equal(first: Array, second: Array) -> bool:
     return np.array_equal(first, second) or np.array_equal(first, second, equal_nan=True)
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
 _generator: "np.random.Generator | None" = None
+_private: "ContextVar[np.random.Generator]" = ContextVar("generator")
 
 
 def manual_seed(seed: int) -> None:
@@ -16,20 +18,21 @@ def manual_seed(seed: int) -> None:
 
 def generator() -> "np.random.Generator":
     global _generator
+    if private := _private.get(None):
+        return private
     if _generator is None:
         _generator = np.random.default_rng()
     return _generator
 
 
 @contextmanager
-def rewinding() -> Iterator[None]:
-    """Whatever is drawn inside will be drawn again."""
-    bits = generator().bit_generator
-    state = bits.state
+def drawing_from(seed: int) -> "Iterator[np.random.Generator]":
+    """Give this thread a stream of its own. The shared one, which others may be using, stays."""
+    token = _private.set(np.random.default_rng(seed))
     try:
-        yield
+        yield _private.get()
     finally:
-        bits.state = state
+        _private.reset(token)
 
 
 def uniform(bound: float, *shape: int) -> np.ndarray:

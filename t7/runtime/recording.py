@@ -25,6 +25,7 @@ FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(n
 
 # Sees each module as it finishes: the modules from the model down to it, and its output Tensors.
 Observer = Callable[[Sequence["Module"], Any], None]
+Computation = Callable[["Module", Any], Any]
 
 
 @dataclass(eq=False, slots=True)
@@ -53,6 +54,11 @@ def current() -> Recording:
         raise T7Error("ops can be used only inside a module's compute method") from None
 
 
+def enclosing() -> Recording | None:
+    """The pass that is under way, if any."""
+    return _current.get(None)
+
+
 def _takes_one_tensor(module: Module) -> bool:
     """As its annotation says. A list has operators too: `table * 2` would not fail by itself."""
     declared = getattr(module.compute, "__annotations__", {}).get("input")
@@ -66,7 +72,7 @@ class Recording:
         self.dtype = dtype  # what integers become when arithmetic meets them
         self.observer = observer
         self.stack: list[Module] = []
-        self.notes: dict[int, Any] = {}  # what a module leaves for another, by its id
+        self.notes: dict[Any, Any] = {}  # what a module leaves for another, by its id
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -106,12 +112,13 @@ class Recording:
     def _cast(self, bound: Bound, dtype: np.dtype) -> Bound:
         return bound if bound[0].dtype == dtype else self.apply(Cast(dtype), [bound])
 
-    def run(self, module: Module, input: Any) -> Any:
+    def run(self, module: Module, input: Any, instead: Computation | None = None) -> Any:
+        """Run a module: its `compute`, or what stands in for that."""
         self.stack.append(module)
         try:
-            if isinstance(input, list) and _takes_one_tensor(module):
+            if isinstance(input, list) and not instead and _takes_one_tensor(module):
                 raise ShapeError("expected a tensor, got a table")
-            output = self.compute(module, input)
+            output = (instead or self.compute)(module, input)
             if self.observer:
                 self.observer(self.stack, output)
             return output

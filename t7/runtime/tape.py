@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from t7.errors import ShapeError, T7Error
 from t7.limits import require_memory
 from t7.runtime import kernels, storage
 from t7.runtime.nested import leaves, map_nested
-from t7.runtime.ops.base import Array, Keep, Op, Patch, Saved
+from t7.runtime.ops.base import Array, Gradients, Keep, Op, Patch, Saved
 from t7.runtime.recording import FLOAT32, FLOAT64, Bound, Observer, Recording, Value
 from t7.runtime.tensor import Tensor
 
@@ -39,8 +39,14 @@ class Eager(Recording):
         target[...] = bound[1]
 
 
+class _Opaque(NamedTuple):
+    """A step that goes back by itself, parameters and all: (gradient, scale) to its inputs'."""
+
+    backward: Callable[[Array, float | None], Gradients]
+
+
 class _Entry(NamedTuple):
-    op: Op
+    op: Op | _Opaque
     inputs: Sequence[Any]  # Values, and None for an optional one that is absent
     result: Value
     kept_inputs: Sequence[Any]
@@ -81,6 +87,15 @@ class Tape(Eager):
             self.entries.append(_Entry(op, values, result, arrays, kept_output))
         return output
 
+    def record_opaque(
+        self,
+        backward: Callable[[Array, float | None], Gradients],
+        inputs: Sequence[Value],
+        result: Value,
+    ) -> None:
+        result.needs_gradient = True
+        self.entries.append(_Entry(_Opaque(backward), inputs, result, (), None))
+
     def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
         value = super().leaf(array, owner, name)
         self._borrowed.add(value)
@@ -101,7 +116,8 @@ class Tape(Eager):
         inner = {entry.result for entry in entries} & self.input_gradients.keys() - {*asked}
         weights = {v for e in entries if e.kept_inputs for v in e.inputs if v in self._borrowed}
         weight_bytes = sum(value.nbytes for value in weights)
-        if sum(value.nbytes for value in inner) > max(4 * weight_bytes, _ALWAYS_KEPT):
+        is_large = sum(value.nbytes for value in inner) > max(4 * weight_bytes, _ALWAYS_KEPT)
+        if is_large and not any(isinstance(entry.op, _Opaque) for entry in entries):
             replay = _Replay(list(map(self._with_own_weights, entries)), seeds)
             self.input_gradients.update(dict.fromkeys(inner, replay))
             inner = set()
@@ -132,13 +148,18 @@ class Tape(Eager):
             if entry.result in kept:
                 self.input_gradients[entry.result] = grad
             wanted = [self._wants(value, scale) for value in entry.inputs]
-            if grad is None or not any(wanted):
+            if grad is None:
                 continue
-            shapes = [value and value.shape for value in entry.inputs]
-            saved = Saved(entry.kept_inputs, entry.kept_output, shapes, wanted)
-            for source in itertools.compress(entry.inputs, wanted):
-                require_room_for(source)
-            grads = entry.op.gradient(grad, saved)
+            if isinstance(entry.op, _Opaque):
+                grads = entry.op.backward(grad, scale)
+            elif any(wanted):
+                shapes = [value and value.shape for value in entry.inputs]
+                saved = Saved(entry.kept_inputs, entry.kept_output, shapes, wanted)
+                for source in itertools.compress(entry.inputs, wanted):
+                    require_room_for(source)
+                grads = entry.op.gradient(grad, saved)
+            else:
+                continue
             for source, is_wanted, passed in zip(entry.inputs, wanted, grads, strict=False):
                 if source and is_wanted and passed is not None:
                     self._deliver(source, passed, pending, scale)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import t7
 from t7 import nn
-from t7.runtime import tape
+from t7.runtime import random, tape
 from tests.gradients import assert_true_gradient
 
 X = np.random.default_rng(0).standard_normal((4, 3)).astype(np.float32)
@@ -421,3 +422,18 @@ def test_inner_gradients_that_were_not_kept_are_those_from_before_an_update(monk
     assert any(isinstance(held, tuple) for held in model._call.tape.input_gradients.values())
     model.updateParameters(1)
     np.testing.assert_equal([module.gradInput for module in model.modules], kept)
+
+
+def test_a_private_stream_leaves_other_threads_draws_alone():
+    def draw():
+        drawn.append(random.generator().random())
+
+    drawn = []
+    t7.manual_seed(1)
+    with random.drawing_from(1):
+        random.generator().random(5)
+        other = threading.Thread(target=draw)
+        other.start()
+        other.join()
+    draw()
+    assert drawn == np.random.default_rng(1).random(2).tolist()

@@ -1,6 +1,7 @@
 """Torch7's Criterion protocol, on top of Module's."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from t7.runtime import passes
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
+from t7.runtime.protocol import overridden
 from t7.runtime.sizes import Size, require
 from t7.runtime.wiring import Wire
 
@@ -31,9 +33,12 @@ class Criterion(Module):
 
     def forward(self, input: Any, target: Any = None) -> Any:
         """The loss as a float or, where `reduce` is False, as an array."""
-        return _number_if_scalar(super().forward(_pair(input, target)))
+        if "updateOutput" not in overridden(self):
+            return Criterion.updateOutput(self, input, target)
+        return _number_if_scalar(passes.own_output(self, self.updateOutput, [input, target]))
 
-    updateOutput = forward
+    def updateOutput(self, input: Any, target: Any = None) -> Any:
+        return _number_if_scalar(passes.forward(self, _pair(input, target)))
 
     def __call__(self, input: Any = None, target: Any = None) -> Any:
         """Run `forward` or, given graph nodes, make a node for a gModule."""
@@ -43,23 +48,54 @@ class Criterion(Module):
 
     def backward(self, input: Any, target: Any = None, gradOutput: Any = None) -> Any:  # type: ignore[override]
         """The input's gradient. `gradOutput` weights the losses of `reduce=False`."""
-        pair = _pair(input, target)
-        if self._call is None or not passes.same_input(self._call, pair):
-            self.forward(input, target)  # Torch7's criteria need no forward pass first
-        super().backward(pair, np.ones_like(self.output) if gradOutput is None else gradOutput)
-        return self.gradInput
+        if "updateGradInput" not in overridden(self):
+            return self._derivative(input, target, gradOutput)
+        return _weighted(
+            passes.own_grad_input(self, self.updateGradInput, [input, target]), gradOutput
+        )
 
     def updateGradInput(self, input: Any, target: Any = None) -> Any:
-        return self.backward(input, target)
+        return self._derivative(input, target, None)
 
-    @property
-    def output(self) -> Any:
-        return _number_if_scalar(super().output)
-
-    @property
-    def gradInput(self) -> Any:
-        both = super().gradInput
+    def _derivative(self, input: Any, target: Any, gradOutput: Any) -> Any:
+        pair = _pair(input, target)
+        if not self._has_ops():
+            raise T7Error("a criterion with its own forward pass needs its own updateGradInput")
+        if self._call is None or not passes.same_input(self._call, pair):
+            passes.forward_for_gradients(self, pair)  # Torch7's criteria need none first
+        assert self._call
+        seed = np.ones_like(passes.output_of(self._call)) if gradOutput is None else gradOutput
+        both = passes.backward(self, pair, seed, 1)
         return both and both[0]
+
+    def _has_ops(self) -> bool:
+        return type(self).loss is not Criterion.loss or type(self).compute is not Criterion.compute
+
+    def _forward_as_child(self, input: Any) -> Any:
+        return self.forward(*input)
+
+    def _backward_as_child(self, input: Any, gradOutput: Any, scale: float | None) -> Any:
+        if overridden(self).isdisjoint(("backward", "updateGradInput")):
+            return [self._derivative(input[0], input[1], gradOutput)]
+        return [_weighted(self.backward(*input), gradOutput)]
+
+    def _result(self, name: str, of_call: Callable[[passes.Call], Any]) -> Any:
+        if name == "output":
+            return _number_if_scalar(super()._result(name, of_call))
+        return super()._result(name, lambda call: (of_call(call) or [None])[0])
+
+
+def _weighted(gradInput: Any, gradOutput: Any) -> Any:
+    """A criterion's own gradient, times that of its loss."""
+    if gradOutput is None:
+        return gradInput
+
+    def weighted(grad: Any) -> Any:
+        fits = np.size(gradOutput) == 1 or np.shape(gradOutput) == np.shape(grad)
+        require(fits, "its own updateGradInput cannot weight each of its losses")
+        return grad * np.squeeze(gradOutput) if np.size(gradOutput) == 1 else grad * gradOutput
+
+    return map_nested(lambda grad: None if grad is None else weighted(grad), gradInput)
 
 
 def _pair(input: Any, target: Any) -> list[Any]:

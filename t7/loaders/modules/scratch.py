@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from t7.loaders.values import Storage, TorchObject
+from t7.runtime.protocol import annotations_of
 
 Maker = Callable[[Any, np.dtype], Any]  # given the module and its floating type
 Row = dict[str, Maker | None]  # None for a field that Torch7 makes when it first needs it
@@ -224,8 +225,7 @@ def scratch_of(cls: Any) -> Row:
     merged: Row = {}
     for base in cls.__mro__[::-1]:
         merged |= _BY_CLASS.get(vars(base).get("typename", f"nn.{base.__name__}"), {})
-    declared = {name for base in cls.__mro__ for name in vars(base).get("__annotations__", ())}
-    return {name: make for name, make in merged.items() if name not in declared}
+    return {name: make for name, make in merged.items() if name not in annotations_of(cls)}
 
 
 def emptied(buffer: Any, floating: np.dtype | None = None) -> Any:

@@ -12,7 +12,7 @@ from t7.runtime.graph import Graph, Input, Node, Trace
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Op, op
-from t7.runtime.recording import Value
+from t7.runtime.recording import Computation, Value
 from t7.runtime.tape import Eager, as_tensor, require_room_for, to_arrays
 from t7.runtime.tensor import NotTraceable, Tensor
 
@@ -91,12 +91,13 @@ class TolerantTrace(ShapeTrace):
         self._numbers: dict[Value | None, Any] = {None: None}
         return super().follow_arrays(model, arrays)
 
-    def compute(self, module: Module, input: Any) -> Any:
-        if module.typename in _ROUTERS or any(m.typename not in _ROUTERS for m in self.stack[:-1]):
-            return super().compute(module, input)
+    def run(self, module: Module, input: Any, instead: Computation | None = None) -> Any:
+        is_router = module.typename in _ROUTERS and not instead
+        if is_router or any(parent.typename not in _ROUTERS for parent in self.stack):
+            return super().run(module, input, instead)
         values = map_nested(lambda tensor: tensor.value, input)
         try:
-            return super().compute(module, input)
+            return super().run(module, input, instead)
         except T7Error as error:
             if not isinstance(error.__cause__ or error, NotTraceable):
                 raise
@@ -105,15 +106,19 @@ class TolerantTrace(ShapeTrace):
         return self._stand_in(module, values)
 
     def _stand_in(self, module: Module, values: Any) -> Any:
-        eagerly, inputs = RunEagerly(tuple(self.stack), values, self.dtype), list(leaves(values))
-        with random.rewinding():
+        eagerly, inputs = (
+            RunEagerly((*self.stack, module), values, self.dtype),
+            list(leaves(values)),
+        )
+        with random.drawing_from(0):
             arrays = eagerly.run(copy.deepcopy(module), self._evaluate(inputs))
         together = Value((), np.dtype(object))
         self._numbers[together] = list(leaves(arrays))
         self.graph.nodes.append(Node(eagerly, inputs, together, eagerly.modules))
         outputs = [Value(array.shape, array.dtype) for array in leaves(arrays)]
         for position, value in enumerate(outputs):
-            self.record(Output(position, value), [(together, None)], value)
+            output = Output(position, value)
+            self.graph.nodes.append(Node(output, [together], value, eagerly.modules))
         return refill(arrays, [Tensor((value, None)) for value in outputs])
 
     def _evaluate(self, values: list[Value]) -> list[Array]:

@@ -1,0 +1,178 @@
+"""Layers written as in Torch7: with their own `updateOutput`, `updateGradInput` and the like.
+
+Such methods work on arrays, so to the pass around it the layer is one opaque step. What they call
+in turn, `super()` or a child's `forward`, is a pass of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from t7.errors import ShapeError, T7Error
+from t7.runtime import passes, storage
+from t7.runtime.locations import LayerError, locate, walk
+from t7.runtime.nested import leaves, map_nested
+from t7.runtime.ops.base import Array, Gradients
+from t7.runtime.ops.custom import CustomGradient
+from t7.runtime.protocol import FORWARD_METHODS, overridden
+from t7.runtime.recording import current
+from t7.runtime.tape import Eager, Tape, as_array, as_tensor, to_arrays
+from t7.runtime.tensor import NotTraceable, Tensor, apply
+
+if TYPE_CHECKING:
+    from t7.runtime.module import Module
+
+
+def compute(module: Module, input: Any) -> Any:
+    """What takes the place of `module.compute` in a pass."""
+    recording, methods = current(), overridden(module)
+    has_own_forward = not methods.isdisjoint(FORWARD_METHODS)
+    if isinstance(recording, Tape):
+        return _remembered(recording, module, input)
+    if isinstance(recording, Eager):
+        return _forward(module, input) if has_own_forward else recording.compute(module, input)
+    if has_own_forward:
+        name = min(methods.intersection(FORWARD_METHODS))
+        raise NotTraceable(f"its {name} works on arrays, which a graph has not: write compute")
+    return map_nested(_without_traceable_gradient, recording.compute(module, input))
+
+
+def _without_traceable_gradient(output: Tensor) -> Tensor:
+    def refuse(grad: Tensor, x: Tensor) -> Tensor:
+        raise NotTraceable(
+            "its backward pass works on arrays, which a graph has not: use ops.with_gradient"
+        )
+
+    return output.overwrite(apply(CustomGradient(refuse), output, output))
+
+
+def _forward(module: Module, input: Any, link: Any = None) -> Any:
+    """Run the module on copies. A sibling branch still sees what it changed in place."""
+    given = to_arrays(input)
+    returned = module._forward_as_child(given)
+    if returned is None:
+        raise T7Error("its forward pass returned nothing")
+    results = map_nested(lambda item: np.array(as_array(item, None)), returned)
+    outputs = link(results) if link else map_nested(as_tensor, results)
+    if isinstance(input, Tensor) and isinstance(outputs, Tensor) and outputs.shape == input.shape:
+        is_changed = not passes.equal(given, input.numpy())
+        if passes.worked_in_place(module) or (is_changed and passes.equal(given, results)):
+            return input.overwrite(outputs)
+    return outputs
+
+
+def _remembered(tape: Tape, module: Module, input: Any) -> Any:
+    step = _Step(tuple(tape.stack), map_nested(Tensor.copy, input))
+    earlier = tape.notes.get((_Step, id(module)))
+    if earlier is not None:
+        earlier.state = _copied_state(module)
+    tape.notes[_Step, id(module)] = step
+    sources = [tensor.value for tensor in leaves(input)]
+
+    def link(results: Any) -> Any:
+        """A step has one result, so the floating outputs pass through it end to end."""
+        step.output = results
+        floating = [array.ravel() for array in leaves(results) if array.dtype.kind == "f"]
+        whole = as_tensor(np.concatenate(floating or [np.empty(0, tape.dtype)]))
+        if passes.learns(module) or any(value.needs_gradient for value in sources):
+            tape.record_opaque(step.backward, sources, whole.value)
+        starts = iter(np.cumsum([0, *map(len, floating)]).tolist())
+
+        def part(array: Array) -> Tensor:
+            if array.dtype.kind != "f":
+                return as_tensor(array)
+            flat = whole.narrow(0, next(starts), array.size) if array.size < whole.size else whole
+            return flat.reshape(*array.shape).astype(array.dtype)
+
+        return map_nested(part, results)
+
+    return _forward(module, input, link)
+
+
+_State = dict["Module", tuple[dict[str, Any], Any, dict[Any, Any]]]
+
+
+class _Step:
+    """One use of a module in a pass."""
+
+    def __init__(self, modules: tuple[Module, ...], input: Any) -> None:
+        self.modules, self.input = modules, input  # from the model down to it
+        self.output: Any = None
+        self.state: _State = {}  # as this use left it, if the module has run again since
+
+    def backward(self, grad: Array, scale: float | None) -> Gradients:
+        module = self.modules[-1]
+        try:
+            with _restored(self.state):
+                grad_input = module._backward_as_child(
+                    to_arrays(self.input),
+                    self._split(grad),
+                    scale if passes.learns(module) else None,
+                )
+            return list(_matched(self.input, grad_input))
+        except LayerError:
+            raise
+        except Exception as error:
+            raise locate(self.modules, error) from error
+
+    def _split(self, grad: Array) -> Any:
+        rest = grad
+
+        def part(output: Array) -> Array:
+            nonlocal rest
+            if output.dtype.kind != "f":
+                return np.zeros(output.shape, grad.dtype)
+            taken, rest = rest[: output.size], rest[output.size :]
+            return taken.reshape(output.shape).astype(output.dtype)
+
+        return map_nested(part, self.output)
+
+
+def _matched(input: Any, grad: Any) -> Iterator[Array | None]:
+    """A gradient for each of the input's tensors. As in Torch7, an absent or empty one is none."""
+    if grad is None or (isinstance(grad, np.ndarray) and not grad.size):
+        yield from (None for _ in leaves(input))
+    elif isinstance(input, list):
+        if not isinstance(grad, list | tuple) or len(grad) > len(input):
+            raise ShapeError(f"its gradInput must be a list of {len(input)}, as its input is")
+        for position, item in enumerate(input):
+            yield from _matched(item, grad[position] if position < len(grad) else None)
+    else:
+        array = np.array(as_array(grad, None))
+        if array.squeeze().shape != tuple(size for size in input.shape if size != 1):
+            raise ShapeError(f"its gradInput has shape {array.shape}, and its input {input.shape}")
+        yield array.reshape(input.shape)
+
+
+# A module that runs twice in a pass, as under a Sequencer, needs each run's fields to go back.
+
+
+def _scratch(module: Module) -> dict[str, Any]:
+    lasting = {*module.parameter_names, *map(storage.gradient_name, module.parameter_names)}
+    return {name: field for name, field in vars(module).items() if name not in lasting}
+
+
+def _copied_state(root: Module) -> _State:
+    def copied(fields: dict[Any, Any]) -> dict[Any, Any]:
+        return {name: storage.map_arrays(np.copy, field) for name, field in fields.items()}
+
+    return {m: (copied(_scratch(m)), m._call, copied(m._hidden)) for _, m in walk(root)}
+
+
+@contextmanager
+def _restored(state: _State) -> Iterator[None]:
+    def put(state: _State) -> None:
+        for module, (fields, call, hidden) in state.items():
+            module._call, module._hidden = call, hidden
+            vars(module).update(fields)
+
+    latest = {module: (_scratch(module), module._call, module._hidden) for module in state}
+    put(state)
+    try:
+        yield
+    finally:
+        put(latest)

@@ -1,0 +1,42 @@
+"""What a module's class declares: its fields, and which of Torch7's methods are its own."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+FORWARD_METHODS = ("forward", "updateOutput")
+_METHODS = (*FORWARD_METHODS, "backward", "updateGradInput", "accGradParameters")
+_methods_of = operator.attrgetter(*_METHODS)
+_BUILT_IN = ("t7.runtime.", "t7.layers.")
+
+
+@functools.cache
+def annotations_of(cls: type) -> Mapping[str, Any]:
+    """The annotations of a layer's class and its bases, the bases' first."""
+    bases = [base for base in cls.__mro__[::-1] if not base.__module__.startswith("t7.runtime.")]
+    return {name: hint for base in bases for name, hint in _own_annotations(base).items()}
+
+
+def _own_annotations(cls: type) -> dict[str, Any]:
+    try:
+        return inspect.get_annotations(cls, eval_str=True)
+    except NameError:  # postponed, and naming what only a type checker imports
+        return inspect.get_annotations(cls)
+
+
+def is_built_in(function: Any) -> bool:
+    return getattr(function, "__globals__", {}).get("__name__", "").startswith(_BUILT_IN)
+
+
+def overridden(module: Any) -> frozenset[str]:
+    """The passes that are not t7's: a subclass's, or those put on a class or on this module."""
+    names, fields = _not_built_in(_methods_of(type(module))), vars(module).keys()
+    return names if fields.isdisjoint(_METHODS) else names | (fields & _METHODS)
+
+
+@functools.lru_cache(1024)
+def _not_built_in(methods: tuple[Any, ...]) -> frozenset[str]:
+    pairs = zip(_METHODS, methods, strict=True)
+    return frozenset(name for name, method in pairs if not is_built_in(method))
