@@ -33,9 +33,9 @@ FAMILIES = {
     "imagine-nn": "contrib.imagine",
     "nnx": "contrib.nnx",
     "cuda-convnet2": "contrib.convnet",
-    "torch-rnn, char-rnn and CRNN": "contrib.language contrib.crnn",
-    "Whole sequences, from torch-rnn and rnn": "contrib.sequences",
-    "Element-Research's rnn": "contrib.rnn_steps contrib.rnn_sequencers contrib.rnn_helpers",
+    "torch-rnn, char-rnn and CRNN": "recurrent.language recurrent.crnn",
+    "Whole sequences, from torch-rnn and rnn": "recurrent.sequences",
+    "Element-Research's rnn": "recurrent.cells recurrent.sequencers recurrent.stateless",
 }
 # The classes whose shapes depend on their input's values, and in which uses.
 NOT_EXPORTED = {

@@ -2,7 +2,8 @@
 
 from typing import ClassVar
 
-from t7.layers.registry import layer
+from t7.layers.activations import Sigmoid, Tanh
+from t7.layers.registry import Fields, layer
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
@@ -38,3 +39,23 @@ class VolumetricSoftMax(Module):
 @layer("cudnn.VolumetricLogSoftMax")
 class VolumetricLogSoftMax(VolumetricSoftMax):
     log = True
+
+
+def _is_in_place(fields: Fields) -> bool:
+    return fields.get("inplace", False) is not False
+
+
+@layer("cudnn.Tanh", when=_is_in_place)
+class InPlaceTanh(Tanh):
+    """Tanh that also replaces its input, so that a sibling branch reads the result."""
+
+    def compute(self, input: Tensor) -> Tensor:
+        return input.overwrite(super().compute(input))
+
+
+@layer("cudnn.Sigmoid", when=_is_in_place)
+class InPlaceSigmoid(Sigmoid):
+    """Sigmoid that also replaces its input, so that a sibling branch reads the result."""
+
+    def compute(self, input: Tensor) -> Tensor:
+        return input.overwrite(super().compute(input))

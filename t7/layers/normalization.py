@@ -16,7 +16,7 @@ from t7.runtime import functions as ops
 from t7.runtime import random
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
-from t7.runtime.sizes import require
+from t7.runtime.sizes import Size, require
 
 
 @layer("nn.BatchNormalization", init=False)
@@ -29,6 +29,7 @@ class BatchNormalization(Module):
     bias: np.ndarray | None = None
     eps: float = 1e-5
     momentum: float = 0.1
+    track_running_stats: bool = True  # without them, it uses the batch's in both modes
 
     def __init__(
         self, nOutput: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True
@@ -47,27 +48,27 @@ class BatchNormalization(Module):
         return super().reset(stdv)
 
     def compute(self, input: Tensor) -> Tensor:
-        if not self.train or self.frozen:
-            return self._by_running_moments(input)
-        self._require_batch(input)
-        output, moments = ops.standardize(input, self.weight, self.bias, self.eps, per_sample=False)
-        count = ops.full((), input.size // input.shape[1], like=moments)
+        learns = self.train and not self.frozen
+        # A single sample comes out as a batch of one, as in Torch7.
+        batch = input.unsqueeze(0) if input.ndim == self.sample_rank and not learns else input
+        rank = self.sample_rank + 1
+        require(
+            batch.ndim == rank, f"expected a batch of {rank} dimensions, got shape {input.shape}"
+        )
+        affine = self.weight, self.bias, self.eps
+        if self.track_running_stats and not learns:
+            return ops.normalize(batch, self.running_mean, self.running_var, *affine)
+        output, moments = ops.standardize(batch, *affine, per_sample=False)
+        if self.track_running_stats:
+            self._track(moments, batch.size // batch.shape[1])
+        return output
+
+    def _track(self, moments: Tensor, samples: Size) -> None:
+        count = ops.full((), samples, like=moments)
         mean, variance = moments.select(0, 0), moments.select(0, 1)
         unbiased = variance * count / ops.larger(count - 1, 1)
         for state, seen in ((self.running_mean, mean), (self.running_var, unbiased)):
             ops.assign(state, seen * self.momentum + ops.tensor(state) * (1 - self.momentum))
-        return output
-
-    def _require_batch(self, x: Tensor) -> None:
-        rank = self.sample_rank + 1
-        require(x.ndim == rank, f"expected a batch of {rank} dimensions, got shape {x.shape}")
-
-    def _by_running_moments(self, x: Tensor) -> Tensor:
-        """A single sample comes out as a batch of one, as in Torch7."""
-        batch = x.unsqueeze(0) if x.ndim == self.sample_rank else x
-        self._require_batch(batch)
-        moments = self.running_mean, self.running_var
-        return ops.normalize(batch, *moments, self.weight, self.bias, self.eps)
 
     def summary(self) -> str:
         return ", ".join(filter(None, [str(self.running_mean.size), super().summary()]))

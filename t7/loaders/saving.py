@@ -16,12 +16,13 @@ from t7.loaders.modules import graphs, scratch
 from t7.loaders.modules.building import Skipped, to_modules
 from t7.loaders.modules.checks import check_nesting, declared_kinds
 from t7.loaders.modules.cudnn_substitutes import stock_equivalent
-from t7.loaders.values import Storage, TorchObject
+from t7.loaders.values import Storage, TorchObject, walk
 from t7.runtime import storage
 from t7.runtime.module import Module
 from t7.runtime.recording import FLOAT32, FLOAT64
 
-_OUR_OWN_FIELDS = ("groups", "keep_last_window", "steps")
+_OUR_OWN_FIELDS = ("groups", "keep_last_window", "steps", "track_running_stats")
+_GPU_PACKAGES = ("cudnn.", "ccn2.", "inn.", "cunn.", "cutorch.", "fbcunn.")
 
 
 def save(path: PathOrFile, obj: Any, ascii: bool = False) -> None:
@@ -37,14 +38,20 @@ def resave(
     ascii: bool = False,
     gradients: bool = True,
     skipped: Skipped | None = None,
-) -> None:
-    """Write a file again, or with `key` one network of it, in today's layout and for the CPU."""
+) -> list[str]:
+    """Write a file again, or with `key` one network of it, in today's layout and for the CPU.
+
+    Gives the classes in it that have no twin for the CPU.
+    """
     objects = reader.read_every_sound(source).values
     with naming(source):
         objects = to_modules(objects, gradients=False, skipped=skipped)
         if key:
             objects = [find_network(objects if len(objects) > 1 else objects[0], key)[1]]
-    writer.write(target, *objects, ascii=ascii, convert=_Storer(gradients))
+    storer = _Storer(gradients)
+    writer.write(target, *objects, ascii=ascii, convert=storer)
+    plain = {holder.typename for holder in walk(objects) if isinstance(holder, TorchObject)}
+    return sorted(name for name in storer.typenames | plain if name.startswith(_GPU_PACKAGES))
 
 
 class _Storer:
@@ -55,6 +62,7 @@ class _Storer:
         self._types: dict[Module, np.dtype] = {}
         self._casts = {dtype: storage.Converter(dtype) for dtype in (FLOAT32, FLOAT64)}
         self._zeros = storage.Zeros()
+        self.typenames: set[str] = set()
 
     def __call__(self, module: Any) -> Any:
         if not isinstance(module, Module):
@@ -81,6 +89,8 @@ class _Storer:
     def _stored(self, module: Any, dtype: np.dtype) -> TorchObject:
         module = stock_equivalent(module, self._gradient) or module
         fields = _defaults(module.__class__) | _mode(module) | module.fields()
+        if fields.get("track_running_stats") is False:
+            fields["train"] = True  # the only way that Torch7 uses the batch's statistics
         self._add_gradients(module, fields, dtype)
         for name in declared_kinds(module.__class__):
             if type(fields.get(name)) is np.ndarray:
@@ -95,6 +105,7 @@ class _Storer:
             for part in field if isinstance(field, list) else [field]:
                 if isinstance(part, Module) and part not in self._types:
                     self._settle_types(part, dtype)
+        self.typenames.add(module.typename)
         return _instance(module, fields)
 
     def _add_gradients(self, module: Module, fields: dict[Any, Any], dtype: np.dtype) -> None:

@@ -103,3 +103,79 @@ def test_a_damaged_old_layout_is_located():
     network = {"net": sequence(linear(), convolution("nn.SpatialConvolutionCUDA", kW=7))}
     with pytest.raises(t7.T7Error, match=r"net.modules\[2\] \(nn.SpatialConvolutionCUDA\)"):
         t7.load(file_of(network))
+
+
+@pytest.mark.parametrize("package", ["cudnn", "nn"])
+def test_response_normalisation_with_a_capital_k(package):
+    old = stored(f"{package}.SpatialCrossMapLRN", size=3, alpha=0.5, beta=0.75, K=2)
+    assert_close(run(old, IMAGES), nn.SpatialCrossMapLRN(3, 0.5, 0.75, 2).forward(IMAGES))
+
+
+QUARTERS, FOURS = np.full(2, 0.25, np.float32), np.full(2, 4, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("package", "version", "fields"),
+    [
+        ("cudnn", 1, {"running_std": QUARTERS * 2, "nFeature": 2}),
+        ("cudnn", 1, {"running_var": QUARTERS * 2, "nFeature": 2}),
+        ("cudnn", 2, {"running_var": QUARTERS * 2, "nFeature": 2}),
+        ("cudnn", 2, {"running_var": FOURS, "nFeature": 2, "_type": "torch.CudaTensor"}),
+        ("cudnn", 2, {"running_var": FOURS}),
+        ("nn", 1, {"running_std": QUARTERS * 2, "running_var": QUARTERS}),
+        ("nn", 2, {"running_std": QUARTERS, "running_var": FOURS}),
+    ],
+)
+def test_each_way_of_storing_a_variance_of_four(package, version, fields):
+    fields = fields | {"running_mean": FOURS}
+    layer = stored(f"{package}.SpatialBatchNormalization", version, **fields)
+    assert_close(run(layer, IMAGES), (IMAGES - 4) / 2)
+    assert_close(t7.load(saved(t7.load(file_of(layer))))(IMAGES), (IMAGES - 4) / 2)
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"running_mean": np.empty(0), "running_std": np.empty(0)}, {"weight": FOURS / 4}]
+)
+def test_without_running_statistics_the_batch_gives_them(fields):
+    centred = IMAGES - IMAGES.mean((0, 2, 3), keepdims=True)
+    expected = centred / np.sqrt(IMAGES.var((0, 2, 3), keepdims=True) + 1e-5)
+    model = t7.load_model(file_of(stored("nn.SpatialBatchNormalization", **fields)))
+    assert_close(model(IMAGES), expected)
+    assert_close(t7.compile(model)(IMAGES), expected)
+    assert t7.load(saved(model)).train
+    assert_close(t7.load_model(saved(model))(IMAGES), expected)
+
+
+def test_cudnn_average_that_was_set_to_leave_its_padding_out():
+    mode = "CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING"
+    layer = stored("cudnn.SpatialAveragePooling", kW=3, kH=3, padW=1, padH=1, mode=mode)
+    assert_close(run(layer, np.ones((1, 3, 3))), 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "meant"),
+    [
+        ("SpatialSoftMax", {"algorithm": "CUDNN_SOFTMAX_LOG"}, nn.SpatialLogSoftMax),
+        ("SpatialSoftMax", {"mode": "CUDNN_SOFTMAX_MODE_INSTANCE"}, nn.InstanceSoftMax),
+        ("SoftMax", {"algorithm": "CUDNN_SOFTMAX_LOG"}, nn.InstanceLogSoftMax),
+    ],
+)
+def test_a_cudnn_softmax_follows_its_settings(name, fields, meant):
+    assert_close(run(stored(f"cudnn.{name}", **fields), IMAGES), meant()(IMAGES))
+
+
+def test_the_first_name_of_select_table():
+    assert_close(run(stored("nn.ElementTable", index=2), [IMAGES, -IMAGES]), -IMAGES)
+
+
+def test_volumetric_deconvolution():
+    new, volumes = nn.VolumetricFullConvolution(2, 4, 1, 3, 2), sample(1, 2, 3, 4, 5)
+    fields = {k: v for k, v in new.fields().items() if not k.startswith(("adj", "pad", "grad"))}
+    fields["weight"] = new.weight.swapaxes(0, 1).copy()
+    assert_close(run(stored("nn.VolumetricDeconvolution", **fields), volumes), new(volumes))
+
+
+def test_multi_label_loss_with_its_options_in_a_child():
+    inner = stored("nn.BCECriterion", weights=QUARTERS, sizeAverage=False)
+    old = stored("nn.MultiLabelSoftMarginCriterion", lsm=stored("nn.Sigmoid"), nll=inner)
+    assert_close(t7.load(file_of(old))(np.zeros((3, 2)), np.ones((3, 2))), 1.5 * np.log(2))

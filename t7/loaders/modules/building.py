@@ -14,9 +14,10 @@ from t7.loaders import values
 from t7.loaders.format import layout
 from t7.loaders.modules import graphs
 from t7.loaders.modules.checks import as_declared, check_nesting, check_sharing, check_weights
+from t7.loaders.modules.cudnn_twins import use_twins
 from t7.loaders.modules.scratch import emptied, scratch_of
 from t7.loaders.modules.undersized_batch_norm import widen_overruns
-from t7.loaders.modules.upgrades import listed_children, plain_softmaxes, upgrade
+from t7.loaders.modules.upgrades import listed_children, upgrade
 from t7.loaders.values import LuaFunction, TorchObject
 from t7.runtime import storage
 from t7.runtime.module import Module
@@ -29,10 +30,26 @@ class Skipped:
     def __init__(self, typenames: Iterable[str]) -> None:
         self.counts = dict.fromkeys(typenames, 0)
 
-    def visit(self, stored: TorchObject) -> None:
+    def visit(self, stored: TorchObject, children: Collection[int]) -> None:
+        """`children` has the id of each layer that a container runs."""
         for name in {stored.typename, stored.typename.rpartition(".")[2]} & self.counts.keys():
+            if held := ", ".join(_networks_held(stored, children)):
+                raise T7Error(
+                    f"skipping it would remove the layers in its {held}; choose a part with "
+                    "--key, or define the class with --plugin"
+                )
             self.counts[name] += 1
             stored.typename, stored.fields, stored.version = "nn.Identity", {}, 1
+
+
+def _networks_held(stored: TorchObject, children: Collection[int]) -> Iterator[str]:
+    """The fields with layers that it runs. Losses hold some too, but those have no weights."""
+    for name, field in stored.fields.items():
+        parts = _objects(field)
+        refers_elsewhere = id(field) in children or any(part is stored for part in parts)
+        has_weights = any("weight" in part for part in parts)
+        if parts and (name == "modules" or (has_weights and not refers_elsewhere)):
+            yield str(name)
 
 
 def to_modules(root: Any, *, gradients: bool = True, skipped: Skipped | None = None) -> Any:
@@ -40,19 +57,19 @@ def to_modules(root: Any, *, gradients: bool = True, skipped: Skipped | None = N
     skipped = skipped or Skipped(())
     objects = _objects(root)
     check_sharing(objects)
+    children = _children(objects)
     for stored in objects:
         with _blaming(stored, root):
-            skipped.visit(stored)
+            skipped.visit(stored, children)
             upgrade(stored)
-            skipped.visit(stored)  # under its new name
+            skipped.visit(stored, children)  # under its new name
             if stored.typename == "nn.gModule":
                 graphs.flatten(stored)
-    children: set[int] = set()
     objects = _objects(root)
+    children = _children(objects)
     widen_overruns(objects)
     for stored in objects:
-        plain_softmaxes(stored)
-        children.update(map(id, listed_children(stored)))
+        use_twins(stored)
     made: list[tuple[Any, TorchObject]] = []
 
     def convert(stored: TorchObject) -> Any:
@@ -74,6 +91,10 @@ def to_modules(root: Any, *, gradients: bool = True, skipped: Skipped | None = N
 
 def _objects(root: Any) -> list[TorchObject]:
     return [holder for holder in values.walk(root) if isinstance(holder, TorchObject)]
+
+
+def _children(objects: list[TorchObject]) -> set[int]:
+    return {id(child) for stored in objects for child in listed_children(stored)}
 
 
 def _instance(stored: TorchObject, is_child: bool) -> Any:

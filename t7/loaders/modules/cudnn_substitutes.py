@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from t7 import nn
-from t7.layers.cudnn import InstanceSoftMax, VolumetricSoftMax
+from t7.layers.cudnn import InPlaceSigmoid, InPlaceTanh, InstanceSoftMax, VolumetricSoftMax
 from t7.runtime.module import Module
 from t7.runtime.storage import gradient_name
 
@@ -19,6 +19,8 @@ def stock_equivalent(module: Module, gradient: GradientOf) -> Module | None:
     if isinstance(module, InstanceSoftMax | VolumetricSoftMax):
         spelling = _over_whole_images if isinstance(module, InstanceSoftMax) else _over_each_voxel
         return spelling(nn.LogSoftMax() if module.log else nn.SoftMax())
+    if isinstance(module, InPlaceTanh | InPlaceSigmoid):
+        return _in_place(nn.Tanh() if isinstance(module, InPlaceTanh) else nn.Sigmoid())
     if hasattr(type(module), "groups") and module.groups != 1:
         return _by_groups(module, gradient)
     return None
@@ -40,6 +42,13 @@ def _over_whole_images(softmax: Module) -> Module:
 def _over_each_voxel(softmax: Module) -> Module:
     there, back = (nn.Transpose([1, 4]).setNumInputDims(4) for _ in range(2))
     return _holding(nn.Sequential(), there, nn.Bottle(softmax), back)
+
+
+def _in_place(activation: Module) -> Module:
+    """Clear the input where it lies, and add the result to it."""
+    both = _holding(nn.ConcatTable(), activation, nn.Threshold(np.inf, 0, True))
+    swapped = _holding(nn.ConcatTable(), nn.SelectTable(2), nn.SelectTable(1))
+    return _holding(nn.Sequential(), both, swapped, nn.CAddTable(True))
 
 
 def _by_groups(grouped: Module, gradient: GradientOf) -> Module:

@@ -3,28 +3,32 @@
 Early in 2016 nothing checked the number of planes, so such a layer read on past the ends of its
 weight and bias, into the flat storage that `getParameters` makes. Training fitted the network to
 that. texture_nets' first models are of this kind, and only look right when read the same way.
+The further planes have no running statistics, and those of the other layers do not give the
+pictures either, so the whole network uses each batch's.
 """
 
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from t7.loaders.modules.upgrades import listed_children
-from t7.loaders.values import TorchObject
+from t7.loaders.modules.upgrades import forget_statistics, listed_children
+from t7.loaders.values import TorchObject, walk
 
 _KEEP_PLANES = ("nn.ReLU", "nn.LeakyReLU", "nn.SpatialUpSamplingNearest")
 _FIELDS = ("weight", "bias", "running_mean", "running_var")
 
 
 def widen_overruns(objects: Iterable[TorchObject]) -> None:
-    if sum(_widen(*pair) for stored in objects for pair in _successive_norms(stored)):
-        warnings.warn(
-            "some batch normalisation in this file was trained on more planes than it has "
-            "running statistics for, so it is only right in training mode",
-            stacklevel=2,
-        )
+    """`objects` come children first."""
+    networks: dict[int, TorchObject] = {}  # the outermost containers of such layers
+    for stored in objects:
+        inner = [networks.pop(id(child), None) for child in listed_children(stored)]
+        widened = [_widen(layer, before.weight.size) for before, layer in _successive_norms(stored)]
+        if any(widened) or any(child is not None for child in inner):
+            networks[id(stored)] = stored
+    for norm in filter(_is_norm, walk(list(networks.values()))):
+        norm.track_running_stats = False
 
 
 def _successive_norms(container: TorchObject) -> Iterator[tuple[TorchObject, TorchObject]]:
@@ -46,16 +50,14 @@ def _is_norm(layer: Any) -> bool:
     return all(isinstance(one, np.ndarray) and one.shape == (layer.weight.size,) for one in arrays)
 
 
-def _widen(before: TorchObject, layer: TorchObject) -> bool:
-    planes, missing = before.weight.size, before.weight.size - layer.weight.size
-    if missing <= 0 or layer.fields.get("train") is not True:
+def _widen(layer: TorchObject, planes: int) -> bool:
+    if planes <= layer.weight.size or layer.fields.get("train") is not True:
         return False
     weight, bias = _read_on(layer.weight, planes), _read_on(layer.bias, planes)
     if weight is None or bias is None:
         return False
     layer.weight, layer.bias = weight, bias
-    layer.running_mean = np.pad(layer.running_mean, (0, missing))
-    layer.running_var = np.pad(layer.running_var, (0, missing), constant_values=1)
+    forget_statistics(layer)
     layer.fields.pop("gradWeight", None)
     layer.fields.pop("gradBias", None)
     return True

@@ -6,7 +6,6 @@ A field that is merely absent needs nothing here: its class has a default for it
 import math
 import warnings
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,11 +24,12 @@ _TWINS = {
     "cudnn.SpatialCrossEntropyCriterion": "nn.ModuleCriterion",
     # These share only a name with a class of nn or rnn, so they stay unknown.
     **{f"cudnn.{n}": f"cudnn.{n}" for n in ("GRU", "LSTM", "SpatialDivisiveNormalization")},
+    "nn.ElementTable": "nn.SelectTable",
     "nn.L2Normalize": "nn.Normalize",
     "nn.SpatialCrossLRN": "nn.SpatialCrossMapLRN",
     "nn.SpatialDeconvolution": "nn.SpatialFullConvolution",
+    "nn.VolumetricDeconvolution": "nn.VolumetricFullConvolution",
 }
-_KEEP_SHAPE = ("nn.ReLU", "nn.Threshold", "nn.Tanh", "nn.Dropout", "nn.MulConstant", "nn.Identity")
 _CUDNN_HANDLES = frozenset(
     """mode algorithm nElem iSize oSize iDesc oDesc sDesc poolDesc weightDesc biasDesc convDesc
     convDescData activDesc LRNDesc oDescForBias oDescBias fwdAlgType bwdFilterAlgType
@@ -41,14 +41,32 @@ _CUDNN_HANDLES = frozenset(
 
 def upgrade(stored: TorchObject) -> None:
     """Bring one object up to date. A class that is registered under its stored name keeps it."""
-    name = stored.typename
+    name = stored.typename = _as_configured(stored)
     twin = _TWINS.get(name) or name.replace("cudnn.", "nn.", name.startswith("cudnn."))
     if twin != name and not find_class(name, stored.fields) and find_class(twin, stored.fields):
         _run_upgrades(stored)
-        stored.typename = twin
-        _drop(stored, *_CUDNN_HANDLES)
+        rename(stored, twin)
     _run_upgrades(stored)
     _note_type(stored)
+
+
+def rename(stored: TorchObject, typename: str) -> None:
+    stored.typename = typename
+    _drop(stored, *_CUDNN_HANDLES)
+
+
+def listed_children(stored: TorchObject) -> list[Any]:
+    children = stored.fields.get("modules")
+    return children if isinstance(children, list) else []
+
+
+def _as_configured(stored: TorchObject) -> str:
+    """cudnn's softmaxes are one class, whose fields can be set to make it any of the others."""
+    if stored.typename not in ("cudnn.SoftMax", "cudnn.SpatialSoftMax", "cudnn.SpatialLogSoftMax"):
+        return stored.typename
+    is_log = "Log" in stored.typename or "LOG" in str(stored.fields.get("algorithm"))
+    by_pixel = "Spatial" in stored.typename and "INSTANCE" not in str(stored.fields.get("mode"))
+    return f"cudnn.{'Spatial' * by_pixel}{'Log' * is_log}SoftMax"
 
 
 def _note_type(stored: TorchObject) -> None:
@@ -140,7 +158,8 @@ def _cudnn_pooling(stored: TorchObject) -> None:
 
 @_upgrades("cudnn.SpatialAveragePooling", "cudnn.VolumetricAveragePooling")
 def _cudnn_average(stored: TorchObject) -> None:
-    stored.divide = stored.count_include_pad = True
+    """Its `count_include_pad` never had an effect: `mode` is what the library was given."""
+    stored.divide, stored.count_include_pad = True, "EXCLUDE" not in str(stored.fields.get("mode"))
 
 
 @_upgrades("nn.SpatialAveragePooling")
@@ -216,15 +235,48 @@ def _channels_last_convolution(stored: TorchObject) -> None:
 # Other layers
 
 
+@_upgrades("cudnn.SpatialBatchNormalization")
+def _misnamed_running_std(stored: TorchObject) -> None:
+    """From 21 January to 12 February 2016, cudnn kept `running_std` under nn's new name.
+
+    An older layer that a later cudnn upgraded and saved has `nFeature` too, but also a `_type`.
+    """
+    is_of_that_time = "nFeature" in stored and (stored.version < 2 or "_type" not in stored)
+    if is_of_that_time and "running_var" in stored:
+        stored.running_std = stored.fields.pop("running_var")
+    _drop(stored, "nFeature")
+
+
 @_upgrades("nn.BatchNormalization", "nn.SpatialBatchNormalization")
 @_upgrades("nn.VolumetricBatchNormalization")
 def _running_std(stored: TorchObject) -> None:
     """Despite its name, the old field is a running average of 1 / sqrt(variance + eps)."""
     inverse = stored.fields.pop("running_std", None)
-    if inverse is not None and "running_var" not in stored:
+    if inverse is not None and (stored.version < 2 or "running_var" not in stored):
         with np.errstate(all="ignore"):
             variance = inverse.astype(np.float64) ** -2 - stored.fields.get("eps", 1e-5)
             stored.running_var = variance.astype(np.result_type(inverse, np.float32))
+
+
+@_upgrades("nn.BatchNormalization", "nn.SpatialBatchNormalization")
+@_upgrades("nn.VolumetricBatchNormalization")
+def _absent_statistics(stored: TorchObject) -> None:
+    if not any(np.size(stored.fields.get(name, ())) for name in ("running_mean", "running_var")):
+        forget_statistics(stored)
+
+
+def forget_statistics(norm: TorchObject) -> None:
+    """Have a batch normalisation use each batch's. Torch7 wants the buffers even so."""
+    planes = np.size(norm.fields.get("weight", ()))
+    norm.running_mean, norm.running_var = np.zeros(planes, np.float32), np.ones(planes, np.float32)
+    norm.track_running_stats = False
+
+
+@_upgrades("nn.SpatialCrossMapLRN")
+def _capital_k(stored: TorchObject) -> None:
+    """cudnn spelt the constant so in 2015, and cudnn.convert keeps the field."""
+    if "K" in stored:
+        stored.k = stored.fields.pop("K")
 
 
 @_upgrades("cudnn.ReLU")
@@ -241,6 +293,15 @@ def _clipped_relu(stored: TorchObject) -> None:
 def _cudnn_cross_entropy(stored: TorchObject) -> None:
     stored.inputModule, stored.criterion = stored.fields.pop("slsm"), stored.fields.pop("nll")
     stored.criterion.sizeAverage = stored.fields.pop("sizeAverage", False)
+
+
+@_upgrades("nn.MultiLabelSoftMarginCriterion")
+def _sigmoid_and_cross_entropy(stored: TorchObject) -> None:
+    """Until September 2016, its options were those of a BCECriterion that it held."""
+    if "nll" in stored:
+        inner = stored.fields.pop("nll").fields
+        stored.fields |= {name: inner[name] for name in ("weights", "sizeAverage") if name in inner}
+        _drop(stored, "lsm")
 
 
 @_upgrades("nn.L2Normalize")
@@ -285,39 +346,3 @@ def _normalised_weight(stored: TorchObject) -> None:
         scale = stored.g.reshape(-1) / np.sqrt(np.square(rows).sum(1) + 1e-4)
         weight = (rows * scale[:, None]).reshape(shape)
     child.weight = np.moveaxis(weight, 0, stored.outputDim - 1).copy()
-
-
-def listed_children(stored: TorchObject) -> list[Any]:
-    children = stored.fields.get("modules")
-    return children if isinstance(children, list) else []
-
-
-def plain_softmaxes(container: TorchObject) -> None:
-    """cudnn's softmax spans a whole image. Where it is given flat rows, it is nn's."""
-    children = listed_children(container)
-    if container.typename == "nn.Sequential":
-        pairs = list(pairwise(children))
-    elif container.typename == "nn.gModule":
-        steps = container.steps
-        slots = [(steps[step.sources[0]].module, step.module) for step in steps if step.sources]
-        pairs = [(children[a], children[b]) for a, b in slots if a is not None and b is not None]
-    else:
-        return
-    flat: set[int] = set()
-    for before, layer in pairs:
-        if isinstance(layer, TorchObject) and (id(before) in flat or _gives_rows(before)):
-            if layer.typename in ("cudnn.SoftMax", "cudnn.LogSoftMax"):
-                layer.typename = layer.typename.replace("cudnn.", "nn.")
-                _drop(layer, *_CUDNN_HANDLES)
-            elif layer.typename in _KEEP_SHAPE:
-                flat.add(id(layer))
-
-
-def _gives_rows(layer: Any) -> bool:
-    if isinstance(layer, TorchObject) and layer.typename == "nn.Sequential":
-        layer = (listed_children(layer) or [None])[-1]
-    if not isinstance(layer, TorchObject):
-        return False
-    size = layer.fields.get("size")
-    flattens = layer.typename in ("nn.View", "nn.Reshape") and getattr(size, "size", 0) == 1
-    return flattens or layer.typename in ("nn.Linear", "nn.BatchNormalization")
