@@ -2,16 +2,19 @@
 
 import io
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
+from t7 import marks, temporaries
 from t7.errors import FileError, LimitError, MissingFileError, T7Error
 
 PathOrFile = str | os.PathLike[str] | IO[bytes]
+
+_mark: ContextVar[marks.Mark | None] = ContextVar("mark", default=None)
 
 
 @contextmanager
@@ -35,17 +38,23 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         target = Path(os.path.realpath(path))
         if target.exists() and not os.access(target, os.W_OK):
             raise FileError(f"{path}: the file is read-only")
-        temporary = target.with_name(f".t7-{secrets.token_hex(8)}.tmp")
-        try:
-            with temporary.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, temporary)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+        with temporaries.becoming(target) as file:
+            if target.exists():
+                shutil.copymode(target, file.name)
+            yield file
+            if mark := _mark.get():
+                marks.add(file, Path(path), mark)
+
+
+@contextmanager
+def marking(kind: str, input: Path | None = None) -> Iterator[None]:
+    """Whatever this thread writes by `replacing` meanwhile is marked as a result of this kind."""
+    with reporting_os_errors(input or ""):
+        token = _mark.set(marks.Mark(kind, marks.source_of(input)))
+    try:
+        yield
+    finally:
+        _mark.reset(token)
 
 
 def write_bytes(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
@@ -65,7 +74,7 @@ def naming(source: PathOrFile | None) -> Iterator[None]:
     except FileError:
         raise
     except T7Error as error:
-        error.args = (f"{prefix}{error}",)
+        error.args = (f"{prefix}{error.args[0]}", *error.args[1:])
         raise
     except MemoryError:
         raise LimitError(f"{prefix}there is not enough memory for what the file holds") from None

@@ -1,16 +1,19 @@
 """The `t7` command. Each subcommand has a file, and imports its machinery only when it runs."""
 
-import io
 import sys
 import warnings
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from t7 import __version__
+from t7.cli import streams
 from t7.cli.bench import bench
 from t7.cli.check import check
-from t7.cli.console import BAD_INPUT, note
+from t7.cli.console import BAD_INPUT, READER_LEFT, note, note_error
 from t7.cli.convert import convert
 from t7.cli.finetune import finetune
 from t7.cli.inspect import inspect
@@ -20,8 +23,33 @@ from t7.cli.repeats import StrictCommand
 from t7.cli.run import run
 from t7.errors import T7Error
 from t7.limits import reporting_memory_errors
+from t7.text import printable
+
+
+class _Commands(TyperGroup):
+    """Usage errors quote the arguments, which may be any file's name."""
+
+    def make_context(self, *arguments: Any, **settings: Any) -> Any:
+        with _printable_usage_errors():
+            return super().make_context(*arguments, **settings)
+
+    def invoke(self, context: Any) -> Any:
+        with _printable_usage_errors():
+            return super().invoke(context)
+
+
+@contextmanager
+def _printable_usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # typer does not export their base class
+        if hasattr(error, "format_message") and hasattr(error, "message"):
+            error.message = printable(error.message)
+        raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Run, fine-tune and regression-test Lua Torch7 models.",
     no_args_is_help=True,
     add_completion=False,
@@ -49,12 +77,16 @@ for command in (run, recipes, inspect, finetune, record, check, convert, bench):
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's text may not fit the locale
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
-            reporting_memory_errors(app)(prog_name="t7")
-    except T7Error as error:
-        note(f"error: {error}")
-        sys.exit(BAD_INPUT)
+    with streams.exiting_on_signals(), streams.guarded_notes(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+        try:
+            with streams.guarded_output():
+                reporting_memory_errors(app)(prog_name="t7")
+        except T7Error as error:
+            note_error(error)
+            sys.exit(BAD_INPUT)
+        except streams.OutputLost as lost:
+            if isinstance(lost.cause, BrokenPipeError):  # as in `t7 inspect | head`
+                sys.exit(READER_LEFT)
+            note(f"error: cannot write to standard output: {lost.cause.strerror or lost.cause}")
+            sys.exit(BAD_INPUT)

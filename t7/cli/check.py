@@ -14,6 +14,7 @@ from t7.cli import device as devices
 from t7.cli import options
 from t7.cli.console import BAD_INPUT, FOUND_DIFFERENCE
 from t7.errors import T7Error
+from t7.overwriting import Output, require_replaceable
 from t7.text import printable
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def check(
     pictures: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Draw each image output that fails.")
     ] = None,
+    overwrite: options.Overwrite = False,
     key: options.Key = None,
     plugin: options.Plugins = None,
     skip: options.Skips = None,
@@ -77,8 +79,6 @@ def check(
 
     tolerances = Tolerances(tolerance, gradient_tolerance)
     runner = _runner(compiled, device, tf32)
-    if junit and junit.suffix == ".t7":  # as from `--junit *.t7`
-        raise T7Error(f"--junit takes the XML file to write, and would overwrite {junit}")
     options.load_plugins(plugin)
     models = Models(model, key, Skipped(skip or ()))
     found: Iterable[Case | Result]
@@ -91,6 +91,12 @@ def check(
         found = [checking.pair_case(input, output, switches, seed)]
     else:
         raise T7Error("give either case files, or --model with --input and --output")
+    written = [Output(junit, reports.is_junit)] if junit else []
+    if pictures:
+        again = checking.find_cases(cases, Skipped(skip or ())) if cases else found
+        written += checking.picture_outputs(again, pictures)
+    read = [model, *(cases or ()), *(input or ()), *(output or ())]
+    require_replaceable(written, read, overwrite)
     results: list[Result] = []
     settings = {"tolerances": tolerances, "strict": strict, "float32": float32, "runner": runner}
     for result in checking.check_all(found, models, pictures, **settings):

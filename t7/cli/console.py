@@ -7,14 +7,22 @@ from contextlib import contextmanager
 import typer
 from rich.cells import cell_len
 
+from t7.errors import T7Error
 from t7.text import printable
 
-FOUND_DIFFERENCE, BAD_INPUT, INTERRUPTED = 1, 2, 130  # exit statuses
+FOUND_DIFFERENCE, BAD_INPUT, INTERRUPTED, READER_LEFT = 1, 2, 130, 141  # exit statuses
 _WIDEST_ALIGNED = 90
 
 
 def note(message: str) -> None:
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    """One line, whatever names and texts it quotes."""
+    print(printable(message), file=sys.stderr)
+
+
+def note_error(error: T7Error | str) -> None:
+    """An error, or its `str`, whose only line breaks are its own."""
+    for line in f"error: {error}".split("\n"):
+        note(line)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from t7.export import dynamic_axes, program_writer, tracing, trials, weights
 from t7.files import replacing
 from t7.loaders.modules.building import Skipped
 from t7.loaders.saving import resave
+from t7.overwriting import Output, require_replaceable
 from t7.recipes.library import key_for, read_recipe
 from t7.recipes.modes import set_modes
 from t7.recipes.recipe import Recipe
@@ -48,6 +49,7 @@ def convert(
     skip: options.Skips = None,
     ascii: Annotated[bool, typer.Option("--ascii", help="Write Torch7's text format.")] = False,
     no_gradients: Annotated[bool, typer.Option("--no-gradients", help=_GRADIENTS_HELP)] = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write a model for ONNX or PyTorch, as named weights, or as a clean Torch7 file."""
     extension, shapes = target.suffix.lower(), options.parse_shapes(input_shape)
@@ -59,6 +61,7 @@ def convert(
         raise T7Error("--fixed-shape, --recipe and --batch-statistics are for .onnx and .pt2")
     if extension in PROGRAMS and not shapes:
         raise T7Error(f"{extension} needs an --input-shape for each input, such as 1,3,224,224")
+    require_replaceable([Output(target)], [source], overwrite)
 
     agrees = True
     if extension in TORCH7:
@@ -92,7 +95,7 @@ def _write_program(model: Module, target: Path, shapes: list[tuple[int, ...]], f
         except trials.LibraryError as error:  # PyTorch cannot follow every network's sizes
             if not traced.larger:
                 raise
-            note(f"{error}\ntrying again with fewer free sizes")
+            note(f"{error}; trying again with fewer free sizes")
     with replacing(target) as stream:
         stream.write(file)
     _describe(traced)

@@ -7,7 +7,7 @@ import typer
 
 from t7.cli.console import note, progress_bar
 from t7.cli.device import Device, Tf32, check_device
-from t7.cli.options import Key, Plugins, Skips, open_model
+from t7.cli.options import Key, Overwrite, Plugins, Skips, open_model
 from t7.cli.recipe_options import with_recipe_options
 from t7.text import printable
 
@@ -42,6 +42,7 @@ def finetune(
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue the run that wrote this output.")
     ] = False,
+    overwrite: Overwrite = False,
     epochs: Annotated[int | None, _setting("Passes over the data.", "10")] = None,
     batch_size: Annotated[int | None, _setting("Examples in a step.", "16")] = None,
     optimizer: Annotated[
@@ -72,16 +73,16 @@ def finetune(
     skips: Skips = None,
 ) -> None:
     """Train a model further on your own images."""
-    from t7.training import finetuning, metrics
+    from t7.training import finetuning, metrics, outputs
 
     output = output or Path(f"{model.stem}-tuned.t7")
-    finetuning.require_apart(model, output, resume)
+    outputs.require_free(outputs.files_for(output), model, resume, overwrite)
     check_device(device, tf32)
     loaded = open_model(model, key, plugins, skips)
     with progress_bar("the same command with --resume continues from the last save") as progress:
         result = finetuning.finetune(
             loaded, data, output, val=val, recipe=recipe, overrides=overrides, resume=resume,
-            device=device, tf32=tf32, report=note, progress=progress,
+            overwrite=overwrite, device=device, tf32=tf32, report=note, progress=progress,
             epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
             schedule=schedule, weight_decay=weight_decay, freeze=freeze, augment=augment,
             patch=patch, val_split=val_split, task=task, seed=seed,

@@ -33,6 +33,9 @@ Skips = Annotated[
     list[str] | None,
     typer.Option("--skip", metavar="CLASS", help="Treat a class as the identity. Repeatable."),
 ]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files that t7 would refuse to replace.")
+]
 InputShapes = Annotated[
     list[str] | None,
     typer.Option(

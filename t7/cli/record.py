@@ -11,6 +11,7 @@ from t7.cli import options
 from t7.cli.console import note
 from t7.cli.recipe_options import notes_for_tensors, with_recipe_options
 from t7.errors import T7Error
+from t7.overwriting import require_replaceable
 from t7.text import printable
 
 
@@ -35,6 +36,7 @@ def record(
         Path, typer.Option("--output", "-o", metavar="CASES.t7", help="The baseline to write.")
     ],
     update: Annotated[bool, typer.Option("--update", help="Replace the baseline.")] = False,
+    overwrite: options.Overwrite = False,
     input_shape: options.InputShapes = None,
     count: Annotated[int, typer.Option(min=1, help="How many random inputs of that shape.")] = 1,
     seed: Annotated[
@@ -68,7 +70,8 @@ def record(
     if not files and not shapes:
         raise T7Error("give input files, or --input-shape for random inputs")
     options.load_plugins(plugin)
-    recording.require_replaceable(output, update)
+    read = [model, *(found.path for found in files)]
+    require_replaceable([recording.baseline_output(output, update)], read, overwrite)
     skipped = Skipped(skip or ())
     loaded = load_as_stored(model, key_for(recipe, key), skipped)
     options.note_skips(skipped)

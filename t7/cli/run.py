@@ -10,7 +10,7 @@ import typer
 
 from t7.cli import device as devices
 from t7.cli import options
-from t7.cli.console import BAD_INPUT, note, progress_bar
+from t7.cli.console import BAD_INPUT, note, note_error, progress_bar
 from t7.cli.recipe_options import notes_for_tensors, with_recipe_options
 from t7.errors import T7Error
 from t7.extras import require_extra
@@ -69,6 +69,10 @@ def run(
     skip_existing: Annotated[
         bool, typer.Option("--skip-existing", help="Continue a run that was interrupted.")
     ] = False,
+    overwrite: options.Overwrite = False,
+    full_names: Annotated[
+        bool, typer.Option("--full-names", help="Name each result after its input's whole path.")
+    ] = False,
     seed: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Make noise and dropout repeatable.")
     ] = None,
@@ -100,7 +104,10 @@ def run(
     settings = overrides | {"layer": layer or None, "output": kind and kind.value}
     stages = Stages(loaded, recipe, settings, device, tf32)
     others = [*(plugin or ()), *(v for v in overrides.values() if isinstance(v, Path))]
-    work = plan(stages.choice, inputs or [], model, others, output, extension, skip_existing)
+    work = plan(
+        stages.choice, inputs or [], model, others, output, extension,
+        full_names=full_names, skip_existing=skip_existing, overwrite=overwrite,
+    )  # fmt: skip
 
     for line in _notes(stages.choice, work, overrides):
         note(line)
@@ -146,7 +153,7 @@ def _counted(reports: Iterable["Report"], jobs: list["Job"]) -> Iterator["Report
 def _tell(report: "Report", table: "Table | None", as_json: bool) -> bool:
     """Show a report, and say whether it is a failure."""
     if report.error:
-        note(f"error: {report.error}")
+        note_error(report.error)
         return True
     if report.note:
         note(f"{report.job.input}: {report.note}")

@@ -60,8 +60,8 @@ def require_known(model: Module) -> None:
             raise LayerError(f"{describe(path, module)}: {module.origin.fault}")
     if lines := [positions(*unknown) for unknown in unknown_classes(model).items()]:
         advice = "Define a class with @t7.layer (--plugin FILE.py), or leave it out (--skip CLASS)"
-        listed = "".join(f"\n  {line}" for line in lines)
-        raise T7Error(f"the model holds classes that t7 does not know:{listed}\n{advice}")
+        listed = (f"  {line}" for line in lines)
+        raise T7Error("the model holds classes that t7 does not know:", *listed, advice)
 
 
 def positions(typename: str, paths: list[str]) -> str:

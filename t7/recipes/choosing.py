@@ -49,7 +49,7 @@ class Choice:
     def signature(self) -> Signature:
         """How to feed a picture. Raises the reason if the model takes none."""
         if isinstance(self.found, T7Error):
-            raise RecipeError(str(self.found))
+            raise RecipeError(*self.found.args)
         return self.found
 
     @property

@@ -33,7 +33,7 @@ def signature_for(network: Module, recipe: Recipe) -> Signature:
         return probing.find_signature(network, channels, size, recipe.item)
     except T7Error as error:
         advice = _advice(network, recipe, channels)
-        raise RecipeError(f"{advice}\non a trial batch of pictures: {error}") from None
+        raise RecipeError(advice, f"on a trial batch of pictures: {error}") from None
 
 
 def _advice(network: Module, recipe: Recipe, channels: list[int]) -> str:

@@ -9,9 +9,10 @@ from t7.data.arrays import read_arrays
 from t7.data.folders import ARRAY_SUFFIXES, find_inputs
 from t7.data.images import write_image
 from t7.errors import T7Error
-from t7.files import naming
+from t7.files import marking, naming
 from t7.loaders.format import reader
 from t7.loaders.modules.building import Skipped
+from t7.overwriting import Output, marked
 from t7.recipes.recipe import Recipe
 from t7.regression.cases import Case, NotCasesError, read_cases, tensors
 from t7.regression.models import Models
@@ -20,6 +21,8 @@ from t7.regression.replay import replay
 from t7.regression.results import Result
 from t7.regression.running import mode_of
 from t7.regression.statements import compare_statements
+
+_PICTURE_KIND = "difference"
 
 
 def find_cases(paths: Iterable[Path], skipped: Skipped | None = None) -> Iterator[Case | Result]:
@@ -92,10 +95,23 @@ def _draw(case: Case, got: Any, folder: Path, number: int) -> Path | None:
     pixels = difference_picture(case.output, got, case.recipe)
     if pixels is None:
         return None
-    name = re.sub(r"[^A-Za-z0-9_]+", "-", f"{case.path and case.path.stem} {case.name}")[:100]
-    path = folder / f"{number}-{name}.png"
-    write_image(path, pixels)
+    path = _picture_path(case, folder, number)
+    with marking(_PICTURE_KIND):
+        write_image(path, pixels)
     return path
+
+
+def picture_outputs(found: Iterable[Case | Result], folder: Path) -> Iterator[Output]:
+    """The pictures that `check_all` may draw. The cases are read only if one could be there."""
+    if any(folder.glob("[0-9]*-*")):
+        for number, case in enumerate(found, 1):
+            if isinstance(case, Case):
+                yield Output(_picture_path(case, folder, number), marked(_PICTURE_KIND))
+
+
+def _picture_path(case: Case, folder: Path, number: int) -> Path:
+    name = re.sub(r"[^A-Za-z0-9_]+", "-", f"{case.path and case.path.stem} {case.name}")[:100]
+    return folder / f"{number}-{name}.png"
 
 
 def check_case(case: Case, models: Models, **options: Any) -> Result:

@@ -16,11 +16,13 @@ from t7.data.images import read_image
 from t7.errors import T7Error
 from t7.files import naming
 from t7.limits import limits
+from t7.loaders.format import reader
+from t7.overwriting import Output
 from t7.recipes import inputs
 from t7.recipes.choosing import Choice
 from t7.recipes.recipe import Recipe
 from t7.regression import layers, running
-from t7.regression.cases import Case, read_cases
+from t7.regression.cases import Case
 from t7.regression.checking import read_tensors
 from t7.regression.layers import Detail
 from t7.regression.models import file_hash
@@ -100,13 +102,20 @@ def naming_fields(model: Path, key: str | None, baseline: Path) -> dict[str, Any
     return {"modelFile": target.as_posix(), "key": key}
 
 
-def require_replaceable(baseline: Path, update: bool) -> None:
-    """Only a baseline is ever overwritten, and only on request."""
-    if not baseline.exists():
-        return
-    if not update:
-        raise T7Error(f"{baseline} exists; give --update to replace it")
+def baseline_output(path: Path, update: bool) -> Output:
+    """A baseline is what later runs are held to, so even t7's own is replaced only on request."""
+    if update:
+        return Output(path, is_baseline)
+    return Output(path, advice="give --update to replace a baseline")
+
+
+def is_baseline(path: Path) -> bool:
+    """Unlike cases recorded in Torch7, t7's own state a version and a seed."""
     try:
-        read_cases(baseline)
-    except T7Error as error:
-        raise T7Error(f"{error}\nonly a baseline is replaced; delete this file first") from None
+        tables = reader.read(path)
+    except T7Error:
+        return False
+    return isinstance(tables, list) and all(
+        isinstance(table, dict) and {"version", "seed", "input", "output"} <= table.keys()
+        for table in tables
+    )

@@ -82,6 +82,12 @@ def write_junit(path: Path, results: Sequence[Result]) -> None:
         ElementTree.ElementTree(root).write(stream, "utf-8", xml_declaration=True)
 
 
+def is_junit(path: Path) -> bool:
+    """Whether `write_junit` wrote it."""
+    with path.open("rb") as file:
+        return bool(re.match(rb'<\?xml [^>]*>\s*<testsuites [^>]*name="t7 check"', file.read(512)))
+
+
 def _totals(results: Sequence[Result]) -> dict[str, str]:
     _, failures, errors, skipped = counts(results).values()
     totals = {"tests": len(results), "failures": failures, "errors": errors, "skipped": skipped}

@@ -77,6 +77,8 @@ class Baseline:
         network = model if isinstance(model, Module) else load_as_stored(Path(model)).model
         path = self._next_path()
         if self._update:
+            if path.exists() and not recording.is_baseline(path):
+                _fail(f"{path} is not a baseline that t7 wrote; move it away first")
             case = Case(self._test.name, input, None, seed=seed, test=self._test.nodeid)
             case = recording.record(case, network, "fingerprints", gradients=gradients)
             write_cases(path, [case])

@@ -18,6 +18,7 @@ from t7.errors import T7Error
 from t7.files import reading, write_bytes
 from t7.running.jobs import Job, Report, run_jobs
 from t7.running.stages import Stages
+from t7.text import printable
 
 _PARCEL_JOBS, _PARCEL_BYTES = 32, 2**18
 _PARCELS_PER_THREAD = 3
@@ -44,7 +45,7 @@ def run_on_cluster(address: str, stages: Stages, jobs: Sequence[Job], top: int) 
         try:
             _install(client, plugin)
             if not client.nthreads():
-                logging.getLogger("t7").warning("t7: waiting for a worker to join %s", address)
+                logging.getLogger("t7").warning("t7: waiting for a worker to join %r", address)
             yield from _reports(client, plugin.name, jobs, top)
         except (OSError, CancelledError, ClosedClientError) as error:
             raise T7Error(f"lost the scheduler at {address}; --skip-existing continues") from error
@@ -84,7 +85,7 @@ def _reports(client: Client, plugin: str, jobs: Sequence[Job], top: int) -> Iter
         except KilledWorker:
             if len(parcel) == 1:
                 job = parcel[0].job
-                yield Report(job, error=f"{job.input}: every worker that tried it died")
+                yield Report(job, error=printable(f"{job.input}: every worker that tried it died"))
             for packed in parcel if len(parcel) > 1 else ():
                 yield from collect([packed], submit([packed]))
         else:
@@ -143,8 +144,10 @@ def _unpacked(report: Report, content: bytes | None) -> Report:
 
 def _work(plugin: str, opaque: _Opaque, top: int) -> list[tuple[Report, bytes | None]]:
     """On a worker: the jobs, run on copies of their files in a folder of its own."""
-    stages = get_worker().plugins[plugin].stages
-    with tempfile.TemporaryDirectory(prefix="t7-") as folder:
+    worker = get_worker()
+    stages = worker.plugins[plugin].stages
+    # Dask clears the folder of a worker that was killed.
+    with tempfile.TemporaryDirectory(prefix="t7-", dir=worker.local_directory) as folder:
         copies = [_copy(packed, Path(folder, str(i))) for i, packed in enumerate(opaque.parcel)]
         reports = run_jobs(stages, copies, top)
         return [_sent_back(*pair) for pair in zip(opaque.parcel, reports, strict=True)]
@@ -162,7 +165,7 @@ def _sent_back(packed: Packed, report: Report) -> tuple[Report, bytes | None]:
     job, written = packed.job, report.job.output
     if error := packed.error or report.error:
         for copy, original in zip(report.job, job, strict=True):
-            error = error.replace(str(copy), str(original)) if copy else error
+            error = error.replace(str(copy), printable(str(original))) if copy else error
         return Report(job, error=error), None
     if not (job.output and written):
         return report._replace(job=job), None

@@ -1,18 +1,74 @@
-"""Where each output goes, so that none lands on an input or on another output."""
+"""Where each output goes. Its name depends on its own input alone, never on the others."""
 
 import os
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from t7.data.folders import ARRAY_SUFFIXES, INPUT_SUFFIXES, Found, find_inputs
+from t7 import marks
+from t7.data.folders import ARRAY_SUFFIXES, INPUT_SUFFIXES, Found
 from t7.data.images import writable_format
 from t7.errors import T7Error
-from t7.running.jobs import Job
+from t7.files import reporting_os_errors
+from t7.overwriting import find_clash, identity
+from t7.running.jobs import RESULT, Job
 
 PRINTED_KINDS = ("labels", "keypoints")
 _DRAWN_KINDS = ("picture", "mask")
+
+
+class Folder(NamedTuple):
+    """A folder of results."""
+
+    path: Path
+    kind: str | None
+    extension: str | None
+    full_names: bool
+
+    def jobs(self, found: Sequence[Found], named: Sequence[Path], overwrite: bool) -> list[Job]:
+        """One for each input that was `found` in the `named` files and folders."""
+        if self.extension:
+            _check_suffix(self.path / f"*{self._suffix(None)}", self.kind)
+        if self.path.exists() and not self.path.is_dir():
+            raise T7Error(f"{self.path} is a file, and the results need a folder")
+        if not found:
+            return [Job(None, self.path / f"sample{self._suffix(None)}")]
+        jobs = [Job(one.path, self._output(one)) for one in found]
+        jobs = self._without_results(jobs, named, overwrite) if self.path.is_dir() else jobs
+        _require_apart(jobs)
+        return jobs
+
+    def _output(self, found: Found) -> Path:
+        suffix = self._suffix(found.path)
+        if not self.full_names:
+            return self.path / found.relative.with_suffix(suffix)
+        parts = found.path.relative_to(found.path.anchor).parts
+        path = self.path.joinpath(*("__" if part == ".." else part for part in parts))
+        return path.with_name(path.name + suffix)
+
+    def _suffix(self, input: Path | None) -> str:
+        if self.extension:
+            return f".{self.extension.lstrip('.')}"
+        return ".png" if self.kind in _DRAWN_KINDS and not (input and is_array(input)) else ".npy"
+
+    def _without_results(
+        self, jobs: list[Job], named: Sequence[Path], overwrite: bool
+    ) -> list[Job]:
+        """Results that lie among the inputs are no inputs, unless they were asked for."""
+        real, asked = self.path.resolve(), set(named)
+        is_searched = any(path.resolve().is_relative_to(real) for path in named)
+        written = _written_by_others(jobs)
+
+        def is_result(path: Path) -> bool:
+            if path in asked or not path.parent.resolve().is_relative_to(real):
+                return False
+            if is_searched:
+                return identity(path) in written and _is_marked(path)
+            return (overwrite and identity(path) in written) or _is_marked(path)
+
+        if left := [job for job in jobs if not (job.input and is_result(job.input))]:
+            return left
+        raise T7Error(f"there are no inputs but the earlier results in {self.path}")
 
 
 def is_folder(output: str, inputs: Sequence[Path]) -> bool:
@@ -24,17 +80,6 @@ def is_folder(output: str, inputs: Sequence[Path]) -> bool:
     return not suffix or (not is_known and (len(inputs) > 1 or any(map(Path.is_dir, inputs))))
 
 
-def inputs_outside(paths: Sequence[Path], folder: Path | None) -> list[Found]:
-    """The inputs, less the results of an earlier run into a folder that lies among them."""
-    found = find_inputs(paths)
-    if folder is None or not folder.is_dir():
-        return found
-    real = folder.resolve()
-    if any(path.resolve().is_relative_to(real) for path in paths):
-        return found
-    return [one for one in found if not one.path.parent.resolve().is_relative_to(real)]
-
-
 def job_for_file(found: Sequence[Found], output: Path, kind: str | None) -> Job:
     if len(found) > 1:
         raise T7Error(f"{output} can hold one result, and there are {len(found)}; name a folder")
@@ -42,30 +87,8 @@ def job_for_file(found: Sequence[Found], output: Path, kind: str | None) -> Job:
     return Job(found[0].path if found else None, output)
 
 
-def jobs_for_folder(
-    found: Sequence[Found], folder: Path, kind: str | None, extension: str | None
-) -> list[Job]:
-    """The inputs' own folders and stems are kept, as far as that tells the outputs apart."""
-    chosen = extension and f".{extension.lstrip('.')}"
-    if chosen:
-        _check_suffix(folder / f"*{chosen}", kind)
-    if folder.exists() and not folder.is_dir():
-        raise T7Error(f"{folder} is a file, and the results need a folder")
-    usual = ".png" if kind in _DRAWN_KINDS else ".npy"
-    if not found:
-        return [Job(None, folder / f"sample{chosen or usual}")]
-    return [
-        Job(path, folder / (stem + (chosen or (".npy" if is_array(path) else usual))))
-        for (path, _), stem in zip(found, _distinct_stems(found), strict=True)
-    ]
-
-
 def is_array(path: Path) -> bool:
     return path.suffix.lower() in ARRAY_SUFFIXES
-
-
-def is_done(job: Job) -> bool:
-    return any(path.is_file() for path in files_of(job))
 
 
 def files_of(job: Job) -> list[Path]:
@@ -76,23 +99,50 @@ def files_of(job: Job) -> list[Path]:
     return [job.output, job.output.with_suffix(".npz")] if is_npy else [job.output]
 
 
-def protect(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    """Refuse to write over an input, by whatever path or link it is reached."""
-    written = {identity: path for path in outputs if (identity := _identity(path))}
-    for path in inputs if written else ():
-        if (identity := _identity(path)) in written:
+def is_done(job: Job) -> bool:
+    """Whether the result of this very input is there."""
+    try:
+        return any(
+            marks.read(path, RESULT) == marks.Mark(RESULT, marks.source_of(job.input))
+            for path in filter(Path.is_file, files_of(job))
+        )
+    except OSError:  # Running the job names the file.
+        return False
+
+
+def require_inputs_kept(jobs: Sequence[Job]) -> None:
+    """Even with --overwrite, a job must not read what another has written."""
+    written = _written_by_others(jobs)
+    for job in jobs if written else ():
+        if job.input and (writer := written.get(identity(job.input))):
             raise T7Error(
-                f"the output {written[identity]} would overwrite the input {path}; "
-                "choose another -o"
+                f"the result of {writer.input} would overwrite the input {job.input} "
+                "before it is read; choose another -o"
             )
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+def _written_by_others(jobs: Sequence[Job]) -> dict[tuple[int, int] | None, Job]:
+    """The existing files that a job would replace, other than its own input."""
+    return {
+        file: job
+        for job in jobs
+        for file in map(identity, files_of(job))
+        if file and job.input and file != identity(job.input)
+    }
+
+
+def _is_marked(path: Path) -> bool:
+    with reporting_os_errors(path):
+        return path.is_file() and marks.read(path, RESULT) is not None
+
+
+def _require_apart(jobs: Sequence[Job]) -> None:
+    if clash := find_clash(job.output for job in jobs if job.output):
+        first, second = (jobs[position] for position in clash)
+        raise T7Error(
+            f"{first.input} and {second.input} would both be saved as {second.output}; "
+            "give --full-names to keep their folders and extensions in the names"
+        )
 
 
 def _check_suffix(output: Path, kind: str | None) -> None:
@@ -101,28 +151,3 @@ def _check_suffix(output: Path, kind: str | None) -> None:
     if kind in PRINTED_KINDS:
         raise T7Error(f"cannot write {kind} to {output}: use .csv, .npy, or --json to print them")
     writable_format(output)
-
-
-def _distinct_stems(found: Sequence[Found]) -> list[str]:
-    """cat.jpg and cat.png give cat.jpg and cat.png as stems; two cat.jpg give cat and cat-2."""
-    names = {
-        _folded(str(one.relative)): _folded(str(one.relative.with_suffix(""))) for one in found
-    }
-    sharing = Counter(names.values())
-    wanted = [
-        str(relative if sharing[names[_folded(str(relative))]] > 1 else relative.with_suffix(""))
-        for _, relative in found
-    ]
-    reserved, uses, stems = set(map(_folded, wanted)), Counter[str](), []
-    for stem in wanted:
-        key = _folded(stem)
-        uses[key] += 1
-        while uses[key] > 1 and f"{key}-{uses[key]}" in reserved:
-            uses[key] += 1
-        stems.append(f"{stem}-{uses[key]}" if uses[key] > 1 else stem)
-    return stems
-
-
-def _folded(name: str) -> str:
-    """The name as a file system that ignores case and the spelling of accents sees it."""
-    return unicodedata.normalize("NFC", name).casefold()

@@ -6,10 +6,15 @@ from typing import Any, NamedTuple
 
 from t7.data.folders import ARRAY_SUFFIXES
 from t7.errors import T7Error
+from t7.files import marking
 from t7.running import streaming
 from t7.running.results import Result
 from t7.running.stages import Stages
 from t7.runtime.nested import map_nested
+from t7.text import printable
+
+RESULT = "run"
+"""The kind that marks what a job writes."""
 
 Record = dict[str, Any]
 """A line of `--json`, less the `input` and `output` that the job gives."""
@@ -42,7 +47,9 @@ def run_jobs(stages: Stages, jobs: Sequence[Job], top: int) -> Iterator[Report]:
         try:
             return _finished(job, result, top)
         except T7Error as error:
-            return Report(job, error=f"{job.input}: {error}" if job.input else str(error))
+            return Report(
+                job, error=f"{printable(str(job.input))}: {error}" if job.input else str(error)
+            )
 
     pairs = zip(jobs, streaming.results(stages, (job.input for job in jobs)), strict=True)
     has_files = any(job.output for job in jobs)
@@ -54,7 +61,8 @@ def _finished(job: Job, result: Result, top: int) -> Report:
     if job.output and job.output.suffix.lower() == ".npy" and isinstance(result.output, list):
         job = job._replace(output=job.output.with_suffix(".npz"))
     if job.output:
-        result.save(job.output)
+        with marking(RESULT, job.input):
+            result.save(job.output)
     try:
         records = _records(result, result.kind, top, is_raw)
     except T7Error:

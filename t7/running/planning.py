@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from t7.data.folders import find_inputs
 from t7.errors import T7Error
+from t7.overwriting import Output, marked, require_replaceable
 from t7.recipes.choosing import Choice
 from t7.running import destinations
-from t7.running.jobs import Job
+from t7.running.jobs import RESULT, Job
 from t7.running.table import Table
 
 
@@ -24,33 +26,50 @@ def plan(
     other_files: Sequence[Path],
     output: str | None,
     extension: str | None,
+    *,
+    full_names: bool,
     skip_existing: bool,
+    overwrite: bool,
 ) -> Plan:
-    """`other_files` are read too, and so are never written."""
+    """`other_files` are read too."""
     kind, table = choice.recipe.output, None
     if output is None and (extension or kind not in destinations.PRINTED_KINDS):
         output = f"{model.stem}-out/"
-    folder = Path(output) if output and destinations.is_folder(output, inputs) else None
-    found = destinations.inputs_outside(inputs, folder)
-    _check_inputs(choice, [one.path for one in found])
-    if folder:
-        jobs = destinations.jobs_for_folder(found, folder, kind, extension)
-    elif extension:
-        raise T7Error(f"--format is for a folder of results, and {output} is a file")
+    if skip_existing and not output:
+        raise T7Error("--skip-existing needs results that are kept; give -o, such as -o labels.csv")
+    found = find_inputs(inputs)
+    is_folder = output is not None and destinations.is_folder(output, inputs)
+    if not found:
+        _check_inputs(choice, [])
+    if output and is_folder:
+        folder = destinations.Folder(Path(output), kind, extension, full_names)
+        jobs = folder.jobs(found, inputs, overwrite)
+    elif extension or full_names:
+        flag = "--format" if extension else "--full-names"
+        raise T7Error(f"{flag} is for a folder of results; give one as -o")
     elif output and not output.lower().endswith(".csv"):
         jobs = [destinations.job_for_file(found, Path(output), kind)]
     else:
         jobs = [Job(one.path, None) for one in found]
         table = Table(Path(output), kind, skip_existing) if output else None
+    paths = [job.input for job in jobs if job.input]
+    _check_inputs(choice, paths)
 
-    written = [table.path] if table else [path for j in jobs for path in destinations.files_of(j)]
-    destinations.protect([model, *other_files, *(one.path for one in found)], written)
-    if not skip_existing:
-        return Plan(jobs, 0, table)
-    if not output:
-        raise T7Error("--skip-existing needs results that are kept; give -o, such as -o labels.csv")
-    left = [j for j in jobs if not (table.holds(j.input) if table else destinations.is_done(j))]
+    left = jobs
+    if skip_existing:
+        left = [j for j in jobs if not (table.holds(j.input) if table else destinations.is_done(j))]
+    written = [table.output] if table else _outputs(left, not is_folder, skip_existing)
+    require_replaceable(written, [model, *other_files, *paths], overwrite)
+    destinations.require_inputs_kept(jobs)
     return Plan(left, len(jobs) - len(left), table)
+
+
+def _outputs(jobs: Sequence[Job], are_named: bool, skip_existing: bool) -> list[Output]:
+    paths = [path for job in jobs for path in destinations.files_of(job)]
+    if skip_existing:  # Whoever gathers results in one folder does not expect to lose any.
+        advice = "it is not known as this input's result, so choose another -o"
+        return [Output(path, None, advice) for path in paths]
+    return [Output(path, marked(RESULT, named=are_named), "choose another -o") for path in paths]
 
 
 def _check_inputs(choice: Choice, paths: Sequence[Path]) -> None:

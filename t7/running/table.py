@@ -1,15 +1,20 @@
 """Labels or keypoints as a CSV file that grows as the run goes, and that a later run continues."""
 
+import codecs
 import csv
 import io
 import re
+from itertools import chain, pairwise
 from pathlib import Path
 
 from t7.data.rows import read_text
-from t7.errors import FileError, T7Error
-from t7.files import replacing
+from t7.errors import T7Error
+from t7.files import reading, reporting_os_errors, write_bytes
+from t7.overwriting import Output
 from t7.running.jobs import Report
 from t7.text import csv_cell
+
+Rows = list[list[str]]
 
 _COLUMNS = {
     "labels": ["input", "rank", "label", "score"],
@@ -22,12 +27,18 @@ class Table:
         if kind not in _COLUMNS:
             raise T7Error(f"cannot write {path}: a .csv holds labels or keypoints; name a folder")
         self.path, self.columns = path, _COLUMNS[kind]
-        self._rows = self._complete_rows() if resume and path.exists() else []
-        self._done = set(map(_input_of, self._rows))
+        is_continued = resume and path.is_file() and self._has_header(path)
+        self._rows = self._whole_rows() if is_continued else {}
+        self._doubtful = _perhaps_cut_short(self._rows)
         self._is_started = False
 
+    @property
+    def output(self) -> Output:
+        return Output(self.path, self._has_header, "choose another -o")
+
     def holds(self, input: Path | None) -> bool:
-        return csv_cell(str(input)) in self._done
+        name = csv_cell(str(input))
+        return name in self._rows and name not in self._doubtful
 
     def add(self, report: Report) -> None:
         """The file that was there stays as it is until there is a result to write."""
@@ -37,26 +48,41 @@ class Table:
             for rank, entry in enumerate(record.get("top") or record["keypoints"], 1):
                 cells = entry | {"input": name, "rank": rank}
                 rows.append([_cell(cells[column]) for column in self.columns])
-        try:
-            if not self._is_started:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                with replacing(self.path) as file:
-                    file.write(_encoded([self.columns, *self._rows]))
-                self._is_started = True
-            with self.path.open("ab") as file:
+        input = csv_cell(str(report.job.input))
+        is_redone = input in self._doubtful
+        if self._doubtful or not self._is_started:  # The rows are kept while they may be needed.
+            self._rows[input] = rows
+            self._doubtful.discard(input)
+        if is_redone or not self._is_started:
+            write_bytes(self.path, _encoded([self.columns, *chain(*self._rows.values())]))
+            self._is_started = True
+        else:
+            with reporting_os_errors(self.path), self.path.open("ab") as file:
                 file.write(_encoded(rows))
-        except FileError:
-            raise
-        except OSError as error:
-            raise FileError(f"cannot write {self.path}: {error.strerror or error}") from error
 
-    def _complete_rows(self) -> list[list[str]]:
-        """Without the last input's, as the run may have stopped among them."""
-        whole_lines = read_text(self.path).rpartition("\n")[0].splitlines()
-        header, *rows = list(filter(None, csv.reader(whole_lines))) or [self.columns]
-        if header != self.columns:
-            raise T7Error(f"cannot continue {self.path}: its columns are not {self.columns}")
-        return [row for row in rows if _input_of(row) != _input_of(rows[-1])]
+    def _has_header(self, path: Path) -> bool:
+        """Also as a spreadsheet saves it again."""
+        with reading(path) as file:
+            line = file.readline(100).removeprefix(codecs.BOM_UTF8)
+        return line.rstrip(b"\r\n") == ",".join(self.columns).encode()
+
+    def _whole_rows(self) -> dict[str, Rows]:
+        """By input. A run that was stopped may have left part of a row."""
+        _, *rows = filter(None, csv.reader(read_text(self.path).splitlines()))
+        by_input: dict[str, Rows] = {}
+        for row in rows[:-1] if rows and len(rows[-1]) < len(self.columns) else rows:
+            by_input.setdefault(_input_of(row), []).append(row)
+        return by_input
+
+
+def _perhaps_cut_short(by_input: dict[str, Rows]) -> set[str]:
+    """The last input, and any with fewer rows than the one before: a run may have stopped there.
+
+    They are run again if they are given again, and their rows stay until then.
+    """
+    pairs = pairwise(by_input.items())
+    fewer = {input for (_, before), (input, rows) in pairs if len(rows) < len(before)}
+    return fewer | set(list(by_input)[-1:])
 
 
 def _input_of(row: list[str]) -> str:
@@ -67,7 +93,7 @@ def _cell(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else csv_cell(str(value))
 
 
-def _encoded(rows: list[list[str]]) -> bytes:
+def _encoded(rows: Rows) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue().encode()

@@ -11,7 +11,11 @@ from typing import Any
 import numpy as np
 
 from t7.errors import T7Error
-from t7.loaders.loading import Loaded, load_checkpoint
+from t7.files import naming
+from t7.layers.unknown import require_known
+from t7.loaders.checkpoints import find_network
+from t7.loaders.loading import Loaded, load_checkpoint, read_checkpoint
+from t7.overwriting import Output, require_replaceable
 from t7.recipes import choosing, stated
 from t7.recipes.choosing import RecipeLike
 from t7.recipes.library import with_files_read
@@ -24,14 +28,14 @@ from t7.training.engine import DeviceEngine, Engine
 from t7.training.head import freeze
 from t7.training.loop import Loop, Progress
 from t7.training.matching import Matcher
+from t7.training.outputs import files_for, holds_model_of, require_free, tuned_checkpoint
 from t7.training.settings import Settings
-from t7.training.state import STORED_UNDER, Epoch, Files, State
+from t7.training.state import STORED_UNDER, Epoch, State
 
 AnyPath = str | os.PathLike[str]
 
 _CLASS_FLAGS = ("labels", "colours")
-_OTHER_FORMATS = (".onnx", ".pt", ".pth", ".pt2", ".safetensors", ".npz")
-_OWN_PREPROCESSING = ("mean", "std", "inputSize")
+_NOT_THIS_RUNS = "it is not this run's model, so move it away"
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ def finetune(
     recipe: RecipeLike = None,
     overrides: Mapping[str, Any] | None = None,
     resume: bool = False,
+    overwrite: bool = False,
     device: str | None = None,
     tf32: bool = False,
     report: Report = _to_standard_error,
@@ -74,19 +79,23 @@ def finetune(
     `settings` are the command's flags: epochs, batch_size, optimizer, learning_rate, schedule,
     weight_decay, freeze, augment, patch, val_split, task and seed. See docs/training.md.
     """
-    files = _files_for(Path(output))
-    if isinstance(model, str | os.PathLike):
-        require_apart(Path(model), files.best, resume)
+    files = files_for(Path(output))
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    require_free(files, path, resume, overwrite)
     loaded = _opened(model, key)
     origin = "" if isinstance(model, Module) else _fingerprint(loaded)
     settings, overrides = _given(settings), _given(overrides or {})
     flags = {name: str(value) for name, value in _given(overrides | {"recipe": recipe}).items()}
+    has_lost_best = False
     if _resumes(files.last, resume, report):
         loaded, state = _reopened(files.last)
         state.continue_with(settings, flags, origin)
+        if not holds_model_of(files.best, loaded):
+            require_replaceable([Output(files.best, advice=_NOT_THIS_RUNS)], (), overwrite)
+            has_lost_best = state.has_best
         recipe, overrides = None, _class_settings(loaded.checkpoint, state)
     else:
-        state = State(Settings(**settings), flags, origin)
+        state = State(Settings(**settings), flags, origin, key=loaded.key or "model")
     examples = _data_for(state, Path(data), Path(val) if val else None, report)
 
     classes = with_files_read({name: overrides.pop(name, ()) for name in _CLASS_FLAGS})
@@ -96,8 +105,10 @@ def finetune(
     _freeze(loaded.model, matcher.head, state)
 
     network, item = loaded.model, task.recipe.item
+    is_overruled = bool(state.recipe_flags.keys() - _CLASS_FLAGS)
     loop = Loop(
-        checkpoint=_checkpoint(loaded, task.recipe, state),
+        checkpoint=tuned_checkpoint(loaded, task.recipe, is_overruled),
+        model=network,
         state=state,
         data=examples,
         task=task,
@@ -108,6 +119,8 @@ def finetune(
         report=report,
         progress=progress,
     )
+    if has_lost_best:
+        loop.replace_lost_best()
     loop.run()
     history, skipped = tuple(state.history), loop.reader.skipped
     return Result(files.best, task.recipe.labels, task.score_name, history, state.best(), skipped)
@@ -119,14 +132,15 @@ def _resumes(last: Path, wanted: bool, report: Report) -> bool:
         return True
     if wanted:
         report(f"there is no {last} to resume from, so training starts afresh")
-    elif last.exists():
-        report(f"this run will replace {last}; --resume continues that one instead")
     return False
 
 
 def _reopened(last: Path) -> tuple[Loaded, State]:
-    loaded = load_checkpoint(last, "model")
-    state = State.from_checkpoint(loaded.checkpoint, last)
+    checkpoint = read_checkpoint(last)
+    state = State.from_checkpoint(checkpoint, last)
+    with naming(last):
+        loaded = Loaded(find_network(checkpoint, state.key)[1].evaluate(), checkpoint, state.key)
+        require_known(loaded.model)
     for position, layer in enumerate(loaded.model.listModules(), 1):
         layer.freeze(position in state.frozen)  # parents come first, so a child has the last word
     return loaded, state
@@ -134,27 +148,6 @@ def _reopened(last: Path) -> tuple[Loaded, State]:
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _files_for(output: Path) -> Files:
-    """Checked now, rather than after the first epoch."""
-    if output.is_dir():
-        raise T7Error(f"{output} is a folder; name the file to write, such as tuned.t7")
-    if output.suffix.lower() in _OTHER_FORMATS:
-        raise T7Error(f"{output}: training writes a .t7 file, which `t7 convert` can then export")
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise T7Error(f"cannot write {output}: {error.strerror}") from error
-    if not os.access(output if output.exists() else output.parent, os.W_OK):
-        raise T7Error(f"cannot write {output}: it is read-only")
-    return Files.beside(output)
-
-
-def require_apart(model: Path, output: Path, resume: bool) -> None:
-    for written in [output] if resume else [output, Files.beside(output).last]:
-        if model.exists() and written.exists() and model.samefile(written):
-            raise T7Error(f"{written} is the model being trained; give the output another name")
 
 
 def _opened(model: AnyPath | Module | Loaded, key: str | None) -> Loaded:
@@ -200,12 +193,3 @@ def _freeze(network: Module, head: list[Module], state: State) -> None:
     freeze(network, head, state.settings.freeze)
     layers = enumerate(network.listModules(), 1)
     state.frozen = [position for position, layer in layers if layer.frozen]
-
-
-def _checkpoint(loaded: Loaded, recipe: Recipe, state: State) -> dict[str, Any]:
-    """Lua scripts read `classes`, `mean` and so on, so those stay unless a flag overrules them."""
-    is_overruled = state.recipe_flags.keys() - _CLASS_FLAGS
-    source = loaded.checkpoint if isinstance(loaded.checkpoint, dict) and not is_overruled else {}
-    table = {name: source[name] for name in _OWN_PREPROCESSING if name in source}
-    table |= {"classes": list(recipe.labels)} if recipe.labels else {}
-    return table | {"model": loaded.model, stated.STORED_UNDER: recipe.to_table()}

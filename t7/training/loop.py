@@ -26,9 +26,10 @@ SECONDS_BETWEEN_SAVES = 300
 
 @dataclass(kw_only=True)
 class Loop:
-    checkpoint: dict[str, Any]
-    """What the output holds. Its model is the one being trained."""
+    checkpoint: dict[Any, Any]
+    """What the output holds, the model among it."""
 
+    model: Module
     state: State
     data: Data
     task: Task
@@ -40,7 +41,7 @@ class Loop:
     progress: Progress | None
 
     def __post_init__(self) -> None:
-        self.model, self.settings = self.checkpoint["model"], self.state.settings
+        self.settings = self.state.settings
         self.reader = Reader(self.task, self.report)
         self.updater = Updater(self.model, self.head, self.state, self.task.caution)
         self.saved_at = time.monotonic()
@@ -48,6 +49,7 @@ class Loop:
     def run(self) -> None:
         history, epochs = self.state.history, self.settings.epochs
         if self.state.epochs_done >= epochs:
+            self._write_figures()
             self.report(
                 f"all {self.state.epochs_done} epochs are done; a higher --epochs adds more"
             )
@@ -58,18 +60,28 @@ class Loop:
             self.report(f"before: {metrics.describe(history[0], self.task.score_name)}")
         for number in range(self.state.epochs_done + 1, epochs + 1):
             epoch = Epoch(number, *self._train(number), *self._validate())
+            if number == 1:  # No model is ever left without a state to resume from.
+                self._save_state()
             history.append(epoch)
             self.state.batches, self.state.tally = 0, Tally()
             # The state goes last: a run that dies before it repeats this epoch, to the same end.
             if self.state.best() is epoch:
-                self.model.evaluate()
-                save(self.files.best, self.checkpoint)
-            metrics.write_table(self.files.metrics, history, self.task.score_name)
-            metrics.draw_curve(self.files.curve, history, self.task.score_name)
+                self._save_best()
+            self._write_figures()
             self._save_state()
             self.report(f"epoch {number}/{epochs}: {metrics.describe(epoch, self.task.score_name)}")
         if (history[0].val_score or 0) > (self.state.best().val_score or 0):
             self.report("the model validated better before training; try a lower --learning-rate")
+
+    def replace_lost_best(self) -> None:
+        self.state.lose_best()
+        self.report(
+            f"{self.files.best} no longer holds the run's best model, "
+            f"so it gets the best from epoch {self.state.first_kept} on"
+        )
+        self._save_state()
+        if self.state.has_best:
+            self._save_best()
 
     def _train(self, number: int) -> tuple[float, float]:
         settings, state = self.settings, self.state
@@ -120,6 +132,14 @@ class Loop:
     def _seed_layers(self, step: int) -> None:
         self.engine.seed(self.settings.seed << 64 | step)
 
+    def _save_best(self) -> None:
+        self.model.evaluate()
+        save(self.files.best, self.checkpoint)
+
+    def _write_figures(self) -> None:
+        metrics.write_table(self.files.metrics, self.state.history, self.task.score_name)
+        metrics.draw_curve(self.files.curve, self.state.history, self.task.score_name)
+
     def _save_state(self) -> None:
         self.model.evaluate()
         save(self.files.last, self.checkpoint | {STORED_UNDER: self.state.to_table()})
@@ -127,7 +147,8 @@ class Loop:
 
     def _diverged(self, what: str) -> NoReturn:
         done = self.state.epochs_done
-        kept = f"{self.files.best} holds the best model so far" if done else "no model was written"
+        kept = f"{self.files.best} holds the best model so far"
+        kept = kept if self.state.has_best else "no model was written"
         raise T7Error(
             f"{what} is not finite in epoch {done + 1}, so training stopped; {kept}. "
             f"Try --learning-rate {self.updater.safer_rate():.1g} or less, "

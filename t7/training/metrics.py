@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from t7.files import replacing
+from t7.overwriting import starting_with
 from t7.training.state import Epoch
 
 _SCORES = {
@@ -13,6 +14,9 @@ _SCORES = {
     "iou": ("IoU", "{:.3f}"),
     "psnr": ("PSNR", "{:.2f} dB"),
 }
+_HEADERS = {name: f"epoch,loss,{name},val_loss,val_{name}\n" for name in _SCORES}
+
+is_table = starting_with(*(header.encode() for header in _HEADERS.values()))
 
 
 def figures(loss: float, score: float, score_name: str) -> str:
@@ -30,11 +34,17 @@ def describe(epoch: Epoch, score_name: str) -> str:
 
 
 def write_table(path: Path, history: Sequence[Epoch], score_name: str) -> None:
-    lines = [f"epoch,loss,{score_name},val_loss,val_{score_name}"]
+    lines = []
     for row in map(dataclasses.astuple, history):
         lines.append(",".join("" if number is None else f"{number:.6g}" for number in row))
     with replacing(path) as file:
-        file.write("".join(f"{line}\n" for line in lines).encode())
+        file.write((_HEADERS[score_name] + "".join(f"{line}\n" for line in lines)).encode())
+
+
+def is_curve(path: Path) -> bool:
+    """Matplotlib signs its pictures."""
+    with path.open("rb") as file:
+        return b"tEXtSoftware\0Matplotlib" in file.read(64)
 
 
 def draw_curve(path: Path, history: Sequence[Epoch], score_name: str) -> None:

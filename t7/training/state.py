@@ -73,6 +73,15 @@ class State:
 
     tally: Tally = field(default_factory=Tally)
     optimizer: dict[str, Any] = field(default_factory=dict)
+    key: str = "model"
+    """Where the network is in the checkpoint."""
+
+    first_kept: int = 1
+    """The epochs before this one cannot be the result, as their file was lost."""
+
+    @property
+    def has_best(self) -> bool:
+        return self.epochs_done >= self.first_kept
 
     @property
     def epochs_done(self) -> int:
@@ -81,9 +90,15 @@ class State:
     def best(self) -> Epoch:
         """The trained epoch that validated best or, without validation, the last."""
         return max(
-            (epoch for epoch in self.history if epoch.number),
+            (epoch for epoch in self.history if epoch.number >= self.first_kept),
             key=lambda epoch: (epoch.val_score or 0, -(epoch.val_loss or 0), epoch.number),
         )
+
+    def lose_best(self) -> None:
+        """Only the latest weights are left. They are an epoch's if no batch has followed it."""
+        self.first_kept = self.epochs_done + bool(self.batches)
+        if self.first_kept > max(self.settings.epochs, self.epochs_done):
+            raise T7Error(f"epoch {self.first_kept} is half done; give --epochs {self.first_kept}")
 
     def to_table(self) -> dict[str, Any]:
         return vars(self) | {

@@ -44,7 +44,7 @@ def test_a_key_takes_the_network_out_of_its_checkpoint(command, old):
 
 
 def test_a_file_can_be_cleaned_in_place(command, old):
-    assert command("convert old.t7 old.t7").status == 0
+    assert command("convert old.t7 old.t7 --overwrite").status == 0
     assert t7.load(old)["epoch"] == 3
 
 
@@ -61,7 +61,7 @@ def test_objects_in_a_row_stay_so_and_a_cut_one_is_told_of(command):
     command("convert row.t7 new.t7")
     assert len(t7.load_all("new.t7")) == 2
     Path("row.t7").write_bytes(data[:-5])
-    assert "only its first object could be read" in command("convert row.t7 new.t7").err
+    assert "only its first object could be read" in command("convert row.t7 cut.t7").err
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,6 @@ def test_objects_in_a_row_stay_so_and_a_cut_one_is_told_of(command):
 def test_a_failure_changes_no_file(command, old, line, cause):
     Path("cut.t7").write_bytes(old.read_bytes()[:1000])
     before = {path: path.read_bytes() for path in Path().glob("*.*")}
-    status, _, err = command(f"convert {line}")
+    status, _, err = command(f"convert {line} --overwrite")
     assert (status, cause in err) == (2, True)
     assert {path: path.read_bytes() for path in Path().glob("*.*")} == before

@@ -101,7 +101,7 @@ def test_batch_statistics(convert):
 )
 def test_a_refusal_leaves_the_old_file(convert, model, options, said):
     Path("out.onnx").write_bytes(b"old")
-    result = convert(model, options)
+    result = convert(model, f"{options} --overwrite")
     assert result.status == 2
     assert said in result.err
     assert Path("out.onnx").read_bytes() == b"old"

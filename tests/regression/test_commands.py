@@ -202,7 +202,7 @@ def test_published_pairs(command, net):
         ("check digits.t7", "holds no cases"),
         ("check . missing.t7", "No such file"),
         ("check . --tf32", "only to --device cuda"),
-        ("check . --junit digits.t7", "would overwrite"),
+        ("check . --junit digits.t7", "--overwrite"),
         ("check . --tolerance nan", "finite number"),
         ("record digits.t7 -o c.t7", "--input-shape"),
         ("record digits.t7 --input-shape 1,5,28,28 -o c.t7", "model[0]"),

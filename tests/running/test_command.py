@@ -105,7 +105,9 @@ def test_one_stem_never_gives_one_output(run):
     for seed, name in enumerate(names):
         Path(name).parent.mkdir(exist_ok=True)
         noise_picture(4, 4, seed=seed).save(name)
-    found = lines(run("same.t7 a b -o out --json"))
+    refused = run("same.t7 a b -o out")
+    assert (refused.status, "--full-names" in refused.err, Path("out").exists()) == (2, True, False)
+    found = lines(run("same.t7 a b -o out --json --full-names"))
     assert len(files("out")) == len(found) == 6
     for line in found:
         assert_array_equal(Image.open(line["output"]), Image.open(line["input"]))

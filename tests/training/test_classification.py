@@ -36,8 +36,9 @@ def test_it_learns_whatever_the_last_layer(ending, data, out):
 
 
 def test_every_kind_of_softmax_ending_has_the_same_loss(data, out):
+    options = {"epochs": 1, "overrides": {"size": "8x8"}, "overwrite": True}
     losses = [
-        finetune(classifier(3, *ending), data, out, epochs=1, overrides={"size": "8x8"}).best.loss
+        finetune(classifier(3, *ending), data, out, **options).best.loss
         for ending in ([], [nn.LogSoftMax()], [nn.SoftMax()])
     ]
     assert losses == pytest.approx([losses[0]] * 3, rel=1e-3)
@@ -62,7 +63,7 @@ def test_known_classes_keep_their_weights_and_a_full_set_its_order(tmp_path, dat
     before, still = t7.load_model(start)[5].weight, {"epochs": 1, "learning_rate": 1e-20}
     assert finetune(start, data, out, **still).classes == ("plain", "down", "across")
     shutil.rmtree(data / "down")
-    assert finetune(start, data, out, **still).classes == ("across", "plain")
+    assert finetune(start, data, out, overwrite=True, **still).classes == ("across", "plain")
     saved = t7.load(out)
     np.testing.assert_array_equal(saved["model"][5].weight, before[[2, 0]])
     assert (saved["mean"], saved["recipe"]["mean"], saved["recipe"]["size"]) == (0.5, [0.5], "8x8")
@@ -100,14 +101,14 @@ def test_a_batch_of_one_passes_a_flat_batch_normalization(dimensions, data, out)
     options = {"epochs": 3, "overrides": {"size": "8x8"}}
     assert finetune(model, data, out, batch_size=2, **options).best.val_score == 1  # 27 examples
     with pytest.raises(t7.T7Error, match="--batch-size of 2 or more"):
-        finetune(model, data, out, batch_size=1, **options)
+        finetune(model, data, out, batch_size=1, overwrite=True, **options)
 
 
 def test_a_diverging_run_gives_advice_and_leaves_the_good_model(start, data, out):
     finetune(start, data, out, epochs=1)
     good = out.read_bytes()
     with pytest.raises(t7.T7Error, match=r"not finite in epoch 1.*--learning-rate 0.009 "):
-        finetune(start, data, out, optimizer="sgd", learning_rate=1e30)
+        finetune(start, data, out, optimizer="sgd", learning_rate=1e30, overwrite=True)
     assert out.read_bytes() == good
 
 
@@ -116,7 +117,8 @@ def test_a_spreadsheets_list_gives_what_the_folders_give(tmp_path, start, data, 
         f"{path.parent.name}\\{path.name};{path.parent.name}" for path in sorted(data.glob("*/*"))
     ]
     (data / "list.csv").write_text("\r\n".join(["File;Label", *rows, ";"]), "utf-8-sig")
-    assert finetune(start, data / "list.csv", out, epochs=1) == finetune(start, data, out, epochs=1)
+    listed = finetune(start, data / "list.csv", out, epochs=1)
+    assert listed == finetune(start, data, out, epochs=1, overwrite=True)
 
 
 def test_the_metrics_file_and_the_curve(start, data, out):
@@ -148,9 +150,9 @@ def test_bad_options_are_named(options, message, start, data, out):
 
 
 def test_the_model_is_never_overwritten(start, data):
-    with pytest.raises(t7.T7Error, match="give the output another name"):
+    with pytest.raises(t7.T7Error, match="would overwrite the input"):
         finetune(start, data, start)
-    with pytest.raises(t7.T7Error, match="give the output another name"):
+    with pytest.raises(t7.T7Error, match="would overwrite the input"):
         finetune(start.rename(start.with_suffix(".last.t7")), data, start)
 
 

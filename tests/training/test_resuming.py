@@ -38,7 +38,9 @@ def test_a_checkpoint_of_version_1_resumes(tmp_path, start, data, out):
 
 
 def test_the_seed_decides_the_run(start, data, out):
-    first, again, other = (finetune(start, data, out, epochs=1, seed=seed) for seed in (1, 1, 2))
+    first, again, other = (
+        finetune(start, data, out, epochs=1, seed=seed, overwrite=True) for seed in (1, 1, 2)
+    )
     assert first == again != other
 
 
