@@ -5,7 +5,7 @@ import pytest
 
 from t7.backends.cpu import tuned
 from t7.backends.cpu.executor import routines
-from t7.backends.cpu.kernels.winograd import forward as winograd
+from t7.backends.cpu.kernels.winograd import costs, tiles
 from t7.runtime import reference
 from t7.runtime.ops.pooling import AveragePool, MaxPool
 from t7.runtime.window import Window
@@ -99,13 +99,13 @@ def always_winograd(monkeypatch, seed):
         stride = window.stride[0]
         taps = -(max(window.size) // -stride)
         return (
-            winograd.scheme_of(4 if taps < 4 and seed % 2 else 6, taps, stride)
+            tiles.scheme_of(4 if taps < 4 and seed % 2 else 6, taps, stride)
             if taps > 1
             else None
         )
 
     monkeypatch.setattr(tuned, "_WORTH_WINOGRAD", 0)
-    monkeypatch.setattr(winograd, "best_scheme", scheme)
+    monkeypatch.setattr(costs, "best_scheme", scheme)
     yield
     routines._made.cache_clear()
 

@@ -18,7 +18,8 @@ from t7.backends.cpu.kernels.gemm import direct, gemv, microkernel
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.images import Lookup, has_adjacent_channels, lookup_for
 from t7.backends.cpu.kernels.pointwise import copying_job
-from t7.backends.cpu.kernels.winograd import forward as winograd
+from t7.backends.cpu.kernels.winograd import costs, forward
+from t7.backends.cpu.kernels.winograd.filters import pack as transform_filters
 from t7.backends.cpu.kernels.winograd.tiles import Scheme
 from t7.runtime.window import Axis, Window
 
@@ -50,6 +51,7 @@ class Convolver:
     allow_winograd: bool = False
     shared: MutableMapping[Any, Prepared] | None = None  # given, if they serve many passes
     weight_cost: float = 24  # in products: that of packing a weight for a single pass
+    keeps_ties: bool = True  # whether equal windows must give equal outputs, to the last bit
     preparations: list[Job] = field(default_factory=list)  # to be run before the jobs made so far
     algorithm: str = ""  # of the latest job
     _prepared: dict[Any, Prepared] = field(default_factory=dict)
@@ -85,8 +87,7 @@ class Convolver:
             weights = self._prepare(filters.swapaxes(0, 2), "depthwise", _inputs_last)
             return pooling.pooling_job(x, lookup, window, target, finish, weights=weights)
         if scheme := self._scheme(filters, window, target.shape):
-            packed = self._prepare(filters, str(scheme), winograd.pack, scheme)
-            return winograd.convolution_job(x, lookup, window, scheme, packed, target, finish)
+            return self._winograd_job(operands, filters, window, scheme, pool=1)
         patches = patches_of(x, lookup, window, target.shape[1:3], groups)
         if groups == 1 and gemv.suits_thin(outputs, inputs) and has_taps:
             weights = self._prepare(filters, "thin", _inputs_last)
@@ -95,11 +96,18 @@ class Convolver:
         return direct.convolution_job(patches, packed, target, finish)
 
     def _scheme(self, filters: Array, window: Window, shape: Any) -> Scheme | None:
-        allowed = self.allow_winograd and len(filters) == 1
-        return (
-            winograd.best_scheme(window, filters.shape[2], shape, self.weight_cost)
-            if allowed
-            else None
+        if not self.allow_winograd or len(filters) > 1:
+            return None
+        return costs.best_scheme(window, filters.shape[2], shape, self.weight_cost)
+
+    def _winograd_job(
+        self, operands: Operands, filters: Array, window: Window, scheme: Scheme, pool: int
+    ) -> Job:
+        x, lookup, target, epilogue, residual = operands
+        packed = self._prepare(filters, str(scheme), transform_filters, scheme)
+        finish = epilogue.finish(target, residual)
+        return forward.convolution_job(
+            x, lookup, window, scheme, filters, packed, target, finish, pool, self.keeps_ties
         )
 
     def convolve_pooled(self, operands: Operands, filters: Array, window: Window) -> list[Job]:
@@ -112,8 +120,7 @@ class Convolver:
         )
         scheme = self._scheme(filters, window, sums.shape)
         if scheme and scheme.size % 2 == 0:
-            packed = self._prepare(filters, str(scheme), winograd.pack, scheme)
-            return [winograd.convolution_job(x, lookup, window, scheme, packed, target, finish, 2)]
+            return [self._winograd_job(operands, filters, window, scheme, pool=2)]
         summing = self.convolve(Operands(x, lookup, sums, Epilogue()), filters, window)
         return [summing, pooling.pooling_job(sums, lookup_for(sums), HALVING, target, finish)]
 

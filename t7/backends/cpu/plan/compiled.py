@@ -145,7 +145,10 @@ class Compiled:
         planned = tiling.tile_graph() if tiling else graph
         samples = max([x.shape[0] for x in leaves(planned.inputs) if len(x.shape) == 4] + [1])
         weight_cost = sum(map(flops_of, planned.nodes)) / samples * _PRICE_OF_MEMORY
-        plan = Plan(planned, Convolver(self._winograd, snapshot.weights, weight_cost))
+        # Where the graph shows that ties matter, the plan computes as `forward` does. What an
+        # eager layer does with them is unknown.
+        convolver = Convolver(self._winograd, snapshot.weights, weight_cost, keeps_ties=bool(eager))
+        plan = Plan(planned, convolver)
         return Route(plan, tiling or None, graph.outputs)
 
 
@@ -153,7 +156,7 @@ def compile(model: Module, *, winograd: bool = True) -> Compiled:
     """A faster form of `model.forward` for inference, for inputs of any size.
 
     It follows the model's modes and weights as they change. `winograd=False` keeps to direct
-    convolution, which is slower, but spreads a NaN no further than Torch7 did.
+    convolution, which is slower, but packs its weights into less memory.
     """
     if not isinstance(model, Module):
         raise T7Error(f"t7.compile takes a module, not {type(model).__name__}")

@@ -7,7 +7,17 @@ import numpy as np
 from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.executor.thread_count import get_num_threads
-from t7.backends.cpu.jit.intrinsics import load_before, read_record, store
+from t7.backends.cpu.jit.intrinsics import (
+    fma,
+    lane_sum,
+    load,
+    load_before,
+    read,
+    read_record,
+    splat,
+    store,
+    zeros,
+)
 from t7.backends.cpu.jit.object_cache import gradient_kernel, inlined
 from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
 from t7.backends.cpu.kernels.gemm.microkernel import (
@@ -19,10 +29,12 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     panel_width,
 )
 from t7.backends.cpu.kernels.images import Source, lookup_for, source_pixel
+from t7.backends.cpu.kernels.winograd.guards import MOST_ENERGY, NO_ENERGY, add_energy
 from t7.backends.cpu.kernels.winograd.tiles import (
+    Block,
     Scheme,
     Tiles,
-    corner_of,
+    block_of,
     odd_lines,
     scheme_of,
     tile_count,
@@ -35,6 +47,9 @@ from t7.runtime.window import Window
 _POINTS, _TILE, _TAPS = 6, 4, 3  # along each axis
 _VECTOR = LANES * FLOAT
 _TILES_PER_PASS, _MOST_INPUTS, _MOST_OUTPUTS = 48, 128, 128
+# The energy of a channel's sums at all the points, over that of one tap. It is about 1000 on even
+# data. Far more means that the taps are what is left when huge values cancel.
+_MOST_CANCELLATION = 2.0**19
 
 
 class _Gradient(NamedTuple):
@@ -42,6 +57,7 @@ class _Gradient(NamedTuple):
     source: Source
     grad: Source
     totals: Address  # (splits, 3, 3, inputs, outputs)
+    tap_stride: int
     scheme: Scheme
     tiles: Tiles
     tiles_per_split: int
@@ -66,10 +82,8 @@ class _Part(NamedTuple):
 
 
 @inlined
-def _transform_grad(
-    job: _Gradient, part: _Part, scratch: int, corner: tuple[int, int, int], tile: int
-) -> None:
-    (sample, top, left), row = corner, scratch + job.work
+def _transform_grad(job: _Gradient, part: _Part, scratch: int, block: Block, tile: int) -> None:
+    (sample, top, left, _, _), row = block, scratch + job.work
     halfway, end = row + _TILE * _VECTOR, part.first_output + part.outputs
     for output in range(0, part.outputs, WIDE):
         width = panel_width(part.outputs - output)
@@ -105,22 +119,52 @@ def _accumulate(
 
 
 @inlined
-def _write_taps(job: _Gradient, part: _Part, scratch: int, split: int) -> None:
-    inputs, outputs = job.source.image.channels, job.grad.image.channels
-    halfway, line, tap = scratch + job.work, job.outputs_per_task * FLOAT, inputs * outputs * FLOAT
-    for channel in range(part.inputs):
-        for x in range(_POINTS):
-            column = scratch + job.sums + x * _POINTS * job.sums_stride + channel * line
-            target = halfway + x * line
-            output_line(
-                _POINTS, _TAPS, column, job.sums_stride, target, _POINTS * line, part.outputs
-            )
-        place = job.totals + ((part.first_input + channel) * outputs + part.first_output) * FLOAT
-        for y in range(_TAPS):
-            target = place + (split * _TAPS + y) * _TAPS * tap
-            output_line(
-                _POINTS, _TAPS, halfway + y * _POINTS * line, line, target, tap, part.outputs
-            )
+def _transform_taps(job: _Gradient, part: _Part, work: int, sums: int, taps: int) -> bool:
+    """Write one input channel's taps, and tell whether they can be trusted."""
+    line, energy = job.outputs_per_task * FLOAT, splat(NO_ENERGY)
+    for x in range(_POINTS):
+        column, target = sums + x * _POINTS * job.sums_stride, work + x * line
+        output_line(_POINTS, _TAPS, column, job.sums_stride, target, _POINTS * line, part.outputs)
+        for y in range(_POINTS):
+            origin = column + y * job.sums_stride
+            energy = energy + add_energy(splat(NO_ENERGY), origin, part.outputs)
+    for y in range(_TAPS):
+        row, target = work + y * _POINTS * line, taps + y * _TAPS * job.tap_stride
+        output_line(_POINTS, _TAPS, row, line, target, job.tap_stride, part.outputs)
+    total = lane_sum(energy)
+    is_sound = total < MOST_ENERGY  # and is not NaN
+    for tap in range(_TAPS**2):
+        kept = add_energy(splat(NO_ENERGY), taps + tap * job.tap_stride, part.outputs)
+        is_sound &= total <= lane_sum(kept) * _MOST_CANCELLATION
+    return is_sound
+
+
+@inlined
+def _correlate_directly(
+    job: _Gradient, part: _Part, work: int, channel: int, start: int, end: int, taps: int
+) -> None:
+    """Sum one input channel's taps over a range of tiles, product by product."""
+    grad, line = job.grad.image, job.outputs_per_task * FLOAT
+    for tap in range(_TAPS**2):
+        for output in range(0, part.outputs, LANES):
+            store(taps + tap * job.tap_stride, output, zeros(LANES))
+            store(work + tap * line, output, zeros(LANES))
+    for tile in range(start, end):
+        sample, top, left, rows, columns = block_of(grad.height, grad.width, _TILE, tile)
+        for tap in range(_TAPS**2):
+            partial, total = work + tap * line, taps + tap * job.tap_stride
+            for y in range(top, top + rows):
+                for x in range(left, left + columns):
+                    seen = source_pixel(job.source, sample, y + tap // _TAPS, x + tap % _TAPS)
+                    grads = source_pixel(job.grad, sample, y, x) + part.first_output * FLOAT
+                    value = read(seen, channel)
+                    for output in range(0, part.outputs, LANES):
+                        store(
+                            partial, output, fma(load(grads, output), value, load(partial, output))
+                        )
+            for output in range(0, part.outputs, LANES):  # a sum for each tile loses fewer digits
+                store(total, output, load(total, output) + load(partial, output))
+                store(partial, output, zeros(LANES))
 
 
 @gradient_kernel
@@ -143,15 +187,20 @@ def _correlate(address: int, task: int, scratch: int) -> None:
     for first in range(start, end, _TILES_PER_PASS):
         count = min(_TILES_PER_PASS, end - first)
         for tile in range(count):
-            corner = corner_of(grad, _TILE, first + tile)
+            block = block_of(grad.height, grad.width, _TILE, first + tile)
             place = scratch + tiles.start + tile * tiles.tile_stride
             transform_input(
-                job.source, job.scheme, corner, input, part.inputs, tiles, scratch, place
+                job.source, job.scheme, block, input, part.inputs, tiles, scratch, place
             )
-            _transform_grad(job, part, scratch, corner, tile)
+            _transform_grad(job, part, scratch, block, tile)
         for point in range(_POINTS**2):
             _accumulate(job, part, scratch, point, count, first - start)
-    _write_taps(job, part, scratch, split)
+    totals, work = job.totals + split * _TAPS**2 * job.tap_stride, scratch + job.work
+    for channel in range(input, input + part.inputs):
+        sums = scratch + job.sums + (channel - input) * job.outputs_per_task * FLOAT
+        taps = totals + (channel * grad.channels + output) * FLOAT
+        if not _transform_taps(job, part, work, sums, taps):
+            _correlate_directly(job, part, work, channel, start, end, taps)
 
 
 def suits(window: Window, inputs: int, outputs: int) -> bool:
@@ -178,6 +227,7 @@ def gradient_job(x: np.ndarray, grad: np.ndarray, window: Window) -> tuple[np.nd
         lookup_for(x).under(window, covered).source(x),
         lookup_for(grad).spanning((0, 0), covered).source(grad),
         Address.of(totals),
+        inputs * outputs * FLOAT,
         scheme_of(_POINTS, _TILE),
         tiles_in(scratch, points, _TILES_PER_PASS, inputs_per_task),
         per_split,

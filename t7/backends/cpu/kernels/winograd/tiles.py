@@ -1,4 +1,4 @@
-"""Taking tiles of an image to Winograd's points, for the convolution and for its gradient."""
+"""Tiles and their input transform, which the convolution and its weight gradient share."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,14 @@ from t7.backends.cpu.executor.jobs import INT, Scratch, ceil_div, round_up
 from t7.backends.cpu.jit.intrinsics import write_int
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT
-from t7.backends.cpu.kernels.images import Image, Source, pixel, source_pixel, straight_run
+from t7.backends.cpu.kernels.images import Source, pixel, source_pixel, straight_run
 from t7.backends.cpu.kernels.winograd.transforms import input_line
 
 MOST_POINTS = 6
 
 
 class Scheme(NamedTuple):
-    """Along each axis of a tile."""
+    """F(size, taps), along each axis of a tile."""
 
     points: int
     taps: int
@@ -55,26 +55,37 @@ def tile_count(shape: tuple[int, ...], size: int) -> int:
     return shape[0] * ceil_div(shape[1], size) * ceil_div(shape[2], size)
 
 
+class Block(NamedTuple):
+    """A rectangle of one sample's pixels."""
+
+    sample: int
+    top: int
+    left: int
+    rows: int
+    columns: int
+
+
 @inlined
-def corner_of(image: Image, size: int, tile: int) -> tuple[int, int, int]:
-    """The sample, row and column at which a tile starts, counting through the whole batch."""
-    line, column = divmod(tile, ceil_div(image.width, size))
-    sample, row = divmod(line, ceil_div(image.height, size))
-    return sample, row * size, column * size
+def block_of(height: int, width: int, size: int, tile: int) -> Block:
+    """The part of a tile that lies in images of this size, counting through the whole batch."""
+    line, column = divmod(tile, ceil_div(width, size))
+    sample, row = divmod(line, ceil_div(height, size))
+    top, left = row * size, column * size
+    return Block(sample, top, left, min(size, height - top), min(size, width - left))
 
 
 @inlined
 def transform_input(
     source: Source,
     scheme: Scheme,
-    corner: tuple[int, int, int],
+    tile: Block,
     first_channel: int,
     channels: int,
     tiles: Tiles,
     scratch: int,
     target: int,
 ) -> None:
-    side, stride, (sample, top, left) = scheme.points, scheme.stride, corner
+    side, stride, (sample, top, left, _, _) = scheme.points, scheme.stride, tile
     table, halfway, line = scratch + tiles.table, scratch + tiles.halfway, tiles.tile_stride
     first_column = straight_run(source.columns, left * stride, side * stride - 1)
     shift, step = first_channel * FLOAT, stride * source.image.pixel_stride
