@@ -67,8 +67,11 @@ def convert(
     if extension in TORCH7:
         options.load_plugins(plugin)
         skipped = Skipped(skip or ())
-        resave(source, target, key, ascii=ascii, gradients=not no_gradients, skipped=skipped)
+        left = resave(source, target, key, ascii=ascii, gradients=not no_gradients, skipped=skipped)
         options.note_skips(skipped)
+        if left:
+            note(f"Torch7 still needs a GPU for {', '.join(left)}: t7 has no twin for the CPU")
+            agrees = False
     else:
         chosen = read_recipe(recipe) if recipe else Recipe()
         model = options.open_model(source, key_for(chosen, key), plugin, skip).model

@@ -56,6 +56,22 @@ def test_unknown_classes_are_kept_unless_skipped(command):
     assert t7.load("skipped.t7")[0].typename == "nn.Identity"
 
 
+@pytest.mark.parametrize(
+    "left",
+    [
+        sequence(stored("cudnn.LSTM")),
+        sequence(stored("lab.Wrapper", inner=stored("cudnn.Novelty"))),
+        stored("cudnn.VolumetricCrossEntropyCriterion"),
+        stored("ccn2.SpatialMaxPooling", kW=2, dW=2),
+    ],
+)
+def test_a_class_that_still_needs_a_gpu_is_no_success(command, left):
+    Path("gpu.t7").write_bytes(dumps({"model": linear(), "other": left}))
+    status, _, err = command("convert gpu.t7 all.t7")
+    assert (status, "needs a GPU for c" in err) == (1, True)
+    assert command("convert gpu.t7 part.t7 --key model").status == 0
+
+
 def test_objects_in_a_row_stay_so_and_a_cut_one_is_told_of(command):
     Path("row.t7").write_bytes(data := dumps("first") + dumps(linear()))
     command("convert row.t7 new.t7")
