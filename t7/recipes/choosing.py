@@ -103,7 +103,7 @@ def _starting_point(model: Module, checkpoint: Any, recipe: RecipeLike) -> _Star
     if recipe is not None:
         named = recipe if isinstance(recipe, Recipe) else read_recipe(recipe)
         return _Start(named, "user", f"recipe: {named.name or 'as given'}")
-    if stored := stored_recipe(checkpoint):
+    if stored := stored_recipe(model, checkpoint):
         return _Start(stored, "training", "recipe: the one stored in the file")
     family = families.recognise(model, checkpoint)
     return _of_family(family) if family else _Start(Recipe(), "nobody")

@@ -21,6 +21,12 @@ def set_training_mode(model: Module) -> Module:
     return model
 
 
+def mixes_samples(model: Module) -> bool:
+    """Whether, in its present mode, a sample's result depends on the others in its batch."""
+    normalisers = (m for m in model.listModules() if m.train_effect == "batch_statistics")
+    return any(m.train or not getattr(m, "track_running_stats", True) for m in normalisers)
+
+
 def direct_noise(model: Module, recipe: Recipe) -> Module:
     """Tell the layers that draw noise if the input has planes to spare for it."""
     for module in model.listModules() if recipe.extra_channels else ():

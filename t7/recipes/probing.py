@@ -26,7 +26,7 @@ _ONLY_REARRANGE = ("View", "Reshape", "Squeeze", "Identity", "Copy", "Contiguous
 _END_OF_FEATURES = ("ReLU", "ReLU6", "ELU", "Threshold", "Pooling", "Normalize", "Normalization")
 
 
-class Layout(NamedTuple):
+class BatchLayout(NamedTuple):
     """How a model wants samples of (C, H, W) arranged."""
 
     batched: bool
@@ -46,12 +46,12 @@ class Layout(NamedTuple):
 
 
 _LAYOUTS = (
-    Layout(True, 3, many=True),
-    Layout(True, 2, many=True),
-    Layout(True, 1, many=True),
-    Layout(False, 3),
-    Layout(True, 3),
-    Layout(False, 1),
+    BatchLayout(True, 3, many=True),
+    BatchLayout(True, 2, many=True),
+    BatchLayout(True, 1, many=True),
+    BatchLayout(False, 3),
+    BatchLayout(True, 3),
+    BatchLayout(False, 1),
 )
 
 
@@ -67,7 +67,7 @@ class Outcome(NamedTuple):
 class Signature:
     """One way in which a model was found to take a picture, and what it then gave."""
 
-    layout: Layout
+    layout: BatchLayout
     sample: Shape
     """(C, H, W)"""
 
@@ -113,7 +113,7 @@ def one_sample(output: np.ndarray) -> np.ndarray:
     return output
 
 
-def signature_at(model: Module, layout: Layout, sample: Shape, item: int) -> Signature:
+def signature_at(model: Module, layout: BatchLayout, sample: Shape, item: int) -> Signature:
     """Raises T7Error unless the model gives one result for each such sample."""
     count = 2 if layout.many else 1
     outcome = try_shape(model, layout.shape(count, sample))
@@ -130,7 +130,7 @@ def signature_at(model: Module, layout: Layout, sample: Shape, item: int) -> Sig
     )
 
 
-def _is_per_sample(output: np.ndarray, model: Module, layout: Layout, sample: Shape) -> bool:
+def _is_per_sample(output: np.ndarray, model: Module, layout: BatchLayout, sample: Shape) -> bool:
     """A View takes an input of the wrong size for a longer batch, without complaint."""
     if layout.many:
         return output.ndim > 1 and len(output) == 2
@@ -201,7 +201,7 @@ def _has_linear(model: Module) -> bool:
 
 def _candidates(
     model: Module, channels: Sequence[int], size: Size | None
-) -> Iterator[tuple[Layout, Shape]]:
+) -> Iterator[tuple[BatchLayout, Shape]]:
     planes, weight = input_planes(model), first_weight(model)
     channels = sorted(channels, key=lambda count: count != planes)
     for count in channels:

@@ -1,16 +1,18 @@
 """What a file states of its own recipe: its mean and deviation, input size and class names."""
 
+import contextlib
 import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from t7.loaders.checkpoints import entries
+from t7.errors import T7Error
+from t7.loaders.checkpoints import entries, find_network
 from t7.recipes.recipe import Recipe, RecipeError
 from t7.runtime.module import Module
 
-STORED_UNDER = "recipe"
+RECIPE_KEY = "recipe"
 """The key of a checkpoint or a baseline that holds `Recipe.to_table()`."""
 
 # Compared in lower case and without underscores, so that `img_mean` and `imgMean` are one name.
@@ -31,9 +33,19 @@ class Statement(NamedTuple):
     """The field that each setting was read from, such as "transform.mean"."""
 
 
-def stored_recipe(checkpoint: Any) -> Recipe | None:
-    table = checkpoint.get(STORED_UNDER) if isinstance(checkpoint, dict) else None
-    return Recipe.from_table(table) if isinstance(table, dict) else None
+def stored_recipe(model: Module, checkpoint: Any) -> Recipe | None:
+    """The recipe that training left in the checkpoint, unless that is another network's."""
+    if not _is_trained(checkpoint):
+        return None
+    recipe = Recipe.from_table(checkpoint[RECIPE_KEY])
+    with contextlib.suppress(T7Error):  # the key may be out of date
+        if recipe.key and find_network(checkpoint, recipe.key)[1] is not model:
+            return None
+    return recipe
+
+
+def _is_trained(checkpoint: Any) -> bool:
+    return isinstance(checkpoint, dict) and isinstance(checkpoint.get(RECIPE_KEY), dict)
 
 
 def statement_of(model: Module, checkpoint: Any, ignored: Collection[str] = ()) -> Statement:
@@ -76,13 +88,15 @@ def _fields(model: Module, checkpoint: Any) -> Iterator[tuple[str, tuple[str, An
 
 def _tables(model: Module, checkpoint: Any) -> list[Mapping[Any, Any]]:
     """The network's own fields, then the tables that hold it, from the outermost inwards."""
-    if stored_recipe(checkpoint):  # Training has outdated all that t7 did not write itself.
+    if stored_recipe(model, checkpoint):  # Training has outdated all that t7 did not write itself.
         names = ("mean", "std", "inputSize", "classes")
         return [{name: checkpoint[name] for name in names if name in checkpoint}]
     # A layer's `mean` or `inputSize` is its own business; a plain container has none.
     is_container = model.child_names == ("modules",) and model.children()
     own = {k: v for k, v in vars(model).items() if k != "inputSize"} if is_container else {}
     holders = _holders(model, checkpoint, _DEEPEST_NETWORK) or [checkpoint]
+    if _is_trained(checkpoint):  # Its classes are those of the network that was trained.
+        holders[0] = {name: value for name, value in checkpoint.items() if name != "classes"}
     return [own, *(table for table in holders if isinstance(table, dict))]
 
 

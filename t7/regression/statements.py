@@ -74,7 +74,7 @@ def _changed(case: Case, now: Recipe) -> set[str]:
 
 def _stated(loaded: Loaded, given: list[str]) -> Recipe:
     model, checkpoint, _ = loaded
-    recipe = stored_recipe(checkpoint)
+    recipe = stored_recipe(model, checkpoint)
     if recipe is None:
         family = families.recognise(model, checkpoint)
         recipe = Recipe(name=family.recipe if family and family.firm else "")

@@ -17,7 +17,7 @@ from t7.limits import limits
 from t7.loaders.loading import Loaded
 from t7.recipes import inputs
 from t7.recipes.choosing import RecipeLike, choose
-from t7.recipes.modes import set_modes
+from t7.recipes.modes import mixes_samples, set_modes
 from t7.recipes.probing import item_of
 from t7.running import feeding
 from t7.running.engine import engine_for
@@ -53,7 +53,7 @@ class Stages:
     ) -> None:
         self.choice = choose(loaded.model, loaded.checkpoint, recipe, overrides)
         self.recipe = self.choice.recipe
-        set_modes(loaded.model, self.recipe)
+        self._mixes_samples = mixes_samples(set_modes(loaded.model, self.recipe))
         self._engine = engine_for(self.choice.network, device, tf32)
         self._batch_values = _DEVICE_BATCH_VALUES if device else _BATCH_VALUES
 
@@ -82,7 +82,7 @@ class Stages:
     def room_for(self, prepared: Prepared) -> int:
         """How many such inputs may share a pass, without changing each other's results."""
         recipe = self.recipe
-        if not prepared.origin or recipe.tile or recipe.batch_statistics:
+        if not prepared.origin or recipe.tile or self._mixes_samples:
             return 1
         if not self.choice.signature.layout.many or self.choice.signature.output is None:
             return 1

@@ -168,7 +168,7 @@ def _fingerprint(loaded: Loaded) -> str:
 
 def _class_settings(checkpoint: Mapping[str, Any], state: State) -> dict[str, Any]:
     """What the class flags gave at the start: their files may have moved since."""
-    stored = Recipe.from_table(checkpoint.get(stated.STORED_UNDER, {}))
+    stored = Recipe.from_table(checkpoint.get(stated.RECIPE_KEY, {}))
     return {name: getattr(stored, name) for name in _CLASS_FLAGS if name in state.recipe_flags}
 
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from t7.errors import T7Error
 from t7.loaders.saving import save
-from t7.recipes.modes import set_modes, set_training_mode
+from t7.recipes.modes import mixes_samples, set_modes, set_training_mode
 from t7.runtime.module import Module
 from t7.training import metrics
 from t7.training.batches import Reader, Stacker, batch_count
@@ -120,7 +120,7 @@ class Loop:
             return None, None
         set_modes(self.model, self.task.recipe)
         self._seed_layers(0)
-        singly = self.data.has_pairs or self.task.recipe.batch_statistics
+        singly = self.data.has_pairs or mixes_samples(self.model)
         size, tally = 1 if singly else self.settings.batch_size, Tally()
         for batch in self.reader.batches(self.data.validation, size, None):
             for input, samples, count in self.stacker.stacks(batch):

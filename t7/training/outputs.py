@@ -59,7 +59,7 @@ def holds_model_of(path: Path, run: Loaded) -> bool:
     except T7Error:
         return False
     recipes = [
-        dict(entries(table)).get(stated.STORED_UNDER) for table in (checkpoint, run.checkpoint)
+        dict(entries(table)).get(stated.RECIPE_KEY) for table in (checkpoint, run.checkpoint)
     ]
     return recipes[0] == recipes[1] and _shapes(network) == _shapes(run.model)
 
@@ -81,7 +81,7 @@ def tuned_checkpoint(loaded: Loaded, recipe: Recipe, is_overruled: bool) -> dict
     table.setdefault("model", loaded.model)
     table |= {"classes": list(recipe.labels)} if recipe.labels else {}
     key = None if loaded.key == "model" and len(networks_in(table)) == 1 else loaded.key
-    return table | {stated.STORED_UNDER: dataclasses.replace(recipe, key=key).to_table()}
+    return table | {stated.RECIPE_KEY: dataclasses.replace(recipe, key=key).to_table()}
 
 
 def _as_table(loaded: Loaded) -> dict[Any, Any]:

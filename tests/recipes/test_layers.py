@@ -54,3 +54,11 @@ def test_a_layer_declares_which_switch_it_follows():
     model = chain(Zoneout(), nn.SpatialDropout(), nn.BatchNormalization(1), nn.RReLU())
     for switch, modes in (("dropout", [1, 1, 0, 0]), ("batch_statistics", [0, 0, 1, 0])):
         assert [one.train for one in set_modes(model, Recipe(**{switch: True})).modules] == modes
+
+
+def test_pictures_do_not_share_the_statistics_of_a_layer_that_keeps_none():
+    model = chain(nn.SpatialBatchNormalization(3))
+    model[0].track_running_stats = False
+    pipeline, photos = t7.Pipeline(model), [noise_picture(5, 5, seed=seed) for seed in range(4)]
+    for photo, result in zip(photos, pipeline.map(photos), strict=True):
+        assert_allclose(result.output, pipeline(photo).output, atol=1e-5)

@@ -151,6 +151,14 @@ def test_a_stored_recipe_outdates_the_networks_own_fields():
     assert (recipe.mean, recipe.labels) == ((0,), ("x", "y"))
 
 
+def test_a_stored_recipe_is_only_for_the_network_under_its_key():
+    tuned, other = classifier(9, 2), classifier(9, 2)
+    stored = {"recipe": {"key": "netG", "mean": 0.3}, "classes": ["x", "y"]}
+    checkpoint = {"netG": tuned, "netD": other} | stored
+    recipes = [choose(model, checkpoint).recipe for model in (tuned, other)]
+    assert [(one.mean, one.labels) for one in recipes] == [((0.3,), ("x", "y")), ((0,), ())]
+
+
 def test_a_recipe_based_on_waifu2x_takes_the_files_border(tmp_path):
     (tmp_path / "mine.toml").write_text('based_on = "waifu2x"')
     model = with_fields(chain(pass_through(side=3)), w2nn_offset=1)
