@@ -19,8 +19,8 @@ from t7.text import printable
 
 if TYPE_CHECKING:
     from t7.regression.cases import Case
-    from t7.regression.replay import Runner
-    from t7.regression.results import Result
+    from t7.regression.replay import EngineFactory
+    from t7.regression.results import CaseResult
 
 
 def _pair_option(*names: str, help: str, **settings: Any) -> Any:
@@ -81,7 +81,7 @@ def check(
     runner = _runner(compiled, device, tf32)
     options.load_plugins(plugin)
     models = Models(model, key, Skipped(skip or ()))
-    found: Iterable[Case | Result]
+    found: Iterable[Case | CaseResult]
     if cases and not (input or output):
         if batch_statistics or dropout or seed is not None:
             raise T7Error("a case file has its own mode and seed: those flags go with --input")
@@ -97,7 +97,7 @@ def check(
         written += checking.picture_outputs(again, pictures)
     read = [model, *(cases or ()), *(input or ()), *(output or ())]
     require_replaceable(written, read, overwrite)
-    results: list[Result] = []
+    results: list[CaseResult] = []
     settings = {"tolerances": tolerances, "strict": strict, "float32": float32, "runner": runner}
     for result in checking.check_all(found, models, pictures, **settings):
         if not as_json:
@@ -110,7 +110,7 @@ def check(
     raise typer.Exit(_exit_status(results))
 
 
-def _runner(compiled: bool, device: str | None, tf32: bool) -> "Runner | None":
+def _runner(compiled: bool, device: str | None, tf32: bool) -> "EngineFactory | None":
     devices.check_device(device, tf32)
     if device is None:
         return t7.compile if compiled else None
@@ -119,7 +119,7 @@ def _runner(compiled: bool, device: str | None, tf32: bool) -> "Runner | None":
     return functools.partial(on_device, device=device, tf32=tf32)
 
 
-def _show(result: "Result", previous: Path | None) -> None:
+def _show(result: "CaseResult", previous: Path | None) -> None:
     if result.path != previous:
         print(printable(str(result.path)))
     lines = result.explanation()
@@ -129,7 +129,7 @@ def _show(result: "Result", previous: Path | None) -> None:
     print(heading, *lines, sep="\n        ", flush=True)
 
 
-def _exit_status(results: "list[Result]") -> int:
+def _exit_status(results: "list[CaseResult]") -> int:
     statuses = {result.status for result in results}
     if "error" in statuses:
         return BAD_INPUT

@@ -12,5 +12,7 @@ class StrictCommand(TyperCommand):
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(given).items():
             if count > 1 and not option.multiple and not getattr(option, "is_flag", False):
-                raise typer.BadParameter("it takes one value, so give it once", ctx, option)
+                raise typer.BadParameter(
+                    "it takes one value, so give it once", ctx, param_hint=option.opts
+                )
         return super().parse_args(ctx, args)

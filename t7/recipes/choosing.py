@@ -126,7 +126,8 @@ def _choice_from(
     notes = [start.note] if start.note else []
     start = start._replace(recipe=_in_order(start.recipe, overrides))
     stated: dict[str, Any] = {}
-    taken, fields, unsound = {}, {}, None
+    fields: dict[str, str] = {}
+    taken, unsound = {}, None
     try:
         stated, fields = statement_of(model, checkpoint, _settled(start, overrides))
         taken = _taken(stated, start)

@@ -1,7 +1,7 @@
 """From a picture to a model's input."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -29,9 +29,9 @@ class Space(NamedTuple):
         own = recipe.output_colour, recipe.output_range, recipe.output_mean, recipe.output_std
         return cls.of_input(recipe)._with(*own)
 
-    def _with(self, *settings: object) -> Self:
+    def _with(self, *settings: Any) -> Self:
         pairs = zip(settings, self, strict=True)
-        return self._make(own if setting is None else setting for setting, own in pairs)
+        return type(self)(*(own if setting is None else setting for setting, own in pairs))
 
     @property
     def size(self) -> Size | None:

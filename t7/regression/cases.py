@@ -102,7 +102,7 @@ def make_folder_for(path: str | os.PathLike[str]) -> None:
 
 
 def _table(case: Case) -> dict[str, Any]:
-    table = {"version": VERSION} | _present(case)
+    table: dict[str, Any] = {"version": VERSION} | _present(case)
     table.pop("path", None)
     table |= {name: table[name].to_table() for name in _RECIPES if name in table}
     if case.layers:
@@ -127,7 +127,7 @@ def _case(table: Any, default_name: str, path: Path) -> Case:
         raise FormatError("its seed is negative")
     if not all(isinstance(name, str) for name in _field(table, "given", list) or ()):
         raise FormatError("its given should be a list of settings' names")
-    recipes = {name: _field(table, name, dict) for name in _RECIPES}
+    recipe, stated = (_field(table, name, dict) for name in _RECIPES)
     return Case(
         str(table.get("name", default_name)),
         tensors(table["input"], "input"),
@@ -138,7 +138,8 @@ def _case(table: Any, default_name: str, path: Path) -> Case:
         gradInput=_gradients(table, "gradInput"),
         gradParameters=_gradients(table, "gradParameters"),
         layers=[_layer(item) for item in _field(table, "layers", list) or ()] or None,
-        **{name: recipe and Recipe.from_table(recipe) for name, recipe in recipes.items()},
+        recipe=recipe and Recipe.from_table(recipe),
+        stated=stated and Recipe.from_table(stated),
         **{name: _field(table, name, kind) for name, kind in _KINDS.items()},
     )
 

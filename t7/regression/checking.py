@@ -18,14 +18,16 @@ from t7.regression.cases import Case, NotCasesError, read_cases, tensors
 from t7.regression.models import Models
 from t7.regression.pictures import difference_picture
 from t7.regression.replay import replay
-from t7.regression.results import Result
+from t7.regression.results import CaseResult
 from t7.regression.running import mode_of
 from t7.regression.statements import compare_statements
 
 _PICTURE_KIND = "difference"
 
 
-def find_cases(paths: Iterable[Path], skipped: Skipped | None = None) -> Iterator[Case | Result]:
+def find_cases(
+    paths: Iterable[Path], skipped: Skipped | None = None
+) -> Iterator[Case | CaseResult]:
     """Each case in these files and folders, or an error for each file that cannot be read.
 
     Models and data lie among the case files of a folder, and are passed over.
@@ -48,8 +50,8 @@ def find_cases(paths: Iterable[Path], skipped: Skipped | None = None) -> Iterato
             yield _unreadable(path, "no case file was found in this folder")
 
 
-def _unreadable(path: Path, reason: str) -> Result:
-    return Result("cannot be checked", path, status="error", reason=reason)
+def _unreadable(path: Path, reason: str) -> CaseResult:
+    return CaseResult("cannot be checked", path, status="error", reason=reason)
 
 
 def pair_case(
@@ -77,11 +79,11 @@ def _unwrapped(items: list[Any]) -> Any:
 
 
 def check_all(
-    found: Iterable[Case | Result], models: Models, pictures: Path | None, **options: Any
-) -> Iterator[Result]:
+    found: Iterable[Case | CaseResult], models: Models, pictures: Path | None, **options: Any
+) -> Iterator[CaseResult]:
     """A result for each case, with a picture in the folder `pictures` for each failed image."""
     for number, case in enumerate(found, 1):
-        if isinstance(case, Result):
+        if isinstance(case, CaseResult):
             yield case
             continue
         result = check_case(case, models, **options)
@@ -101,7 +103,7 @@ def _draw(case: Case, got: Any, folder: Path, number: int) -> Path | None:
     return path
 
 
-def picture_outputs(found: Iterable[Case | Result], folder: Path) -> Iterator[Output]:
+def picture_outputs(found: Iterable[Case | CaseResult], folder: Path) -> Iterator[Output]:
     """The pictures that `check_all` may draw. The cases are read only if one could be there."""
     if any(folder.glob("[0-9]*-*")):
         for number, case in enumerate(found, 1):
@@ -114,12 +116,14 @@ def _picture_path(case: Case, folder: Path, number: int) -> Path:
     return folder / f"{number}-{name}.png"
 
 
-def check_case(case: Case, models: Models, **options: Any) -> Result:
+def check_case(case: Case, models: Models, **options: Any) -> CaseResult:
     """`replay`, with the model found. What keeps a case from being tried becomes its result."""
     if case.criterion is not None and models.other:
-        return Result(case.name, case.path, status="skip", reason="a loss has no model")
+        return CaseResult(case.name, case.path, status="skip", reason="a loss has no model")
     if case.test and not models.other:
-        return Result(case.name, case.path, status="skip", reason=f"pytest runs it in {case.test}")
+        return CaseResult(
+            case.name, case.path, status="skip", reason=f"pytest runs it in {case.test}"
+        )
     try:
         if case.criterion is not None:
             return replay(case, **options)
@@ -129,5 +133,5 @@ def check_case(case: Case, models: Models, **options: Any) -> Result:
         if models.has_changed(case):
             result.notes.append("the model's file has changed since this was recorded")
     except T7Error as error:
-        return Result(case.name, case.path, status="error", reason=str(error))
+        return CaseResult(case.name, case.path, status="error", reason=str(error))
     return result

@@ -8,7 +8,7 @@ from t7.regression import layers, running
 from t7.regression.cases import Case
 from t7.regression.compare import compare, is_single, scale_of
 from t7.regression.layers import LayerDifference, LayerOutput
-from t7.regression.results import Result
+from t7.regression.results import CaseResult
 from t7.runtime.locations import describe, walk
 from t7.runtime.module import Module
 
@@ -19,7 +19,7 @@ _ON_A_KINK = (
 
 
 def diagnose(
-    result: Result,
+    result: CaseResult,
     case: Case,
     model: Module,
     got: dict[str, Any],

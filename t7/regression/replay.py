@@ -11,13 +11,13 @@ from t7.regression import running
 from t7.regression.cases import Case
 from t7.regression.compare import DEFAULT_TOLERANCES, Tolerances, compare, is_single
 from t7.regression.diagnosis import diagnose
-from t7.regression.results import Result
+from t7.regression.results import CaseResult
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
 
 # Gives another way to run a model in its present mode, as `t7.compile` does. If that has `forward`
 # and `backward`, gradients are compared too.
-Runner = Callable[[Module], Callable[[Any], Any]]
+EngineFactory = Callable[[Module], Callable[[Any], Any]]
 
 # Torch7's backward pass of these is wrong by mistake. t7 computes the true derivative.
 WRONG_UPSTREAM = {
@@ -35,9 +35,9 @@ def replay(
     float32: bool = False,
     tolerances: Tolerances = DEFAULT_TOLERANCES,
     strict: bool = False,
-    runner: Runner | None = None,
+    runner: EngineFactory | None = None,
     original: Callable[[], Module] | None = None,
-) -> Result:
+) -> CaseResult:
     """Run a copy of the case's criterion or model, or of `model`, and compare every field.
 
     `strict` fails a case for a layer that differs even if the output does not. `original` gives the
@@ -49,14 +49,14 @@ def replay(
         raise T7Error("the case holds no model")
     if not any(map(np.size, leaves(case.output))):
         raise T7Error("the expected output is empty, so there is nothing to compare")
-    result = Result(case.name, case.path)
+    result = CaseResult(case.name, case.path)
     if runner and case.criterion is not None:
-        return Result(case.name, case.path, status="skip", reason="a loss only runs eagerly")
+        return CaseResult(case.name, case.path, status="skip", reason="a loss only runs eagerly")
     with running.seeded(case.seed) as has_drawn:
         got = _run(running.prepared(subject, case), case, runner, result)
         if runner and not has_drawn() and running.draws_noise(subject, case):
             reason = "its dropout or noise comes from another generator here"
-            return Result(case.name, case.path, status="skip", reason=reason)
+            return CaseResult(case.name, case.path, status="skip", reason=reason)
     single = is_single([case.output, got.get("output"), case.criterion and case.input])
     _compare_fields(got, case, subject, tolerances, single, result)
     if result.reason or not all(item.passed for item in result.differences):
@@ -68,7 +68,7 @@ def replay(
     return result
 
 
-def assert_passes(case: Case, model: Module | None = None, **options: Any) -> Result:
+def assert_passes(case: Case, model: Module | None = None, **options: Any) -> CaseResult:
     """`replay`, for a test."""
     __tracebackhide__ = True
     result = replay(case, model, **options)
@@ -77,7 +77,9 @@ def assert_passes(case: Case, model: Module | None = None, **options: Any) -> Re
     return result
 
 
-def _run(model: Module, case: Case, runner: Runner | None, result: Result) -> dict[str, Any]:
+def _run(
+    model: Module, case: Case, runner: EngineFactory | None, result: CaseResult
+) -> dict[str, Any]:
     """The fields that the model gives before it finishes or fails."""
     got = {}
     try:
@@ -95,7 +97,7 @@ def _compare_fields(
     model: Module,
     tolerances: Tolerances,
     single: bool,
-    result: Result,
+    result: CaseResult,
 ) -> None:
     excused = case.notDerivative and any(m.typename in WRONG_UPSTREAM for m in model.listModules())
     for name, value in got.items():

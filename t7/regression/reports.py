@@ -13,7 +13,7 @@ from t7.files import replacing
 from t7.regression.cases import make_folder_for
 from t7.regression.compare import Difference
 from t7.regression.layers import LayerDifference
-from t7.regression.results import Result
+from t7.regression.results import CaseResult
 from t7.text import printable
 
 JSON_VERSION = 1
@@ -21,19 +21,19 @@ _COUNTED_AS = {"pass": "passed", "fail": "failed", "error": "errors", "skip": "s
 _JUNIT_TAGS = {"pass": "system-out", "fail": "failure", "error": "error", "skip": "skipped"}
 
 
-def counts(results: Sequence[Result]) -> dict[str, int]:
+def counts(results: Sequence[CaseResult]) -> dict[str, int]:
     found = Counter[str](result.status for result in results)
     return {word: found[status] for status, word in _COUNTED_AS.items()}
 
 
-def summary(results: Sequence[Result]) -> str:
+def summary(results: Sequence[CaseResult]) -> str:
     parts = [f"{n} {word}" for word, n in counts(results).items() if n or word == "passed"]
     known = sum(bool(result.known) for result in results)
     line = re.sub(r"\b1 errors", "1 error", ", ".join(parts))
     return f"{line} ({known} with a known difference)" if known else line
 
 
-def as_json(results: Sequence[Result]) -> dict[str, Any]:
+def as_json(results: Sequence[CaseResult]) -> dict[str, Any]:
     cases = [
         {
             "file": result.path and str(result.path),
@@ -62,7 +62,7 @@ def _layer(item: LayerDifference) -> dict[str, Any]:
     return {"layer": item.layer, "recorded_as": item.recorded_as} | _difference(item.difference)
 
 
-def write_junit(path: Path, results: Sequence[Result]) -> None:
+def write_junit(path: Path, results: Sequence[CaseResult]) -> None:
     """A suite for each file, and a test for each case."""
     root = ElementTree.Element("testsuites", _totals(results), name="t7 check")
     for source, group in itertools.groupby(results, key=lambda result: result.path):
@@ -88,7 +88,7 @@ def is_junit(path: Path) -> bool:
         return bool(re.match(rb'<\?xml [^>]*>\s*<testsuites [^>]*name="t7 check"', file.read(512)))
 
 
-def _totals(results: Sequence[Result]) -> dict[str, str]:
+def _totals(results: Sequence[CaseResult]) -> dict[str, str]:
     _, failures, errors, skipped = counts(results).values()
     totals = {"tests": len(results), "failures": failures, "errors": errors, "skipped": skipped}
     return {name: str(total) for name, total in totals.items()}

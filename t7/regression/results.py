@@ -12,7 +12,7 @@ Status = Literal["pass", "fail", "error", "skip"]
 
 
 @dataclass(eq=False)
-class Result:
+class CaseResult:
     name: str
     path: Path | None = None
     differences: list[Difference] = field(default_factory=list)

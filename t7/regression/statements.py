@@ -18,7 +18,7 @@ from t7.recipes.recipe import Recipe, RecipeError
 from t7.recipes.stated import statement_of, stored_recipe
 from t7.regression.cases import Case
 from t7.regression.models import Models
-from t7.regression.results import Result
+from t7.regression.results import CaseResult
 
 _FOR_PEOPLE = {"description", "key"}
 
@@ -38,7 +38,7 @@ def statement_fields(
         return {}
 
 
-def compare_statements(case: Case, loaded: Loaded, models: Models, result: Result) -> None:
+def compare_statements(case: Case, loaded: Loaded, models: Models, result: CaseResult) -> None:
     """Fail the result if the file under test states otherwise what the user left to it."""
     if (case.recipe or case.stated) is None or not (models.other or models.has_changed(case)):
         return
