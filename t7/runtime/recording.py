@@ -28,7 +28,7 @@ Observer = Callable[[Sequence["Module"], Any], None]
 Computation = Callable[["Module", Any], Any]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Value:
     """The identity of one result. It never changes."""
 

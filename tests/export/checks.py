@@ -57,12 +57,14 @@ def _tiled(input, traced):
     return map_nested(lambda a: np.resize(a, evaluate(next(values).shape, traced.larger)), input)
 
 
-def assert_bridges(case, model=None, device="cpu"):
+def assert_bridges(case, model=None, device="cpu", prepare=None):
     """Through t7.to_torch: the output, the gradients and the running statistics."""
     import torch
 
     model = running.prepared(model or case.model, case)
     bridge = t7.to_torch(model).to(device)
+    if prepare:
+        prepare(bridge)
     input = map_nested(lambda array: torch.tensor(np.array(array), device=device), case.input)
     for tensor in leaves(input):
         tensor.requires_grad_(tensor.is_floating_point())

@@ -1,5 +1,8 @@
 """Passes on PyTorch's devices. Each test runs on the CPU, and on every GPU that there is."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -64,6 +67,22 @@ def test_tf32_is_off_unless_asked_for_and_pytorchs_setting_comes_back():
     for tf32, expected in ((False, "ieee"), (True, "tf32")):
         with precision(tf32):
             assert setting.fp32_precision == torch.backends.cuda.matmul.fp32_precision == expected
+    assert setting.fp32_precision == before
+
+
+def test_each_thread_keeps_its_own_precision():
+    from t7.backends.torch.runner import precision
+
+    setting = torch.backends.cudnn.conv
+    before = setting.fp32_precision
+
+    def seen(tf32):
+        with precision(tf32):
+            time.sleep(0.005)
+            return setting.fp32_precision
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(seen, [False, True] * 4)) == ["ieee", "tf32"] * 4
     assert setting.fp32_precision == before
 
 

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from numpy.lib.array_utils import byte_bounds
 
-from t7.backends.torch.program import Programs, numpy_type
+from t7.backends.torch import hooks
+from t7.backends.torch.program import Programs, device_of, numpy_type, store_states, stored_states
 from t7.backends.torch.rules import torch_type
 from t7.errors import ShapeError, T7Error
+from t7.export.tracing import WithState
 from t7.export.weights import child_name, named_arrays, own_arrays
 from t7.layers.recurrent.state import Stateful
 from t7.layers.unknown import require_known
@@ -29,21 +31,37 @@ class TorchModule(torch.nn.Module):
     def __init__(self, original: Module) -> None:
         super().__init__()
         self._original, self._programs = original, Programs(original)
-        self._names: list[str] = []
+        self._array_names: list[str] = []
+        # For a weight that is part of another: its offset, shape and strides in that one.
         self._views: dict[str, tuple[int, Sequence[int], Sequence[int]]] = {}
 
     def forward(self, input: Any, *more: Any) -> Any:
         """The output for a tensor or a nested list of them. Several arguments make a list."""
         input = [input, *more] if more else input
-        parts = self._parts()
-        for part in parts:
-            vars(part._original)["train"] = part.training
-        tensors = self._tensors(parts)
-        dtype = (self._original.floating_type() if tensors else None) or _floating_type(input)
+        if resume := hooks.resumption(self):
+            output = resume(input, self._weights([self]))
+        else:
+            output = self._whole_pass(input)
+        is_tuple = isinstance(output, list) and hooks.has_backward_hooks(self)
+        return tuple(output) if is_tuple else output  # those hooks do not look into a list
+
+    def _whole_pass(self, input: Any) -> Any:
+        tree = self._tree()
+        for module in tree:
+            vars(module._original)["train"] = module.training
+        weights = self._weights(tree)
+        dtype = (self._original.floating_type() if weights else None) or _floating_type(input)
         inputs = map_nested(lambda item: _checked(item, dtype), input)
-        mode = tuple(part.training for part in parts)
-        recurrent = [part._original for part in parts if isinstance(part._original, Stateful)]
-        return self._programs.run(inputs, tensors, dtype, mode, recurrent)[0]
+        recurrent = [m._original for m in tree if isinstance(m._original, Stateful)]
+        if not any(map(hooks.has_hooks, tree[1:])):
+            mode = tuple(module.training for module in tree)
+            return self._programs.run(inputs, weights, dtype, mode, recurrent)[0]
+        device = device_of(weights, inputs)
+        run = hooks.HookedPass({m._original: m for m in tree[1:]}, weights, dtype, device)
+        stateful = WithState.from_fields({"model": self._original})
+        outputs, states = run(stateful, [inputs, stored_states(recurrent, dtype, device)])
+        store_states(recurrent, states)
+        return outputs
 
     def forget(self) -> TorchModule:
         """Make the next input the start of a sequence, for recurrent layers."""
@@ -70,7 +88,7 @@ class TorchModule(torch.nn.Module):
     def extra_repr(self) -> str:
         return self._original.heading()
 
-    def _parts(self) -> list[TorchModule]:
+    def _tree(self) -> list[TorchModule]:
         """As `modules` gives them, but several times as fast: a GPU waits for this in each pass."""
         parts: dict[TorchModule, None] = {}
         pending = [self]
@@ -93,12 +111,14 @@ class TorchModule(torch.nn.Module):
         """Like `state_dict`, but a weight that is part of another has its own shape."""
         part: Any
         for prefix, part in self.named_modules(remove_duplicate=False):
-            for name in part._names:
+            for name in part._array_names:
                 yield f"{prefix}.{name}".lstrip("."), part._tensor(name)
 
-    def _tensors(self, parts: Sequence[TorchModule]) -> dict[int, torch.Tensor]:
+    def _weights(self, modules: Sequence[TorchModule]) -> dict[int, torch.Tensor]:
         """By the id of the array that each stands for, once the original has followed a cast."""
-        slots = [(vars(p._original), name, p._tensor(name)) for p in parts for name in p._names]
+        slots = [
+            (vars(p._original), name, p._tensor(name)) for p in parts for name in p._array_names
+        ]
         for fields, name, tensor in slots:
             if tensor.dtype.itemsize != fields[name].itemsize:
                 is_double = numpy_type(tensor.dtype) == FLOAT64
@@ -164,7 +184,7 @@ def _register_arrays(model: Module, parts: dict[Module, TorchModule]) -> None:
             part.register_parameter(name, tensor)
         else:
             part.register_buffer(name, tensor)
-        part._names.append(name)
+        part._array_names.append(name)
 
 
 def _placement(array: Array, whole: Array, where: str) -> tuple[int, Sequence[int], Sequence[int]]:

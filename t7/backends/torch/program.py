@@ -25,7 +25,7 @@ from t7.runtime.recording import Value
 from t7.runtime.sizes import Symbolic
 
 # The tensor that stands for each of a model's arrays, by the array's id.
-Tensors = Mapping[int, torch.Tensor]
+Weights = Mapping[int, torch.Tensor]
 
 _PROGRAMS_KEPT = 16
 
@@ -50,14 +50,16 @@ class Program:
         self._live: dict[Value, int] = {}
         self._fixed: dict[Value | None, torch.Tensor] = {}
         for value, array in self.graph.constants.items():
+            if value not in last_reader and value not in results:
+                continue
             if id(array) in live:
                 self._live[value] = id(array)
-            elif value in last_reader or value in results:
+            else:
                 with torch.inference_mode(False):  # a later run may need gradients
                     self._fixed[value] = to_tensor(array, device)
 
     def __call__(
-        self, inputs: Any, tensors: Tensors, size_of: Callable[[Symbolic], Any] | None = None
+        self, inputs: Any, tensors: Weights, size_of: Callable[[Symbolic], Any] | None = None
     ) -> Any:
         known: dict[Value | None, Any] = {None: None}
         known.update(self._fixed)
@@ -86,7 +88,7 @@ class Program:
         except (RuntimeError, IndexError) as error:
             raise locate(node.modules, error) from error
 
-    def _assign(self, known: Mapping[Any, Any], tensors: Tensors) -> None:
+    def _assign(self, known: Mapping[Any, Any], tensors: Weights) -> None:
         for array, value in self.graph.assignments:
             if id(array) in tensors:
                 tensors[id(array)].data.copy_(known[value].detach())
@@ -105,19 +107,17 @@ class Programs:
     def run(
         self,
         inputs: Any,
-        tensors: Tensors,
+        tensors: Weights,
         dtype: np.dtype,
         mode: Hashable,
         recurrent: Sequence[Stateful],
     ) -> tuple[Any, Graph]:
         """The outputs, and the graph that gave them. `mode` must differ wherever options do."""
-        device = next((t.device for t in (*tensors.values(), *leaves(inputs))), torch.device("cpu"))
-        stored = [layer.state or [] for layer in recurrent]
-        inputs = [inputs, map_nested(lambda array: to_tensor(array.astype(dtype), device), stored)]
+        device = device_of(tensors, inputs)
+        inputs = [inputs, stored_states(recurrent, dtype, device)]
         program = self._program(_signature(inputs), tuple(tensors), dtype, device, mode)
         outputs, states = program(inputs, tensors)
-        for layer, state in zip(recurrent, map_nested(to_array, states), strict=True):
-            vars(layer)["state"] = state or None
+        store_states(recurrent, states)
         return outputs, program.graph
 
     def _build(
@@ -125,6 +125,20 @@ class Programs:
     ) -> Program:
         stateful = WithState.from_fields({"model": self.model})
         return Program(Trace(dtype).follow(stateful, inputs), set(live), device)
+
+
+def device_of(weights: Weights, inputs: Any) -> torch.device:
+    return next((t.device for t in (*weights.values(), *leaves(inputs))), torch.device("cpu"))
+
+
+def stored_states(layers: Sequence[Stateful], dtype: np.dtype, device: torch.device) -> Any:
+    states = [layer.state or [] for layer in layers]
+    return map_nested(lambda array: to_tensor(array.astype(dtype), device), states)
+
+
+def store_states(layers: Sequence[Stateful], states: Any) -> None:
+    for layer, state in zip(layers, map_nested(to_array, states), strict=True):
+        vars(layer)["state"] = state or None
 
 
 def _signature(inputs: Any) -> Any:

@@ -1,8 +1,9 @@
 """The passes of a t7 model, computed on one of PyTorch's devices."""
 
 import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.recording import Value
 from t7.runtime.tape import as_array, pair_gradients, working_type
+
+_precision_lock = threading.RLock()
 
 
 def find_device(name: str) -> torch.device:
@@ -32,16 +35,20 @@ def find_device(name: str) -> torch.device:
 
 @contextmanager
 def precision(tf32: bool) -> Iterator[None]:
-    """PyTorch convolves in TF32 by default, which is off by about 1e-3."""
+    """PyTorch convolves in TF32 by default, which is off by about 1e-3.
+
+    Its settings are the whole process's, so threads take turns.
+    """
     settings: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]
-    before = [setting.fp32_precision for setting in settings]
-    try:
-        for setting in settings:
-            setting.fp32_precision = "tf32" if tf32 else "ieee"
-        yield
-    finally:
-        for setting, value in zip(settings, before, strict=True):
-            setting.fp32_precision = value
+    with _precision_lock:
+        before = [setting.fp32_precision for setting in settings]
+        try:
+            for setting in settings:
+                setting.fp32_precision = "tf32" if tf32 else "ieee"
+            yield
+        finally:
+            for setting, value in zip(settings, before, strict=True):
+                setting.fp32_precision = value
 
 
 class Runner:
@@ -130,7 +137,7 @@ class Runner:
     @contextmanager
     def _computing(self) -> Iterator[None]:
         try:
-            with precision(self.tf32):
+            with precision(self.tf32) if self.device.type == "cuda" else nullcontext():
                 yield
         except torch.cuda.OutOfMemoryError as error:
             raise T7Error(
