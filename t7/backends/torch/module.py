@@ -117,7 +117,7 @@ class TorchModule(torch.nn.Module):
     def _weights(self, modules: Sequence[TorchModule]) -> dict[int, torch.Tensor]:
         """By the id of the array that each stands for, once the original has followed a cast."""
         slots = [
-            (vars(p._original), name, p._tensor(name)) for p in parts for name in p._array_names
+            (vars(m._original), name, m._tensor(name)) for m in modules for name in m._array_names
         ]
         for fields, name, tensor in slots:
             if tensor.dtype.itemsize != fields[name].itemsize:
