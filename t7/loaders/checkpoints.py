@@ -70,6 +70,9 @@ def find_network(checkpoint: Any, key: str | int | None = None) -> tuple[str, Mo
         return find_network(checkpoint, ".".join([*prefix, "1"]))
     if len(networks) == 1:
         return networks.popitem()
+    match start:
+        case {"recipe": {"key": str(tuned)}} if not prefix and tuned in networks:
+            return tuned, networks[tuned]  # the one that `t7 finetune` trained
     if networks:
         raise T7Error(f"it holds {len(networks)} networks; choose one by key: {_listed(networks)}")
     raise T7Error(_why_no_network(start, f"the key {key!r}" if prefix else "it"))

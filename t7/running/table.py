@@ -68,9 +68,9 @@ class Table:
 
     def _whole_rows(self) -> dict[str, Rows]:
         """By input. A run that was stopped may have left part of a row."""
-        _, *rows = filter(None, csv.reader(read_text(self.path).splitlines()))
+        whole_lines = read_text(self.path).rpartition("\n")[0].splitlines()
         by_input: dict[str, Rows] = {}
-        for row in rows[:-1] if rows and len(rows[-1]) < len(self.columns) else rows:
+        for row in filter(None, csv.reader(whole_lines[1:])):
             by_input.setdefault(_input_of(row), []).append(row)
         return by_input
 

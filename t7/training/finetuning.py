@@ -28,7 +28,13 @@ from t7.training.engine import DeviceEngine, Engine
 from t7.training.head import freeze
 from t7.training.loop import Loop, Progress
 from t7.training.matching import Matcher
-from t7.training.outputs import files_for, holds_model_of, require_free, tuned_checkpoint
+from t7.training.outputs import (
+    files_for,
+    holds_model_of,
+    require_free,
+    tuned_checkpoint,
+    without_state,
+)
 from t7.training.settings import Settings
 from t7.training.state import STORED_UNDER, Epoch, State
 
@@ -87,7 +93,7 @@ def finetune(
     settings, overrides = _given(settings), _given(overrides or {})
     flags = {name: str(value) for name, value in _given(overrides | {"recipe": recipe}).items()}
     has_lost_best = False
-    if _resumes(files.last, resume, report):
+    if is_resumed := _resumes(files.last, resume, report):
         loaded, state = _reopened(files.last)
         state.continue_with(settings, flags, origin)
         if not holds_model_of(files.best, loaded):
@@ -106,8 +112,13 @@ def finetune(
 
     network, item = loaded.model, task.recipe.item
     is_overruled = bool(state.recipe_flags.keys() - _CLASS_FLAGS)
+    checkpoint = (
+        without_state(loaded.checkpoint)
+        if is_resumed
+        else tuned_checkpoint(loaded, task.recipe, is_overruled)
+    )
     loop = Loop(
-        checkpoint=tuned_checkpoint(loaded, task.recipe, is_overruled),
+        checkpoint=checkpoint,
         model=network,
         state=state,
         data=examples,

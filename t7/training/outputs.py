@@ -73,15 +73,19 @@ def tuned_checkpoint(loaded: Loaded, recipe: Recipe, is_overruled: bool) -> dict
 
     Lua scripts read `mean` and so on, so those stay unless a flag has overruled them.
     """
-    table = _as_table(loaded)
+    table = without_state(_as_table(loaded))
     for name in _OWN_PREPROCESSING if is_overruled else ():
         table.pop(name, None)
-    if isinstance(state := table.get(STORED_UNDER), dict) and "recipe_flags" in state:
-        del table[STORED_UNDER]
     table.setdefault("model", loaded.model)
     table |= {"classes": list(recipe.labels)} if recipe.labels else {}
     key = None if loaded.key == "model" and len(networks_in(table)) == 1 else loaded.key
     return table | {stated.RECIPE_KEY: dataclasses.replace(recipe, key=key).to_table()}
+
+
+def without_state(checkpoint: dict[Any, Any]) -> dict[Any, Any]:
+    state = checkpoint.get(STORED_UNDER)
+    is_ours = isinstance(state, dict) and "recipe_flags" in state
+    return {name: item for name, item in checkpoint.items() if not (is_ours and item is state)}
 
 
 def _as_table(loaded: Loaded) -> dict[Any, Any]:
@@ -89,7 +93,7 @@ def _as_table(loaded: Loaded) -> dict[Any, Any]:
     if key is None:
         return {}
     if isinstance(source, dict):
-        return dict(source)
+        return source
     if isinstance(source, list):
         return dict(enumerate(source, 1))
     # An object has no room for a recipe, so it goes beside the field that the key starts with.
