@@ -77,7 +77,6 @@ class Container(Module):
         self._edited()
 
     def _edited(self) -> None:
-        self.mark_changed()
         passes.outdate(self)
 
 

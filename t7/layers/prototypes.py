@@ -99,7 +99,6 @@ class Kmeans(Module):
 
     def initRandom(self, input: np.ndarray) -> Self:
         self.weight[...] = random.generator().choice(input, self.k, replace=False)
-        self.mark_changed()
         return self
 
     def initKmeansPlus(self, input: np.ndarray, p: float = 0.95) -> Self:
@@ -109,7 +108,6 @@ class Kmeans(Module):
             centre[...] = input[random.generator().choice(candidates)]
             distances = np.minimum(distances, np.square(input - centre).sum(1))
             candidates = np.argsort(-distances)[: max(1, math.ceil((1 - p) * len(input)))]
-        self.mark_changed()
         return self
 
     def compute(self, input: Tensor) -> Tensor:

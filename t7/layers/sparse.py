@@ -145,7 +145,6 @@ class IndexLinear(EvenlyDrawn):
         inverses = np.where(largest > known[:, _LARGEST], 1 / largest, known[:, _INVERSE])
         for column, learnt in ((_LARGEST, largest), (_INVERSE, inverses), (_RATE, 1)):
             self.weight[keys, column] = learnt  # of repeated keys, the last one stays
-        self.mark_changed()
         return inverses
 
     def summary(self) -> str:

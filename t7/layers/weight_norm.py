@@ -57,7 +57,6 @@ class LinearWeightNorm(Linear):
     def initFromWeight(self, weight: np.ndarray | None = None) -> Self:
         self.v[...] = self.weight if weight is None else weight
         self.g[...] = self._lengths()
-        self.mark_changed()
         return self
 
     def _lengths(self) -> np.ndarray:

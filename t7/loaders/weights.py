@@ -36,7 +36,7 @@ def load_weights(model: Module, source: Any) -> Module:
         warnings.warn(message, stacklevel=2)
     for target, values in copies:
         target[...] = values.reshape(target.shape)
-    return model.apply(Module.mark_changed)
+    return model
 
 
 def _statistics(model: Module) -> list[Slot]:

@@ -18,45 +18,34 @@ from t7.runtime.ops.base import Array
 from t7.runtime.protocol import annotations_of, overridden
 from t7.runtime.recording import FLOAT32, FLOAT64, current
 from t7.runtime.tensor import Tensor
+from t7.runtime.watchable import Watchable
 from t7.runtime.wiring import Wire
 from t7.text import printable
 
 _TENSOR_TYPES = {FLOAT32: "torch.FloatTensor", FLOAT64: "torch.DoubleTensor"}
-_revisions = itertools.count(1)
 
 
-class Module:
+class Module(Watchable):
     """A layer or a network. Its attributes are its Torch7 fields; a subclass writes `compute`."""
 
     # Slots keep the runtime's own state out of vars(), which is exactly the Lua table.
-    __slots__ = ("__dict__", "__weakref__", "_call", "_frozen", "_hidden", "_revision")
+    __slots__ = ("_call", "_frozen", "_hidden")
     _call: passes.Call | None
     _frozen: bool
     _hidden: dict[Any, Any]  # stored fields that cannot be attributes
-    _revision: int
 
     typename = "nn.Module"
     parameter_names: ClassVar[tuple[str, ...]] = ("weight", "bias")  # those that are present
     child_names: ClassVar[tuple[str, ...]] = ()  # fields that hold a child, or a list of them
     casts_children: ClassVar[bool] = True  # whether `float` and `double` reach them
-    latest_revision: ClassVar[int] = 0  # changes whenever any module does
     # What `train` turns on here, if a recipe or a training run has a say in it.
     train_effect: ClassVar[Literal["batch_statistics", "dropout", "extra_outputs"] | None] = None
     train = False  # an absent field is nil
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
-        module._call, module._frozen, module._hidden, module._revision = None, False, {}, 0
+        module._call, module._frozen, module._hidden = None, False, {}
         return module
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
-        if name not in Module.__slots__:
-            self.mark_changed()
-
-    def mark_changed(self) -> None:
-        """Tell compiled copies that this module's weights or options are new."""
-        self._revision = Module.latest_revision = next(_revisions)
 
     # What a layer defines
 
@@ -66,7 +55,7 @@ class Module:
 
     def summary(self) -> str:
         """The options worth showing in a printed model."""
-        options = ((name, vars(self).get(name)) for name in annotations_of(type(self)))
+        options = ((name, self._peek().get(name)) for name in annotations_of(type(self)))
         return ", ".join(
             f"{name}={value:g}" if isinstance(value, builtins.float) else f"{name}={value}"
             for name, value in options
@@ -78,7 +67,7 @@ class Module:
         """The modules that this one runs, each after its step in a path: "[0]" or ".net"."""
         found = []
         for name in self.child_names:
-            field, step = vars(self).get(name), "" if name == "modules" else f".{name}"
+            field, step = self._peek().get(name), "" if name == "modules" else f".{name}"
             if isinstance(field, list):
                 found += [(f"{step}[{position}]", item) for position, item in enumerate(field)]
             else:
@@ -91,8 +80,7 @@ class Module:
 
     def parameter(self, name: str) -> Tensor:
         """One of this module's weights, for use inside another's `compute`."""
-        array = getattr(self, name)
-        return Tensor((current().leaf(array, self, name), array))
+        return Tensor(current().bind(getattr(self, name), self, name))
 
     # Fields
 
@@ -117,8 +105,8 @@ class Module:
     def __getattr__(self, name: str) -> Any:
         for weight in self.parameter_names:  # gradients take no memory until they are used
             if name == storage.gradient_name(weight):
-                present = isinstance(vars(self).get(weight), np.ndarray)
-                return storage.gradient_of(vars(self), weight) if present else None
+                present = isinstance(self._peek().get(weight), np.ndarray)
+                return storage.gradient_of(self._peek(), weight) if present else None
         raise AttributeError(f"{self.typename} has no field {name!r}", name=name, obj=self)
 
     def __copy__(self) -> Self:
@@ -229,7 +217,7 @@ class Module:
         """Each parameter's module and field, in Torch7's order."""
         for _, module in walk(self):
             for name in module.parameter_names:
-                if isinstance(vars(module).get(name), np.ndarray):
+                if isinstance(module._peek().get(name), np.ndarray):
                     yield module, name
 
     def parameters(self) -> tuple[list[Array], list[Array]]:
@@ -239,7 +227,6 @@ class Module:
 
     def getParameters(self) -> tuple[Array, Array]:
         """The weights that are not frozen as one flat array, and their gradients as another."""
-        self.apply(Module.mark_changed)
         slots = self.parameter_slots()
         return storage.flatten(
             [(vars(module), name) for module, name in slots if not module.frozen]
@@ -247,14 +234,13 @@ class Module:
 
     def reset(self, stdv: builtins.float | None = None) -> Self:
         """Draw new weights in place: as the constructor does, or with this standard deviation."""
-        self.mark_changed()
         for _, child in self.children():
             child.reset(stdv)
         return self
 
     def zeroGradParameters(self) -> None:
-        for grad in self.parameters()[1]:
-            grad.fill(0)
+        for module, name in self.parameter_slots():
+            storage.gradient_of(module._peek(), name).fill(0)
 
     def updateParameters(self, learningRate: builtins.float) -> None:
         """One step down the gradient. Shared weights with a shared gradient take it once."""
@@ -265,7 +251,6 @@ class Module:
             if not module.frozen and pair not in done:
                 module._descend(weight, grad, learningRate)
                 done.add(pair)
-            module.mark_changed()
 
     def _descend(self, weight: Array, grad: Array, rate: builtins.float) -> None:
         weight -= rate * grad
@@ -280,7 +265,7 @@ class Module:
             if module._frozen and not frozen:
                 passes.outdate(module)
             module._frozen = frozen
-        return self.apply(Module.mark_changed)
+        return self
 
     def share(self, other: Module, *names: str) -> Self:
         """Use these fields of `other`, a module of the same structure, in place of our own."""
@@ -330,10 +315,10 @@ class Module:
     def floating_type(self) -> np.dtype | None:
         """The type that `forward` computes in, or None if that follows the input."""
         for module in self._modules_of_own_type():
-            for weight in map(vars(module).get, module.parameter_names):
+            for weight in map(module._peek().get, module.parameter_names):
                 if isinstance(weight, np.ndarray):
                     return FLOAT64 if weight.dtype == FLOAT64 else FLOAT32
-        stored = vars(self).get("_type")
+        stored = self._peek().get("_type")
         return (FLOAT64 if "Double" in stored else FLOAT32) if isinstance(stored, str) else None
 
     # The tree

@@ -26,13 +26,16 @@ def _own_annotations(cls: type) -> dict[str, Any]:
         return inspect.get_annotations(cls)
 
 
-def is_built_in(function: Any) -> bool:
-    return getattr(function, "__globals__", {}).get("__name__", "").startswith(_BUILT_IN)
+def is_built_in(code: Any) -> bool:
+    """Whether a class or a method is t7's. A wrapper copies `__module__`, but not its globals."""
+    is_class = isinstance(code, type)
+    home = code.__module__ if is_class else getattr(code, "__globals__", {}).get("__name__", "")
+    return home.startswith(_BUILT_IN)
 
 
 def overridden(module: Any) -> frozenset[str]:
     """The passes that are not t7's: a subclass's, or those put on a class or on this module."""
-    names, fields = _not_built_in(_methods_of(type(module))), vars(module).keys()
+    names, fields = _not_built_in(_methods_of(type(module))), module._peek().keys()
     return names if fields.isdisjoint(_METHODS) else names | (fields & _METHODS)
 
 

@@ -136,6 +136,10 @@ class Recording:
         """Take note of a checked op, and give its numbers if this recording computes."""
         raise NotImplementedError
 
+    def bind(self, array: Array, owner: Module | None, name: str | None) -> Bound:
+        """A layer's array as an operand."""
+        return self.leaf(array, owner, name), array
+
     def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
         """The value of a constant or, if it has an owner, of that module's parameter."""
         raise NotImplementedError

@@ -11,6 +11,7 @@ import numpy as np
 from t7.errors import ShapeError, T7Error
 from t7.limits import require_memory
 from t7.runtime import kernels, storage
+from t7.runtime.loans import borrowed_if_large
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Gradients, Keep, Op, Patch, Saved
 from t7.runtime.recording import FLOAT32, FLOAT64, Bound, Observer, Recording, Value
@@ -36,6 +37,8 @@ class Eager(Recording):
         return Value(array.shape, array.dtype)
 
     def assign(self, target: Array, bound: Bound) -> None:
+        for module in self.stack[-1:]:
+            module._announce_write()
         target[...] = bound[1]
 
 
@@ -69,7 +72,7 @@ class Tape(Eager):
         super().__init__(dtype, observer)
         self.entries: list[_Entry] = []
         # Fields rather than modules, which would make a cycle and keep a dead pass in memory.
-        self.parameters: dict[Value, tuple[dict[str, Any], str]] = {}
+        self.parameters: dict[Value, tuple[tuple[dict[str, Any]], str]] = {}
         # For each value entering a module:
         self.input_gradients: dict[Value, Array | _Replay | None] = {}
         self._borrowed: set[Value] = set()  # the modules' own arrays, and views of them
@@ -96,12 +99,15 @@ class Tape(Eager):
         result.needs_gradient = True
         self.entries.append(_Entry(_Opaque(backward), inputs, result, (), None))
 
+    def bind(self, array: Array, owner: Module | None, name: str | None) -> Bound:
+        return self.leaf(array, owner, name), borrowed_if_large(array)  # the tape outlasts the pass
+
     def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
         value = super().leaf(array, owner, name)
         self._borrowed.add(value)
         if owner is not None and name and not owner.frozen:
             value.needs_gradient = True
-            self.parameters[value] = (vars(owner), name)
+            self.parameters[value] = (owner._box, name)
         return value
 
     def backward(
@@ -176,7 +182,8 @@ class Tape(Eager):
             pending.add(value, grad)
         elif scale is not None:
             index, values = grad if isinstance(grad, Patch) else ((...,), grad)
-            total = storage.gradient_of(*self.parameters[value])
+            (fields,), name = self.parameters[value]
+            total = storage.gradient_of(fields, name)
             Patch(index, values if scale == 1 else values * scale).add_to(total)
 
 

@@ -269,7 +269,7 @@ def tensor(operand: Operand, dtype: np.dtype | None = None) -> Tensor:
     if isinstance(operand, np.ndarray):
         owner = recording.stack[-1] if recording.stack else None
         name = _parameter_name(owner, operand) if owner is not None else None
-        return Tensor((recording.leaf(operand, owner if name else None, name), operand))
+        return Tensor(recording.bind(operand, owner if name else None, name))
     if isinstance(operand, Symbolic):
         return apply(sources.Fill((), dtype or recording.dtype, operand))
     if isinstance(operand, int | float | np.number):

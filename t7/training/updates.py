@@ -37,7 +37,6 @@ class Updater:
         self.settings, self.states = state.settings, state.optimizer
         slots = [slot for slot in model.parameter_slots() if not slot[0].frozen]
         slots.sort(key=lambda slot: slot[0] in head)
-        self.layers = [layer for layer, _ in slots]
         self.weights, self.gradients = storage.flatten([(vars(m), name) for m, name in slots])
         self.gradients.fill(0)
         in_head = sum(vars(layer)[name].size for layer, name in slots if layer in head)
@@ -63,8 +62,6 @@ class Updater:
                 self.states.setdefault(name, {}),
             )
         self.gradients.fill(0)
-        for layer in self.layers:
-            layer.mark_changed()
 
     def are_gradients_finite(self) -> bool:
         return bool(np.isfinite(self.gradients.sum()))

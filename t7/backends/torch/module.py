@@ -80,7 +80,7 @@ class TorchModule(torch.nn.Module):
                 raise T7Error(f"cannot copy {name}: this has {shapes[0]}, the model {shapes[1]}")
         for name, array in theirs.items():
             array[...] = ours[name].detach().cpu().numpy()
-        return model.apply(Module.mark_changed)
+        return model
 
     def __getitem__(self, position: int) -> TorchModule:
         return list(self._modules.values())[position]

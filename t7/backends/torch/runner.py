@@ -13,6 +13,7 @@ from t7.errors import T7Error
 from t7.export.tracing import recurrent_layers
 from t7.export.weights import own_arrays
 from t7.runtime import storage
+from t7.runtime.changes import Watch
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.recording import Value
@@ -55,22 +56,25 @@ class Runner:
     def __init__(self, model: Module, device: torch.device, tf32: bool) -> None:
         self.model, self.device, self.tf32 = model, device, tf32
         self._programs = Programs(model)
-        self._revision = -1
+        self._watch: Watch | None = None
         self._pending: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self.model, self.device, self.tf32)
 
     def __call__(self, input: Any) -> Any:
-        """The output, with nothing kept. Weights travel again only after `mark_changed`."""
-        if self._revision != Module.latest_revision:
+        """The output, with nothing kept. Weights travel again only after a change."""
+        if self._watch is None or self._watch.saw_change():
+            if self._watch:
+                self._programs = Programs(self.model)
+            self._watch = Watch(self.model)
             self._upload()
         with torch.no_grad():
             return map_nested(to_array, self._run(self._inputs(input)))
 
     def forward(self, input: Any, *, input_gradient: bool = True) -> Any:
         """The output, for the weights as they are now, with what `backward` needs kept."""
-        self._pending = None
+        self._pending = self._watch = None
         self._upload()
         inputs = self._inputs(input)
         for tensor in leaves(inputs):
@@ -116,7 +120,6 @@ class Runner:
                 key: to_tensor(array, self.device).requires_grad_(key in self._trainable)
                 for key, array in self._arrays.items()
             }
-        self._revision = Module.latest_revision
 
     def _inputs(self, input: Any) -> Any:
         arrays = map_nested(lambda item: as_array(item, self._model_type), input)

@@ -97,7 +97,6 @@ class EdgeFilter(FixedConvolution):
         taps = np.eye(9, dtype=np.float32)
         differences = taps[4] - np.delete(taps, 4, axis=0)
         self.weight[...] = np.kron(np.eye(self.nInputPlane), differences).reshape(self.weight.shape)
-        self.mark_changed()
         return self
 
 
@@ -115,7 +114,6 @@ class RandomBinaryConvolution(FixedConvolution):
         self.weight.fill(0)
         places = random.generator().integers(self.weight.size, size=draws)
         self.weight.flat[places] = random.generator().choice([-1, 1], draws)
-        self.mark_changed()
         return self
 
 

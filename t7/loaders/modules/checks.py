@@ -16,6 +16,7 @@ from t7.limits import limits, require_memory
 from t7.loaders.values import TorchObject
 from t7.runtime.locations import describe, path_of
 from t7.runtime.module import Module
+from t7.runtime.protocol import annotations_of
 
 _WORDS: dict[type, str] = {
     bool: "a boolean",
@@ -33,13 +34,12 @@ _WORDS: dict[type, str] = {
 def declared_kinds(cls: type) -> dict[str, tuple[type, ...]]:
     """For each field that a class annotates, the types allowed; none if anything is."""
     kinds = {}
-    for base in cls.__mro__[-3::-1]:
-        for name, hint in vars(base).get("__annotations__", {}).items():
-            is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-            options = typing.get_args(hint) if is_union else [hint]
-            found = [_kind(typing.get_origin(o) or o) for o in options if o is not type(None)]
-            if "ClassVar" not in str(hint):
-                kinds[name] = () if None in found else tuple(filter(None, found))
+    for name, hint in annotations_of(cls).items():
+        is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+        options = typing.get_args(hint) if is_union else [hint]
+        found = [_kind(typing.get_origin(o) or o) for o in options if o is not type(None)]
+        if "ClassVar" not in str(hint):
+            kinds[name] = () if None in found else tuple(filter(None, found))
     return kinds
 
 

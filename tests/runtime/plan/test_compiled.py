@@ -42,6 +42,7 @@ CHANGES = {
     "a new array": lambda model: setattr(model[0], "bias", model[0].bias + 1),
     "an option": lambda model: setattr(model[2], "negval", 0.5),
     "the mode": lambda model: model.training(),
+    "a deleted field": lambda model: delattr(model[1], "weight"),
     "a new layer": lambda model: model.add(nn.Tanh()),
     "the list of modules": lambda model: model.modules.pop(),
 }

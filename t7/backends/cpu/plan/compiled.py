@@ -22,10 +22,10 @@ from t7.backends.cpu.plan.tracing import (
     UnplannedError,
     refill,
 )
-from t7.backends.cpu.plan.watch import Watch
 from t7.errors import T7Error
 from t7.limits import reporting_memory_errors
 from t7.runtime import passes
+from t7.runtime.changes import Watch
 from t7.runtime.graph import Graph, Input, flops_of
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
@@ -71,6 +71,11 @@ class _Snapshot:
     weights: WeakValueDictionary[Any, Any] = field(default_factory=WeakValueDictionary)
     eager_modules: set[Module] = field(default_factory=set)
 
+    def is_stale(self, model: Module) -> bool:
+        if self.eager_modules and model.floating_type() != self.dtype:  # those are not watched
+            return True
+        return self.watch.saw_change()
+
 
 def _signature(arrays: Any) -> Any:
     if isinstance(arrays, list):
@@ -106,7 +111,7 @@ class Compiled:
 
     def _route(self, input: Any) -> tuple[Any, Route | None]:
         snapshot = self._snapshot
-        if snapshot is None or snapshot.watch.saw_change():
+        if snapshot is None or snapshot.is_stale(self.model):
             self._snapshot = None  # the old weights go before the new ones are packed
             snapshot = self._snapshot = _Snapshot(Watch(self.model), self.model.floating_type())
         is_ready = type(input) is np.ndarray and input.dtype is snapshot.dtype

@@ -9,10 +9,11 @@ import numpy as np
 from t7.errors import T7Error
 from t7.runtime import random
 from t7.runtime.graph import Graph, Input, Node, Trace
+from t7.runtime.loans import borrowed
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Op, op
-from t7.runtime.recording import Computation, Value
+from t7.runtime.recording import Bound, Computation, Value
 from t7.runtime.tape import Eager, as_tensor, require_room_for, to_arrays
 from t7.runtime.tensor import NotTraceable, Tensor
 
@@ -73,6 +74,16 @@ class Output(Op):
 class ShapeTrace(Trace):
     def admit(self, result: Value) -> None:
         """A result that is too large may yet be computed in tiles."""
+
+    def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
+        value = super().leaf(array, owner, name)
+        if self.graph.constants.get(value) is array:
+            self.graph.constants[value] = borrowed(array)
+        return value
+
+    def assign(self, target: Array, bound: Bound) -> None:
+        super().assign(target, bound)
+        self.graph.assignments.clear()  # a plan makes none
 
     def compute(self, module: Module, input: Any) -> Any:
         if module.typename == "nn.NaN":  # an export may drop its check, but a plan must not
