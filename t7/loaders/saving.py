@@ -19,6 +19,7 @@ from t7.loaders.modules.cudnn_substitutes import stock_equivalent
 from t7.loaders.values import Storage, TorchObject, walk
 from t7.runtime import storage
 from t7.runtime.module import Module
+from t7.runtime.protocol import annotations_of
 from t7.runtime.recording import FLOAT32, FLOAT64
 
 _OUR_OWN_FIELDS = ("groups", "keep_last_window", "steps", "track_running_stats")
@@ -143,8 +144,8 @@ def _own_type(module: Module) -> np.dtype | None:
 @functools.cache
 def _defaults(cls: type) -> dict[str, Any]:
     """The last Torch7 has no value of its own for most fields that old files lack."""
-    bases = cls.__mro__[-3::-1]
-    hints = [pair for base in bases for pair in vars(base).get("__annotations__", {}).items()]
+    bases = [base for base in cls.__mro__[::-1] if base not in Module.__mro__]
+    hints = annotations_of(cls).items()
     ours = {*_OUR_OWN_FIELDS, *dir(Module), *(n for n, hint in hints if "ClassVar" in str(hint))}
     defaults = {name: value for base in bases for name, value in vars(base).items()}
     fields = {
