@@ -1,14 +1,14 @@
 """What large and hostile files cost: `python -m benchmarks.limits`, on Linux.
 
-Each file is loaded and run in a new process that may take 1 GiB more than it starts with.
+Each file is loaded and run in a new process, which is told that 1 GiB is available.
 Below the limits, ten times the file should cost ten times as much; past them, next to nothing.
 """
 
 import gzip
 import multiprocessing
 import re
-import resource
 import struct
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -58,6 +58,13 @@ def doubling(levels: int) -> TorchObject:
     return network
 
 
+def branches(count: int, layer: nn.Module) -> nn.Module:
+    network = nn.ConcatTable()
+    for _ in range(count):
+        network.add(layer)
+    return network
+
+
 def circle() -> TorchObject:
     network = sequence([])
     network.modules.append(network)
@@ -89,6 +96,7 @@ HOSTILE: dict[str, Callable[[], Any]] = {
     "100 zero-stride weights of 8 GB": lambda: sequence([expanded(10**9, 1) for _ in range(100)]),
     "a layer that asks for 16 TB": lambda: nn.Replicate(10**12),
     "a layer that asks for 8 GB": lambda: nn.Padding(1, 2 * 10**9),
+    "100 layers that ask for 80 MB each": lambda: branches(100, nn.Padding(1, 2 * 10**7)),
     "a container that holds itself": circle,
     "2**60 layers through sharing": lambda: doubling(60),
     "1,000 lists of the same 1,000 layers": lambda: around(layers(1000), 1000),
@@ -102,8 +110,8 @@ def status_bytes(name: str) -> int:
 
 
 def load_and_run(path: Path) -> str:
-    resource.setrlimit(resource.RLIMIT_AS, (status_bytes("VmSize") + MEMORY_CAP,) * 2)
     memory, start, outcome = status_bytes("VmRSS"), time.process_time(), "ran"
+    sys.modules["t7.limits"].available_memory = lambda: memory + MEMORY_CAP - status_bytes("VmRSS")
     try:
         model = t7.load(path)
         (model["model"] if isinstance(model, dict) else model).forward(np.ones(4))

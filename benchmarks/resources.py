@@ -10,6 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 import t7
 from benchmarks.networks import MODELS, NETWORKS, vdsr
 from benchmarks.timing import heading, row
@@ -19,6 +22,7 @@ _PEAK = "\nprint(next(line.split()[1] for line in open('/proc/self/status') if '
 _PASSES = "\nimport numpy\nx = numpy.ones({shape}, 'float32')\nfor _ in range({count}): run(x)"
 _OURS = "import t7; run = t7.compile(t7.load_model('{file}.t7'))"
 _ORT = "from benchmarks import peers; run = peers.onnx_runtime('{file}.onnx', 2)"
+_COMMAND = "from t7.cli import app; app({line!r}, standalone_mode=False)"
 _TRAINING = """
 from benchmarks.eager import *
 model, x = NETWORKS["resnet18"].build(BATCH)
@@ -45,7 +49,7 @@ def python(*arguments: str, **settings: str) -> tuple[str, float]:
 
 def peak_megabytes(code: str) -> tuple[float, float]:
     printed, seconds = python("-c", code + _PEAK)
-    return int(printed) / 1024, seconds
+    return int(printed.split()[-1]) / 1024, seconds
 
 
 def memory(folder: Path) -> None:
@@ -73,6 +77,23 @@ def tiles(folder: Path) -> None:
         row(megapixels, megabytes, seconds, seconds / megapixels)
 
 
+def photos(folder: Path) -> None:
+    """The example upscaler, from JPEG to PNG."""
+    heading("`t7 run upscale2x.t7`", "Peak GB", "Target")
+    grain = np.random.default_rng(0).integers(0, 256, (300, 400, 3), np.uint8)
+    for count, size, target in (
+        (1, (4000, 3000), 0.9),
+        (6, (4000, 3000), 1.5),
+        (1, (8000, 6000), 3),
+    ):
+        inputs = Path(tempfile.mkdtemp(dir=folder))
+        for number in range(count):
+            Image.fromarray(grain).resize(size).save(inputs / f"{number}.jpg")
+        line = ["run", f"{MODELS}/upscale2x.t7", str(inputs), "-o", f"{inputs}-out/"]
+        megabytes, _ = peak_megabytes(_COMMAND.format(line=line))
+        row(f"{count} of {size[0] * size[1] // 10**6} megapixels", megabytes * 2**20 / 1e9, target)
+
+
 def waits(folder: Path) -> None:
     heading("Wait", "Seconds", "Target")
     run = "-m", "t7", "run", f"{MODELS}/digits.t7", f"{MODELS}/samples/digit-7.png"
@@ -87,7 +108,7 @@ def waits(folder: Path) -> None:
 def main() -> None:
     t7.compile(NETWORKS["digits"].make())(NETWORKS["digits"].build(8)[1])  # fills the cache
     with tempfile.TemporaryDirectory() as folder:
-        for table in (memory, waits, tiles):
+        for table in (memory, waits, tiles, photos):
             table(Path(folder))
             print()
 

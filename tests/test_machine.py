@@ -146,7 +146,7 @@ def test_memory_that_the_system_refuses(monkeypatch, run):
             raise MemoryError
         return allocate(shape, *arguments, **options)
 
-    buffers._recycler.release()
+    buffers.release_idle()
     for name in ("full", "zeros", "empty"):
         monkeypatch.setattr(np, name, partial(refusing, getattr(np, name)))
     with pytest.raises(t7.T7Error, match="memory"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from t7.errors import T7Error
 from t7.files import reading, write_bytes
-from t7.limits import limits
+from t7.limits import limits, require_memory
 from t7.runtime.nested import leaves
 
 
@@ -34,6 +34,7 @@ def read_arrays(path: str | Path) -> list[np.ndarray]:
 def write_arrays(path: Path, arrays: Any) -> None:
     """An array as .npy, or the arrays of a nested list in their order as .npz."""
     flat, encoded = [np.ascontiguousarray(array) for array in leaves(arrays)], io.BytesIO()
+    require_memory(sum(array.nbytes for array in flat), f"writing {path}")
     if path.suffix.lower() == ".npz":
         np.savez(encoded, *flat)
     elif len(flat) == 1:
@@ -44,10 +45,12 @@ def write_arrays(path: Path, arrays: Any) -> None:
 
 
 def _load(file: IO[bytes], path: str | Path) -> list[np.ndarray]:
+    require_memory(Path(path).stat().st_size, f"reading {path}")
     content = np.load(file, allow_pickle=False)
     if isinstance(content, np.ndarray):
         return [content]
     with content:
         size = sum(member.file_size for member in content.zip.infolist())
         limits.check("unpacked_bytes", size, f"the unpacked size of {path}")
+        require_memory(size, f"unpacking {path}")
         return list(content.values())

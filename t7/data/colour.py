@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 
 from t7.errors import ShapeError, T7Error
+from t7.limits import require_memory
 
 _Conversion = Callable[[np.ndarray], np.ndarray]
 """From one array of (channels, pixels) to another."""
 
-_CHUNK = 2**14  # Pixels converted at a time, so that the temporaries stay in the cache.
+_CHUNK = 2**14  # Pixels converted at a time, within the cache and on one of BLAS's threads.
 
 _RGB_TO_YUV = np.array(
     [[0.299, 0.587, 0.114], [-0.14713, -0.28886, 0.436], [0.615, -0.51499, -0.10001]]
@@ -54,6 +55,7 @@ def _convert(image: np.ndarray, conversion: _Conversion, takes: int, gives: int)
     if image.ndim != 3 or len(image) != takes:
         raise ShapeError(f"expected an image of shape ({takes}, H, W), got shape {image.shape}")
     pixels = image.reshape(takes, -1).astype(np.result_type(image.dtype, np.float32), copy=False)
+    require_memory(gives * pixels[0].nbytes, "the picture")
     result = np.empty((gives, pixels.shape[1]), pixels.dtype)
     # np.where computes both branches, and the one that it drops may be undefined.
     with np.errstate(invalid="ignore", divide="ignore"):

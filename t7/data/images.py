@@ -10,9 +10,15 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from t7.data import colour
-from t7.errors import ShapeError, T7Error
+from t7.data.strips import in_strips
+from t7.errors import LimitError, ShapeError, T7Error
 from t7.files import reading, write_bytes
+from t7.limits import require_memory
 
+DECODING_BYTES = 10
+"""For each pixel: Pillow's own four, and the samples twice on their way to numpy."""
+
+_ENCODING_BYTES = 7  # Pillow's four, and a file that does not compress
 _GREY_MODES = {"1", "L", "LA", "La"}
 _FORMATS_WITH_ALPHA = {"PNG", "WEBP", "TIFF", "AVIF", "JPEG2000", "TGA", "QOI"}
 _SAVE_OPTIONS: dict[str, dict[str, int]] = {
@@ -25,14 +31,45 @@ _OVERSHOOT = 0.5  # How far past black or white a filter may have pushed a float
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    pixels: np.ndarray
-    """Float32 in 0..1: (1, H, W) for grey, (3, H, W) for RGB."""
+    samples: np.ndarray
+    """(1, H, W) for grey, (3, H, W) for RGB. Uint8 if the file has 8 bits, or else `pixels`."""
 
     alpha: np.ndarray | None = None
     """Float32 (1, H, W), where the file has transparency. `pixels` is not multiplied by it."""
 
     note: str | None = None
     """What had to be assumed about the file, for the user to see."""
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """Float32 in 0..1."""
+        return self.as_pixels(self.samples)
+
+    def as_pixels(self, samples: np.ndarray) -> np.ndarray:
+        """`pixels`, for a resized or cropped form of `samples`. It saves converting them all."""
+        return _from_bytes(samples) if self.samples.dtype == np.uint8 else samples
+
+
+def _from_bytes(samples: np.ndarray) -> np.ndarray:
+    require_memory(4 * samples.size, "the picture")
+    pixels = samples.astype(np.float32, order="C")
+    pixels /= 255
+    return pixels
+
+
+def as_bytes(pixels: np.ndarray) -> np.ndarray:
+    """Values in 0..1, clamped and rounded to 8-bit samples. Those are left as they are."""
+    if pixels.dtype == np.uint8:
+        return pixels
+
+    def rounded(rows: slice) -> np.ndarray:
+        strip = pixels[..., rows, :].clip(0, 1) * np.float32(255)
+        if np.isnan(strip).any():
+            raise T7Error("the picture holds values that are not numbers (NaN)")
+        strip += 0.5
+        return strip.astype(np.uint8)
+
+    return in_strips(rounded, *pixels.shape[-2:])
 
 
 def read_image(path: str | Path, channels: int | None = None) -> Picture:
@@ -41,11 +78,16 @@ def read_image(path: str | Path, channels: int | None = None) -> Picture:
         raise ShapeError(f"an image gives 1 or 3 channels, not {channels}")
     with _opened(path) as image:
         picture = _decoded(image)
-    pixels = picture.pixels
-    if channels not in (None, len(pixels)):
-        pixels = colour.from_rgb(pixels, "y") if channels == 1 else colour.to_rgb(pixels, "y")
-        pixels.clip(0, 1, out=pixels)
-    return Picture(pixels, picture.alpha, picture.note)
+    if channels in (None, len(picture.samples)):
+        return picture
+    pixels = (colour.from_rgb if channels == 1 else colour.to_rgb)(picture.pixels, "y")
+    return Picture(pixels.clip(0, 1, out=pixels), picture.alpha, picture.note)
+
+
+def stored_size(path: str | Path) -> tuple[int, int]:
+    """The height and width in the file's header, before any turn that its Exif data asks for."""
+    with _undecoded(path) as image:
+        return image.height, image.width
 
 
 def picture_of(image: Image.Image) -> Picture:
@@ -75,7 +117,7 @@ def read_mask(path: str | Path, colours: np.ndarray | None = None) -> np.ndarray
 
 
 def write_image(path: str | Path, pixels: np.ndarray, alpha: np.ndarray | None = None) -> None:
-    """Save (1, H, W), (3, H, W) or (H, W) values in 0..1. The extension picks the format."""
+    """Save (1, H, W), (3, H, W) or (H, W) values in 0..1, or bytes, as the extension says."""
     image_format = writable_format(path)
     planes = pixels[None] if pixels.ndim == 2 else pixels
     if planes.ndim != 3 or len(planes) not in (1, 3) or not planes.size:
@@ -83,13 +125,15 @@ def write_image(path: str | Path, pixels: np.ndarray, alpha: np.ndarray | None =
     if alpha is not None and alpha.shape not in (planes.shape[1:], (1, *planes.shape[1:])):
         raise ShapeError(f"{path}: alpha of shape {alpha.shape} does not fit {pixels.shape}")
     try:
-        bands = [_band(plane) for plane in planes]
+        require_memory(_ENCODING_BYTES * planes[0].size, "encoding the picture")
+        bands = [Image.fromarray(plane) for plane in as_bytes(planes)]
         image = Image.merge("L" if len(bands) == 1 else "RGB", bands)
         if alpha is not None:
-            _add_alpha(image, _band(alpha.reshape(planes.shape[1:])), image_format)
+            band = Image.fromarray(as_bytes(alpha.reshape(planes.shape[1:])))
+            _add_alpha(image, band, image_format)
         encoded = io.BytesIO()
         image.save(encoded, image_format, **_SAVE_OPTIONS.get(image_format, {}))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, T7Error) as error:
         raise T7Error(f"cannot write {path}: {error}") from error
     write_bytes(path, encoded.getbuffer())
 
@@ -107,17 +151,28 @@ def writable_format(path: str | Path) -> str:
 
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
-    """The first frame, decoded and upright. Whatever goes wrong with it names the file."""
+    """The first frame, decoded and upright."""
+    with _undecoded(path) as image:
+        copies = 3 if image.mode[0] in "IF" else 1  # deep samples are wider, and scaled as a whole
+        require_memory(copies * DECODING_BYTES * image.width * image.height, "decoding it")
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        yield image
+
+
+@contextmanager
+def _undecoded(path: str | Path) -> Iterator[Image.Image]:
+    """Whatever goes wrong with the image names the file."""
     with reading(path) as file:
         try:
             with Image.open(file) as image:
                 if image.format == "EPS":  # Pillow would hand it to Ghostscript to run.
                     raise ValueError("PostScript is a program; export it as PNG")
-                image.load()
-                ImageOps.exif_transpose(image, in_place=True)
                 yield image
         except UnidentifiedImageError as error:
             raise T7Error(f"{path}: not an image in a format that Pillow reads") from error
+        except MemoryError:
+            raise LimitError(f"{path}: not enough memory to decode this image") from None
         except Exception as error:  # Pillow's decoders raise many types on a damaged file.
             raise T7Error(f"{path}: cannot use this image: {error}") from error
 
@@ -133,8 +188,8 @@ def _eight_bit(image: Image.Image) -> Picture:
     has_alpha = image.has_transparency_data
     mode = ("L" if image.mode in _GREY_MODES else "RGB") + ("A" if has_alpha else "")
     samples = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
-    planes = np.divide(samples.transpose(2, 0, 1), np.float32(255), order="C")
-    return Picture(planes[:-1], planes[-1:]) if has_alpha else Picture(planes)
+    planes = samples.transpose(2, 0, 1)
+    return Picture(planes[:-1], _from_bytes(planes[-1:])) if has_alpha else Picture(planes)
 
 
 def _through_ink_profile(image: Image.Image) -> Image.Image:
@@ -184,12 +239,6 @@ def _colour_indices(rgb: np.ndarray, colours: np.ndarray) -> np.ndarray:
     if unknown.any():
         raise ValueError(f"the colour {tuple(rgb[unknown][0].tolist())} is not in the colour table")
     return first_rows[places].astype(np.int64)
-
-
-def _band(plane: np.ndarray) -> Image.Image:
-    if np.isnan(plane).any():
-        raise ValueError("the picture holds values that are not numbers (NaN)")
-    return Image.fromarray((plane.clip(0, 1) * np.float32(255) + 0.5).astype(np.uint8))
 
 
 def _add_alpha(image: Image.Image, alpha: Image.Image, image_format: str) -> None:

@@ -10,7 +10,8 @@ from functools import lru_cache
 import numpy as np
 
 from t7.errors import ShapeError, T7Error
-from t7.limits import limits
+from t7.limits import limits, require_memory
+from t7.runtime.blas import ONE_THREAD_WORK
 
 Size = tuple[int, int]
 """Height, width."""
@@ -23,7 +24,7 @@ _Band = tuple[slice, slice, np.ndarray]
 
 MODES = ("simple", "bilinear", "bicubic")
 
-_BAND_LENGTH = 32
+_ROWS_IN_BAND, _COLUMNS_IN_BAND, _ROWS_IN_STRIP = 4, 16, 128
 _SIZE_RULE = re.compile(
     r"(?P<width>\d{1,9})x(?P<height>\d{1,9})"
     r"|(?P<side>[*^]?)(?P<amount>\d{1,9}|\d{0,9}\.\d+)(?:/(?P<divisor>[1-9]\d{0,8}))?"
@@ -62,40 +63,68 @@ def scale(image: np.ndarray, size: Size | str | int, mode: str = "bilinear") -> 
     height, width = scaled_size(size, source) if isinstance(size, str | int) else size
     if height < 1 or width < 1:
         raise ShapeError(f"cannot resize an image to {width}x{height}")
-    pixel_bytes = image.nbytes // (source[0] * source[1])
+    dtype = image.dtype if mode == "simple" else np.result_type(image.dtype, np.float32)
+    pixel_bytes = image[..., 0, 0].size * dtype.itemsize
     limits.check("tensor_bytes", pixel_bytes * height * width, "the resized image's size in bytes")
+    # The order with the smaller intermediate; but whole rows are quicker to shrink than columns.
+    halfway = height * source[1], source[0] * width
+    rows_first = halfway[0] <= halfway[1] * (2 if height < source[0] else 1)
+    require_memory(pixel_bytes * (halfway[not rows_first] + height * width), "resizing the picture")
 
     if mode == "simple":
         rows, columns = _nearest(source[0], height), _nearest(source[1], width)
         return image.take(rows, axis=-2).take(columns, axis=-1)
-    image = image.astype(np.result_type(image.dtype, np.float32), copy=False)
-    if height * source[1] <= source[0] * width:  # The order with the smaller intermediate.
-        return _resample(_resample(image, -2, height, mode), -1, width, mode)
-    return _resample(_resample(image, -1, width, mode), -2, height, mode)
+    if source == (height, width):
+        return image.astype(dtype, order="C")
+    if rows_first:
+        image = _with_width(_with_height(image, height, mode, dtype), width, mode, dtype)
+    else:
+        image = _with_height(_with_width(image, width, mode, dtype), height, mode, dtype)
+    return np.ascontiguousarray(image)
 
 
-def _resample(image: np.ndarray, axis: int, length: int, mode: str) -> np.ndarray:
-    """Resize one axis. The weights form a banded matrix, so multiply by it a band at a time."""
-    if image.shape[axis] == length:
-        return image.copy()
-    shape = list(image.shape)
-    shape[axis] = length
-    result = np.empty(shape, image.dtype)
-    for written, read, matrix in _bands(image.shape[axis], length, mode, image.dtype):
-        if axis == -1:
-            np.matmul(image[..., read], matrix.T, out=result[..., written])
-        else:
-            np.matmul(matrix, image[..., read, :], out=result[..., written, :])
+# The weights along one axis form a banded matrix, so these two multiply by it a band at a time.
+# Each product is too small for BLAS to wake its threads, which would fight the model's. Integer
+# samples become floats a strip at a time, in the cache.
+
+
+def _with_height(image: np.ndarray, height: int, mode: str, dtype: np.dtype) -> np.ndarray:
+    if image.shape[-2] == height:
+        return image
+    if image.ndim == 3 and np.moveaxis(image, 0, -1).flags.c_contiguous:  # as a decoder leaves it
+        rows = np.moveaxis(image, 0, -1).reshape(image.shape[1], -1)
+        resized = _with_height(rows, height, mode, dtype)
+        return np.moveaxis(resized.reshape(height, -1, len(image)), -1, 0)
+    result = np.empty((*image.shape[:-2], height, image.shape[-1]), dtype)
+    for written, read, matrix in _bands(image.shape[-2], height, mode, dtype, _ROWS_IN_BAND):
+        step = max(ONE_THREAD_WORK // matrix.size, 1)
+        for left in range(0, image.shape[-1], step):
+            block = np.asarray(image[..., read, left : left + step], dtype)
+            np.matmul(matrix, block, out=result[..., written, left : left + step])
+    return result
+
+
+def _with_width(image: np.ndarray, width: int, mode: str, dtype: np.dtype) -> np.ndarray:
+    if image.shape[-1] == width:
+        return image
+    result = np.empty((*image.shape[:-1], width), dtype)
+    bands = _bands(image.shape[-1], width, mode, dtype, _COLUMNS_IN_BAND)
+    step = min(max(ONE_THREAD_WORK // max(matrix.size for *_, matrix in bands), 1), _ROWS_IN_STRIP)
+    for top in range(0, image.shape[-2], step):
+        strip = np.ascontiguousarray(image[..., top : top + step, :], dtype)
+        for written, read, matrix in bands:
+            np.matmul(strip[..., read], matrix.T, out=result[..., top : top + step, written])
     return result
 
 
 @lru_cache(maxsize=16)
-def _bands(source: int, target: int, mode: str, dtype: np.dtype) -> list[_Band]:
+def _bands(source: int, target: int, mode: str, dtype: np.dtype, length: int) -> list[_Band]:
+    require_memory(256 * max(source, target), "resizing the picture")
     pixels, weights = _filter(source, target, mode)(source, target)
     pixels = pixels.clip(0, source - 1)
     bands = []
-    for start in range(0, target, _BAND_LENGTH):
-        written = slice(start, start + _BAND_LENGTH)
+    for start in range(0, target, length):
+        written = slice(start, start + length)
         read = slice(pixels[written].min(), pixels[written].max() + 1)
         columns = pixels[written] - read.start
         matrix = np.zeros((len(columns), read.stop - read.start))

@@ -1,19 +1,20 @@
 """From a model's output for one sample to scores, a picture, a mask or keypoints."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
 
 from t7.data import colour, resizing
 from t7.data.resizing import Size
+from t7.data.strips import in_strips
+from t7.limits import require_memory
 from t7.recipes import inputs
 from t7.recipes.inputs import Space, size_of
 from t7.recipes.probing import one_sample
 from t7.recipes.recipe import Recipe, RecipeError
 
-_MEDIAN_ROWS = 64  # filtered at a time, as the windows take nine times the picture's memory
 _GOLDEN_TURN = (math.sqrt(5) - 1) / 2
 
 
@@ -59,18 +60,43 @@ def unpadded(recipe: Recipe, planes: np.ndarray, size: Size) -> np.ndarray:
     return planes[:, cuts[0], cuts[1]]
 
 
-def to_picture(recipe: Recipe, planes: np.ndarray, frame: np.ndarray | None) -> np.ndarray:
-    """Grey or RGB pixels, not clamped, from `unpadded` planes and the `inputs.framed` pixels."""
+def to_picture(
+    recipe: Recipe,
+    planes: np.ndarray,
+    frame: np.ndarray | None,
+    finish: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> np.ndarray:
+    """Grey or RGB pixels, not clamped, from `unpadded` planes and the `inputs.framed` pixels.
+
+    Each strip goes through `finish`, so a picture in 8 bits is never in memory as floats.
+    """
     if len(planes) not in (1, 3):
         raise RecipeError(f"{len(planes)} planes are not a picture; save the output as .npy")
+    size, base, chroma = size_of(planes), None, []
+    space = Space.of_output(recipe).at(size)
     if recipe.residual and frame is not None:
         base = _residual_base(recipe, frame, planes.shape)
-        planes = np.add(base, planes, out=base)
-    pixels = Space.of_output(recipe).decode(planes)
-    if recipe.chroma and frame is not None and (len(pixels), len(frame)) == (1, 3):
-        chroma = [_lanczos(plane, size_of(pixels)) for plane in colour.from_rgb(frame, "yuv")[1:]]
-        pixels = colour.to_rgb(np.stack([pixels[0].clip(0, 1), *chroma]), "yuv")
-    return _median(pixels, recipe.median)
+    if recipe.chroma and frame is not None and (len(planes), len(frame)) == (1, 3):
+        chroma = [_lanczos(plane, size) for plane in colour.from_rgb(frame, "yuv")[1:]]
+    lost = recipe.median - 1 if min(size) >= recipe.median else 0
+
+    def strip(kept: slice) -> np.ndarray:
+        rows = slice(kept.start, kept.stop + lost)
+        values = planes[:, rows] if base is None else base[:, rows] + planes[:, rows]
+        pixels = space.rows(rows).decode(values)
+        if chroma:
+            yuv = pixels[0].clip(0, 1), *(plane[rows] for plane in chroma)
+            pixels = colour.to_rgb(np.stack(yuv), "yuv")
+        return finish(_median(pixels, recipe.median) if lost else pixels)
+
+    return in_strips(strip, size[0] - lost, size[1] - lost)
+
+
+def is_pixelwise(recipe: Recipe, channels: int) -> bool:
+    """Whether `to_picture` needs only a pixel's own values, and so can take any part alone."""
+    reads_frame = recipe.residual or (recipe.chroma and channels == 1)
+    reads_place = recipe.median > 1 or Space.of_output(recipe).size is not None
+    return channels in (1, 3) and not (reads_frame or reads_place)
 
 
 def to_target(recipe: Recipe, pixels: np.ndarray, frame: np.ndarray, channels: int) -> np.ndarray:
@@ -83,15 +109,20 @@ def to_target(recipe: Recipe, pixels: np.ndarray, frame: np.ndarray, channels: i
 
 
 def to_alpha(recipe: Recipe, alpha: np.ndarray, size: Size) -> np.ndarray:
-    """The input's transparency, lined up with an output picture of `size`."""
+    """The input's transparency, lined up with an output picture of `size`, not clamped."""
     alpha = inputs.framed(recipe, alpha)
     before_median = size[0] + recipe.median - 1, size[1] + recipe.median - 1
-    return inputs.centred(_lined_up(alpha, before_median), size).clip(0, 1)
+    return inputs.centred(_lined_up(alpha, before_median), size)
 
 
 def to_mask(recipe: Recipe, planes: np.ndarray, original: Size) -> np.ndarray:
     """Each pixel's class, counted from 0, at the picture's own size unless it was cropped."""
-    classes = planes.argmax(axis=0) if len(planes) > 1 else (planes[0] > 0.5).astype(np.int64)
+
+    def likeliest(rows: slice) -> np.ndarray:
+        scores = planes[:, rows]
+        return scores.argmax(axis=0) if len(scores) > 1 else (scores[0] > 0.5).astype(np.int64)
+
+    classes = in_strips(likeliest, *size_of(planes))
     is_cropped = recipe.crop not in (None, "keep")
     size = inputs.framed_size(recipe, original) if is_cropped else original
     return resizing.scale(classes, size, "simple")
@@ -124,6 +155,7 @@ def to_keypoints(recipe: Recipe, heat_maps: np.ndarray, original: Size) -> np.nd
 
 
 def _residual_base(recipe: Recipe, frame: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    require_memory(3 * frame[0].nbytes, "the residual's base")
     base = Space.of_input(recipe).encode(frame)
     if len(base) != shape[0]:
         raise RecipeError(f"a residual of {shape[0]} planes does not fit an input of {len(base)}")
@@ -143,17 +175,12 @@ def _lined_up(planes: np.ndarray, size: Size) -> np.ndarray:
 
 
 def _lanczos(plane: np.ndarray, size: Size) -> np.ndarray:
+    require_memory(3 * plane.itemsize * size[0] * size[1], "the picture's colour")
     return np.asarray(Image.fromarray(plane).resize(size[::-1], Image.Resampling.LANCZOS))
 
 
 def _median(pixels: np.ndarray, side: int) -> np.ndarray:
     """Unpadded, as fast-neural-style has it, so the picture loses `side` - 1 pixels each way."""
-    if side == 1 or min(size_of(pixels)) < side:
-        return pixels
     windows = np.lib.stride_tricks.sliding_window_view(pixels, (side, side), axis=(1, 2))
-    result = np.empty(windows.shape[:3], pixels.dtype)
-    for top in range(0, result.shape[1], _MEDIAN_ROWS):
-        band = windows[:, top : top + _MEDIAN_ROWS]
-        ordered = np.sort(band.reshape(*band.shape[:3], -1))
-        result[:, top : top + _MEDIAN_ROWS] = ordered[..., side * side // 2]
-    return result
+    require_memory(2 * windows.nbytes, "the median filter")
+    return np.sort(windows.reshape(*windows.shape[:3], -1))[..., side * side // 2].copy()

@@ -3,16 +3,19 @@
 import bisect
 import contextlib
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from t7.data.images import as_bytes
 from t7.data.resizing import Size
 from t7.errors import ShapeError, T7Error
+from t7.limits import require_memory
 from t7.recipes import inputs, outputs, probing
 from t7.recipes.choosing import Choice
-from t7.running.engine import Engine
+from t7.running.engine import Engine, pieces_of
 from t7.runtime.nested import leaves, map_nested
 
 
@@ -26,6 +29,26 @@ def feed_samples(engine: Engine, choice: Choice, samples: Sequence[np.ndarray]) 
     if len(output) != len(samples):
         raise ShapeError("the model does not give one result for each picture of this size")
     return list(output)
+
+
+def feed_for_picture(engine: Engine, choice: Choice, sample: np.ndarray) -> np.ndarray | None:
+    """A large output as 8-bit samples, made from each tile as it comes; or None if it cannot be.
+
+    They take a quarter of the memory of the output itself.
+    """
+    pieces = pieces_of(engine, choice.signature.layout.arrange(sample[None]))
+    if pieces is None or pieces.shape[:-3] not in ((), (1,)) or len(pieces.shape) < 3:
+        return None
+    has_whole_pixels = min(pieces.divided_axes) >= len(pieces.shape) - 2
+    if not has_whole_pixels or not outputs.is_pixelwise(choice.recipe, pieces.shape[-3]):
+        return None
+    require_memory(math.prod(pieces.shape), "the picture")
+    samples = np.empty(pieces.shape, np.uint8)
+    for place, part in pieces.parts:
+        part = part.reshape(part.shape[-3:])
+        samples[place] = outputs.to_picture(choice.recipe, part, None, as_bytes)
+        del part  # The next tile takes its memory.
+    return samples.reshape(samples.shape[-3:])
 
 
 def feed_tiles(engine: Engine, choice: Choice, sample: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from t7.data.folders import ARRAY_SUFFIXES
 from t7.errors import T7Error
 from t7.files import marking
+from t7.limits import reporting_memory_errors
 from t7.running import streaming
 from t7.running.results import Result
 from t7.running.stages import Stages
@@ -51,13 +52,23 @@ def run_jobs(stages: Stages, jobs: Sequence[Job], top: int) -> Iterator[Report]:
                 job, error=f"{printable(str(job.input))}: {error}" if job.input else str(error)
             )
 
-    pairs = zip(jobs, streaming.results(stages, (job.input for job in jobs)), strict=True)
+    def bytes_for(pair: tuple[Job, Result | T7Error]) -> int:
+        return pair[1].bytes_to_save() if isinstance(pair[1], Result) else 0
+
+    only_pictures = not any(map(_is_raw, jobs))
+    results = streaming.results(stages, (job.input for job in jobs), only_pictures)
+    pairs = ((job, next(results)) for job in jobs)  # zip would hold on to the last result
     has_files = any(job.output for job in jobs)
-    return streaming.in_background(finish, pairs) if has_files else map(finish, pairs)
+    return streaming.in_background(finish, pairs, bytes_for) if has_files else map(finish, pairs)
 
 
+def _is_raw(job: Job) -> bool:
+    return job.output is not None and job.output.suffix.lower() in ARRAY_SUFFIXES
+
+
+@reporting_memory_errors
 def _finished(job: Job, result: Result, top: int) -> Report:
-    is_raw = job.output is not None and job.output.suffix.lower() in ARRAY_SUFFIXES
+    is_raw = _is_raw(job)
     if job.output and job.output.suffix.lower() == ".npy" and isinstance(result.output, list):
         job = job._replace(output=job.output.with_suffix(".npz"))
     if job.output:
@@ -82,7 +93,7 @@ def _records(result: Result, kind: str, top: int, is_raw: bool) -> list[Record]:
         return [{"keypoints": [point._asdict() for point in result.keypoints]}]
     if is_raw:
         return [{"shape": map_nested(lambda tensor: list(tensor.shape), result.output)}]
-    size = {"width": result.picture.shape[2], "height": result.picture.shape[1]}
+    size = {"width": result.samples.shape[2], "height": result.samples.shape[1]}
     if kind != "mask":
         return [size]
     shares = [{"label": label, "share": share} for label, share in result.shares.items()]

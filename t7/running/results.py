@@ -1,6 +1,7 @@
 """A model's output for one input, read as its recipe says."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -11,11 +12,14 @@ import numpy as np
 
 from t7.data.arrays import write_arrays
 from t7.data.folders import ARRAY_SUFFIXES
-from t7.data.images import write_image
+from t7.data.images import as_bytes, write_image
 from t7.data.resizing import Size
 from t7.errors import T7Error
 from t7.recipes import inputs, outputs, probing
 from t7.recipes.recipe import Recipe, RecipeError
+from t7.runtime.nested import leaves
+
+_MASK_BYTES = 16  # for each pixel: its class, its colour, and Pillow's copy of that
 
 
 class Guess(NamedTuple):
@@ -46,8 +50,14 @@ class Result:
     """`output` is what the model gave. The other attributes read it, each for its kind of model."""
 
     def __init__(
-        self, output: Any, recipe: Recipe, origin: Origin | None, is_probability: bool = False
+        self,
+        output: Any,
+        recipe: Recipe,
+        origin: Origin | None,
+        is_probability: bool = False,
+        is_drawn: bool = False,
     ) -> None:
+        self._is_drawn = is_drawn  # Only the picture was asked for, and `output` has its samples.
         self.output, self.kind = output, recipe.output or "array"
         self.note = origin.note if origin else None
         self._recipe, self._origin, self._is_probability = recipe, origin, is_probability
@@ -69,14 +79,15 @@ class Result:
     def picture(self) -> np.ndarray:
         """Float32 (1, H, W) or (3, H, W) in 0..1. For a segmenter, the mask in colour."""
         if self._recipe.output == "mask":
-            colours = outputs.palette(self._recipe, len(self._classes))
-            return (colours.T / np.float32(255))[:, self.mask]
-        if self._origin is None and self._tensor.ndim == 4:
-            pixels = _sheet([outputs.to_picture(self._recipe, one, None) for one in self._tensor])
-        else:
-            frame = self._origin.frame if self._origin else None
-            pixels = outputs.to_picture(self._recipe, self._planes, frame)
-        return pixels.clip(0, 1, out=pixels)
+            return self.samples / np.float32(255)
+        return self._drawn(lambda pixels: pixels.clip(0, 1))
+
+    @cached_property
+    def samples(self) -> np.ndarray:
+        """`picture` in 8 bits, as it is saved."""
+        if self._recipe.output == "mask":
+            return outputs.palette(self._recipe, len(self._classes)).T[:, self.mask]
+        return self._planes if self._is_drawn else self._drawn(as_bytes)
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -108,8 +119,8 @@ class Result:
             return
         alpha = self._origin.alpha if self._origin and self._recipe.output != "mask" else None
         if alpha is not None:
-            alpha = outputs.to_alpha(self._recipe, alpha, inputs.size_of(self.picture))
-        write_image(path, self.picture, alpha)
+            alpha = outputs.to_alpha(self._recipe, alpha, inputs.size_of(self.samples))
+        write_image(path, self.samples, alpha)
 
     def __repr__(self) -> str:
         is_table = isinstance(self.output, list)
@@ -121,6 +132,22 @@ class Result:
         if self._origin or probing.one_sample(self._tensor).ndim == 1:
             return [self]
         return [Result(row, self._recipe, None, self._is_probability) for row in self._tensor]
+
+    def bytes_to_save(self) -> int:
+        """Roughly the most memory that the result holds until it is saved."""
+        size = sum(tensor.nbytes + 2 * tensor.size for tensor in leaves(self.output))
+        if self._origin is None:
+            return size
+        kept = (self._origin.frame, self._origin.alpha)
+        size += sum(planes.nbytes for planes in kept if planes is not None)
+        return size + _MASK_BYTES * math.prod(self._origin.size) * (self.kind == "mask")
+
+    def _drawn(self, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        recipe = self._recipe
+        if self._origin is None and self._tensor.ndim == 4:
+            return _sheet([outputs.to_picture(recipe, one, None, finish) for one in self._tensor])
+        frame = self._origin.frame if self._origin else None
+        return outputs.to_picture(recipe, self._planes, frame, finish)
 
     @property
     def _tensor(self) -> np.ndarray:

@@ -7,26 +7,40 @@ from typing import Any, TypeVar
 
 from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.errors import T7Error
+from t7.machine import available_memory
 from t7.running.results import Result
 from t7.running.stages import Prepared, Source, Stages
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-_MOST_THREADS = 4  # Each may hold a whole photo as floats.
+_MOST_THREADS = 4
+_MOST_BYTES = 2**29  # in one queue, or else a quarter of the memory that is available
 _SMALL_SAMPLES_AHEAD = 64
 
 
 def in_background(
-    function: Callable[[Item], Outcome], items: Iterable[Item], ahead: int = 0
+    function: Callable[[Item], Outcome],
+    items: Iterable[Item],
+    bytes_for: Callable[[Item], int],
+    ahead: int = 0,
 ) -> Iterator[Outcome]:
-    """`map` on other threads, which get no further ahead of the caller than they must."""
+    """`map` on other threads, which get no further ahead of the caller than they must.
+
+    No item is taken while those that wait would need too much memory, by `bytes_for`.
+    """
     threads = min(get_num_threads(), _MOST_THREADS)
-    pool, waiting = ThreadPoolExecutor(threads, "t7"), deque[Future[Outcome]]()
+    most_items, most_bytes = max(ahead, threads), min(_MOST_BYTES, available_memory() // 4)
+    pool, waiting, sizes = ThreadPoolExecutor(threads, "t7"), deque[Future[Outcome]](), deque[int]()
     try:
         for item in items:
+            sizes.append(bytes_for(item))
             waiting.append(pool.submit(function, item))
-            while waiting and (len(waiting) > max(ahead, threads) or waiting[0].done()):
+            del item  # or it would stay in memory while the next is made
+            while waiting and (
+                len(waiting) > most_items or sum(sizes) > most_bytes or waiting[0].done()
+            ):
+                sizes.popleft()
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
@@ -34,8 +48,10 @@ def in_background(
         pool.shutdown(cancel_futures=True)
 
 
-def results(stages: Stages, sources: Iterable[Source]) -> Iterator[Result | T7Error]:
-    """For each source its result, or what went wrong with it."""
+def results(
+    stages: Stages, sources: Iterable[Source], only_pictures: bool = False
+) -> Iterator[Result | T7Error]:
+    """For each source its result, or what went wrong with it. See `Stages.compute`."""
 
     def prepare(source: Source) -> Any:
         try:
@@ -43,21 +59,25 @@ def results(stages: Stages, sources: Iterable[Source]) -> Iterator[Result | T7Er
         except T7Error as error:
             return error
 
+    def computed() -> list[Result | T7Error]:
+        outcomes = _computed(stages, batch, only_pictures) if batch else []
+        batch.clear()  # The inputs go before their results are saved.
+        return outcomes
+
     recipe = stages.recipe
-    keeps_little = recipe.fixed_size and recipe.output == "labels"
+    ahead = _SMALL_SAMPLES_AHEAD if recipe.fixed_size and recipe.output == "labels" else 0
     batch: list[Prepared] = []
-    for item in in_background(prepare, sources, _SMALL_SAMPLES_AHEAD if keeps_little else 0):
+    for item in in_background(prepare, sources, stages.bytes_to_prepare, ahead):
         if batch and not _is_like(batch[0], item):
-            yield from _computed(stages, batch)
-            batch = []
+            yield from computed()
         if isinstance(item, T7Error):
             yield item
             continue
         batch.append(item)
-        if len(batch) >= stages.room_for(item):
-            yield from _computed(stages, batch)
-            batch = []
-    yield from _computed(stages, batch) if batch else ()
+        del item
+        if len(batch) >= stages.room_for(batch[0]):
+            yield from computed()
+    yield from computed()
 
 
 def _is_like(first: Prepared, other: Prepared | T7Error) -> bool:
@@ -66,11 +86,11 @@ def _is_like(first: Prepared, other: Prepared | T7Error) -> bool:
     return other.input.shape == first.input.shape
 
 
-def _computed(stages: Stages, batch: list[Prepared]) -> list[Result | T7Error]:
+def _computed(stages: Stages, batch: list[Prepared], only_pictures: bool) -> list[Result | T7Error]:
     """A batch that fails is tried one by one, so that each error names its own file."""
     try:
-        return list(stages.compute(batch))
+        return list(stages.compute(batch, only_pictures))
     except T7Error as error:
         if len(batch) == 1:
             return [error]
-    return [result for one in batch for result in _computed(stages, [one])]
+    return [result for one in batch for result in _computed(stages, [one], only_pictures)]

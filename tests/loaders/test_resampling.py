@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from t7.data.resizing import MODES, scale, scaled_size
 from t7.errors import LimitError, T7Error
+from t7.runtime.blas import ONE_THREAD_WORK
 from tests.loaders.torch_image import INPUT, recorded
 
 
@@ -83,3 +84,24 @@ def test_refusals():
         scale(INPUT, (0, 4))
     with pytest.raises(LimitError):
         scale(INPUT, "*1000000")
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("size", [(1, 1), (40, 700), (150, 31), (300, 90), (333, 500), (7, 7)])
+def test_bytes_as_a_decoder_leaves_them_give_what_planes_of_floats_do(mode, size):
+    samples = np.random.default_rng(0).integers(0, 256, (300, 200, 3), np.uint8).transpose(2, 0, 1)
+    expected = scale(np.ascontiguousarray(samples, np.float64), size, mode)
+    assert_allclose(scale(samples, size, mode), expected, rtol=0, atol=255e-6)
+
+
+@pytest.mark.parametrize("size", [(64, 85), (1200, 1700), (900, 20)])
+def test_no_product_is_large_enough_for_blas_to_share(monkeypatch, size):
+    work, matmul = [], np.matmul
+
+    def counting(a, b, out):
+        work.append(a.shape[-2] * a.shape[-1] * b.shape[-1])
+        return matmul(a, b, out=out)
+
+    monkeypatch.setattr(np, "matmul", counting)
+    scale(np.zeros((900, 4000), np.uint8), size)
+    assert 0 < max(work) <= ONE_THREAD_WORK

@@ -50,7 +50,8 @@ class _Recycler:
 
 
 _recycler = _Recycler()
-memory_releasers.append(_recycler.release)
+release_idle = _recycler.release
+memory_releasers.append(release_idle)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_recycler.__init__)  # type: ignore[misc]
 

@@ -35,6 +35,7 @@ Shapes = list[tuple[Any, ...]]
 # Bytes of the largest intermediate result. Splitting a batch costs nothing, and keeps it in cache.
 _LARGEST_BATCH = 2 << 20  # for each thread
 _LARGEST_WHOLE, _LARGEST_TILE = 192 << 20, 128 << 20
+_MANY_TILES = 8  # Beside so many, fresh pages cost little, and saving the output needs the room.
 _GROWTH = 2**8 * 3**2 * 5  # a multiple of any likely stride
 
 
@@ -219,11 +220,14 @@ class Tiling:
         shape = self._outputs[0].shape
         if self._graph.outputs[0].shape != shape:
             return None
-        parts = (
-            (tile.placed[0], plan([array[tile.taken] for array in inputs])[0][tile.kept[0]])
-            for tile in self.tiles
-        )
-        return Pieces(shape, {division.outputs[0].axis for division in self._divisions}, parts)
+
+        def parts() -> Iterator[tuple[Index, Array]]:
+            for tile in self.tiles:
+                yield tile.placed[0], plan([array[tile.taken] for array in inputs])[0][tile.kept[0]]
+            if len(self.tiles) >= _MANY_TILES:
+                buffers.release_idle()
+
+        return Pieces(shape, {division.outputs[0].axis for division in self._divisions}, parts())
 
 
 def _index(bounds: dict[int, Any]) -> Index:
