@@ -19,6 +19,13 @@ MASK = """
 from t7.backends.cpu.kernels import pointwise
 assert pointwise._mask.address
 """
+CODE = """
+import hashlib
+from t7.backends.cpu.jit import codegen, object_cache
+from t7.backends.cpu.kernels import pointwise
+code = codegen.object_code(pointwise._mask.translated(), object_cache._machine())
+print(hashlib.sha256(code).hexdigest(), int(codegen.config.OPT), codegen.config.DISABLE_JIT)
+"""
 ASSEMBLY = """
 import sys
 from llvmlite import binding
@@ -66,6 +73,13 @@ def test_a_damaged_cache_is_compiled_again_with_a_notice(tmp_path):
 def test_it_runs_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "file").touch()
     assert "NUMBA_CACHE_DIR" in python(MASK, NUMBA_CACHE_DIR=str(tmp_path / "file")).stderr
+
+
+def test_the_users_numba_settings_stay_theirs_and_change_no_code():
+    digest = python(CODE).stdout.split()[0]
+    settings = {"OPT": "0", "DISABLE_JIT": "1", "DEBUGINFO": "1", "NUM_THREADS": "1"}
+    done = python(CODE, **{f"NUMBA_{name}": value for name, value in settings.items()})
+    assert done.stdout.split() == [digest, "0", "1"]
 
 
 @pytest.mark.parametrize(

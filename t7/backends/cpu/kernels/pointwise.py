@@ -116,10 +116,9 @@ def _map(address: int, task: int, scratch: int) -> None:
             for c in range(0, end, LANES):
                 value = load_before(origin, c, end) - load(job.centre + offset, c)
                 value = fma(value, load(finish.scale + offset, c), load(bias, c))
-                if residual:
-                    value = fma(
-                        load_before(residual, c, end), load(job.residual_scale + offset, c), value
-                    )
+                if residual:  # not fused: a normalisation's gradient has terms that must cancel
+                    added = load_before(residual, c, end) * load(job.residual_scale + offset, c)
+                    value = value + added
                 value = activate(finish, value, c)
                 store_before(
                     place, c, end, _function(job.function, value) if job.function else value
