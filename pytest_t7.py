@@ -4,6 +4,8 @@ pytest loads this file for every suite in the environment, so it stands outside 
 imports that, and numpy with it, only for a test that needs them.
 """
 
+from __future__ import annotations  # pytest 6 lacks some of these names
+
 from collections.abc import Callable
 from pathlib import Path
 
@@ -31,6 +33,10 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     from t7.regression.testing import CaseFile
 
     return CaseFile.from_parent(parent, path=file_path)
+
+
+if not hasattr(pytest, "version_tuple"):  # before 7, pytest would refuse the hook's arguments
+    del pytest_collect_file
 
 
 @pytest.fixture
