@@ -6,7 +6,7 @@ import t7
 from t7 import nn
 from tests.runtime.plan.networks import chain, residual
 
-# The kinds of layer, by the input's rank. Rounding upsets a sensitive one, so those only come first.
+# Kinds of layer, by the input's rank. Rounding upsets a sensitive one, so it only comes first.
 KINDS = {
     2: ["linear", "linear", "running_norm"],
     3: ["temporal"],
@@ -18,7 +18,7 @@ SENSITIVE = {2: ["batch_norm"], 3: [], 4: ["batch_norm", "instance_norm", "unpoo
 
 
 class Draw:
-    """Each kind is a method that takes the input's shape, and gives a layer that may or may not accept it."""
+    """Each kind is a method. It takes the input's shape, and gives a layer that may accept it."""
 
     def __init__(self, seed, memory):
         t7.manual_seed(seed)
