@@ -53,6 +53,6 @@ def _layer(m: Any) -> nn.Module:
 def native(model: Any) -> nn.Module:
     """With the same weights, in the same mode."""
     twin = _layer(model)
-    for theirs, (layer, name) in zip(twin.parameters(), model.parameter_slots(), strict=True):
+    for theirs, (layer, name) in zip(twin.parameters(), model._parameter_slots(), strict=True):
         theirs.data.copy_(torch.from_numpy(getattr(layer, name)))
     return twin.train(model.train)

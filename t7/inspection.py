@@ -111,7 +111,7 @@ def _network(key: str, model: Module, shapes: Sequence[tuple[int, ...]]) -> Repo
 def _layers(model: Module) -> list[tuple[Lineage, Report]]:
     """A row for each module. A container counts all below it, and a shared weight counts once."""
     uncounted: dict[int, dict[Any, int]] = defaultdict(dict)
-    for module, name in model.parameter_slots():
+    for module, name in model._parameter_slots():
         weight = vars(module)[name]
         uncounted[id(module)][storage.identity(weight)] = weight.size
     counted: set[Any] = set()
@@ -119,7 +119,7 @@ def _layers(model: Module) -> list[tuple[Lineage, Report]]:
     for path, module in walk(model):
         while above and not _is_under(path, above[-1][1]["path"]):
             above.pop()
-        heading = module.heading().partition("(")[2].removesuffix(")")
+        heading = module._heading().partition("(")[2].removesuffix(")")
         row = {"path": path, "depth": len(above), "class": module.typename, "options": heading}
         label = vars(module).get("name")
         row |= {"name": label[:_TEXT_SHOWN] if isinstance(label, str) else None, "parameters": 0}

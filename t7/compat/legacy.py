@@ -181,7 +181,7 @@ class LegacyModule(Twin):
         """The weights and their gradients, or None for a layer that has none."""
         network = self._current()
         network.parameters()  # which makes the gradients that are missing
-        slots = [(_twin_of(module), name) for module, name in network.parameter_slots()]
+        slots = [(_twin_of(module), name) for module, name in network._parameter_slots()]
         weights = [getattr(twin, name) for twin, name in slots]
         gradients = [getattr(twin, storage.gradient_name(name)) for twin, name in slots]
         return (weights, gradients) if slots else None
@@ -194,7 +194,7 @@ class LegacyModule(Twin):
     def findModules(self, cls: Any) -> tuple[list[Any], list[Any]]:
         """The modules of a class, such as "nn.Linear" or t7.nn.Linear, and their containers."""
         name, network = cls if isinstance(cls, str) else cls.__name__, self._current()
-        parents = {child: m for m in network.listModules() for _, child in m.children()}
+        parents = {child: m for m in network.listModules() for _, child in m._children()}
         found = [m for m in network.listModules() if m.typename in (name, f"nn.{name}")]
         return _to_legacy(found), _to_legacy([*map(parents.get, found)])
 
@@ -209,7 +209,7 @@ class LegacyModule(Twin):
 
     def type(self, type: str | None = None) -> Any:
         if type is None:
-            is_double = self._current().floating_type() == np.float64
+            is_double = self._current()._floating_type() == np.float64
             return "torch.DoubleTensor" if is_double else "torch.FloatTensor"
         if "cuda" in str(type):
             warnings.warn("load_lua's modules compute on the CPU; see t7.to_torch", stacklevel=2)

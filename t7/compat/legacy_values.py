@@ -81,7 +81,7 @@ def to_legacy(root: Any, twin_of: TwinOf, lists: bool = True, ints: bool = True)
         if id(value) not in made:
             made[id(value)] = blank = _blank(value, twin_of, lists)
             if isinstance(blank, TorchObject):
-                fields = value.fields() if isinstance(value, Module) else value.fields
+                fields = value._fields() if isinstance(value, Module) else value.fields
                 pending.append((fields, blank._obj))
             elif isinstance(blank, list | dict):
                 pending.append((value, blank))

@@ -137,4 +137,4 @@ def _keeping_the_batch(module: Module) -> Module:
     if not isinstance(module, View) or module.numInputDims is not None:
         return module
     is_a_row = len(module.size) == 2 and module.size[0] == 1  # a batch of one, written out
-    return module if is_a_row else _SampleView.from_fields(module.fields())
+    return module if is_a_row else _SampleView._from_fields(module._fields())

@@ -36,7 +36,7 @@ def layer_names(network: Module) -> dict[str, str | None]:
 
 def output_paths(module: Module, path: str = "model") -> Iterator[str]:
     """The layers whose outputs are the network's."""
-    name, children = _class_of(module), module.children()
+    name, children = _class_of(module), module._children()
     if name == "ConcatTable" or name in _CHAINS:
         for step, child in children if name == "ConcatTable" else children[-1:]:
             yield from output_paths(child, path + step)
@@ -46,7 +46,7 @@ def output_paths(module: Module, path: str = "model") -> Iterator[str]:
 
 def _steps(module: Module, path: str) -> Iterator[tuple[str, str | None]]:
     name = _class_of(module)
-    inner = [item for step, child in module.children() for item in _steps(child, path + step)]
+    inner = [item for step, child in module._children() for item in _steps(child, path + step)]
     if name in _CHAINS:
         yield from inner
     elif name == "ConcatTable":

@@ -35,7 +35,7 @@ def to_onnx(model: Module, shapes: Sequence[Sequence[int]], *, fixed: bool = Fal
     require_extra("onnx", "writing .onnx")
     from t7.export import dynamic_axes, onnx_model
 
-    model = model if model.floating_type() == FLOAT32 else model.clone().float()
+    model = model if model._floating_type() == FLOAT32 else model.clone().float()
     traced = dynamic_axes.trace_shapes(model, shapes, "none" if fixed else "all")
     return onnx_model.build(model, traced.graph)
 

@@ -16,7 +16,7 @@ def recurrent_layers(model: Module) -> list[Stateful]:
 
 def trace(model: Module, inputs: Any) -> Graph:
     """The model's next pass. What recurrent layers remember so far becomes constants."""
-    recording = Trace(model.floating_type() or FLOAT32)
+    recording = Trace(model._floating_type() or FLOAT32)
     with recording.active():
         for layer in recurrent_layers(model):
             state = map_nested(lambda a: tensor(a).astype(recording.dtype), layer.state or [])

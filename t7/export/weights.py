@@ -42,7 +42,7 @@ def named_arrays(model: Module, prefix: str = "") -> Iterator[tuple[str, Array]]
     """A shared array comes under each of its names, as in PyTorch's state_dict."""
     for name, array in own_arrays(model).items():
         yield prefix + name, array
-    for step, child in model.children():
+    for step, child in model._children():
         yield from named_arrays(child, f"{prefix}{child_name(step)}.")
 
 

@@ -136,7 +136,7 @@ class Componentwise(EvenlyDrawn):
     def fan_in(self) -> int:
         return getattr(self, self.parameter_names[0]).size
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return "x".join(map(str, getattr(self, self.parameter_names[0]).shape))
 
 

@@ -46,10 +46,10 @@ class Copy(Module):
         """Only the type of its output buffer tells what Torch7 copies to."""
         output = stored.get("output")
         if isinstance(output, np.ndarray) and output.dtype.kind != "f":
-            self.set_fields({"output": np.empty(0, output.dtype)})
+            self._set_fields({"output": np.empty(0, output.dtype)})
 
     def compute(self, input: Tensor) -> Tensor:
-        output = self.fields().get("output")
+        output = self._fields().get("output")
         return input.astype(current().dtype if output is None else output.dtype)
 
 
@@ -57,7 +57,7 @@ class Copy(Module):
 class DontCast(Decorator):
     """Keeps its module's type when the model's changes, and can cast on the way in and out."""
 
-    casts_children = False
+    _casts_children = False
     castin: bool | None = None
     castout: bool | None = None
     moduleType: str | None = None
@@ -72,7 +72,7 @@ class DontCast(Decorator):
         super().__init__(module)
         self.castin, self.castout = castin, castin if castout is None else castout
         if (self.castin or self.castout) and moduleType is None:
-            double = module.floating_type() == FLOAT64
+            double = module._floating_type() == FLOAT64
             moduleType = "torch.DoubleTensor" if double else "torch.FloatTensor"
         self.moduleType = moduleType
 

@@ -100,7 +100,7 @@ class ConnectedConvolution(Windowed, Weighted):
         by_output, _ = _rows_by_plane(outputs, self.nOutputPlane)
         return _take_or_zero(terms, np.append(slots, by_input.size)[by_output]).sum(2)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         planes = f"{self.nInputPlane} -> {self.nOutputPlane}"
         return f"{planes}, {self.window()}, {len(self.connTable)} connections"
 

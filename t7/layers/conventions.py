@@ -98,5 +98,5 @@ class WithLambda(Module):
     def lambda_(self) -> float:
         return vars(self).get("lambda", self.default_lambda)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return f"lambda={self.lambda_:g}"

@@ -39,7 +39,7 @@ class Convolution(Windowed, Weighted, Planes):
     def compute(self, input: Any) -> Tensor:
         return ops.convolution(input, self.filters(), self.bias, self.window(), self.groups)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         extras = [f"{self.groups} groups"] * (self.groups != 1) + ["no bias"] * (self.bias is None)
         return ", ".join(
             [f"{self.nInputPlane} -> {self.nOutputPlane}", str(self.window()), *extras]
@@ -119,8 +119,8 @@ class SpatialDepthWiseConvolution(SpatialConvolution):
     def initialise(self, shape: tuple[int, ...], *bias_shape: int) -> None:
         super().initialise(shape, *bias_shape, self.nInputPlane)
 
-    def set_fields(self, fields: Mapping[Any, Any]) -> None:
-        super().set_fields(fields)
+    def _set_fields(self, fields: Mapping[Any, Any]) -> None:
+        super()._set_fields(fields)
         self.weight = self.weight.reshape(*self.weight_shape())  # as Torch7's first pass does
 
     def compute(self, input: Tensor) -> Tensor:

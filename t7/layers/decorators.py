@@ -91,8 +91,8 @@ class NamesItsModule(Container):
     def module(self) -> Module | None:
         return next(iter(self.modules), None)
 
-    def fields(self) -> dict[Any, Any]:
-        return super().fields() | ({"module": self.module} if self.modules else {})
+    def _fields(self) -> dict[Any, Any]:
+        return super()._fields() | ({"module": self.module} if self.modules else {})
 
 
 @layer("nn.Profile")

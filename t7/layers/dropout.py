@@ -65,7 +65,7 @@ class Dropout(Dropping):
             passes.leave_note(self, noise)
         return noise
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return f"{self.p:g}" if self.v2 else f"{self.p:g}, v1"
 
 
@@ -86,7 +86,7 @@ class SpatialDropout(Dropping):
         require(input.ndim - rank in (1, 2), expected)
         return input * self.mask((*input.shape[:-rank], *(1,) * rank), input)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return f"{self.p:g}"
 
 

@@ -10,8 +10,8 @@ class Enclosing(Module):
     def inner_modules(self) -> list[Module]:
         return [field for field in vars(self).values() if isinstance(field, Module)]
 
-    def convert_fields(self, converter: storage.Converter) -> None:
-        super().convert_fields(converter)
+    def _convert_fields(self, converter: storage.Converter) -> None:
+        super()._convert_fields(converter)
         for inner in self.inner_modules():
             for module in inner.listModules():
-                module.convert_fields(converter)
+                module._convert_fields(converter)

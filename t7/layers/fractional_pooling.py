@@ -59,7 +59,7 @@ class FractionalMaxPooling(Module):
             self.randomSamples = random.generator().random(tuple(map(int, shape)), np.float32)
         return ops.full((), 1, like=batch) * self.randomSamples
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return "x".join(str(getattr(self, f"poolSize{axis}")) for axis in self.axes[::-1])
 
 

@@ -34,7 +34,7 @@ class Linear(Weighted):
     def compute(self, input: Tensor) -> Tensor:
         return ops.linear(input, self.weight, self.bias)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         sizes = " -> ".join(map(str, self.weight.shape[::-1]))
         return sizes if self.bias is not None else f"{sizes}, no bias"
 
@@ -60,7 +60,7 @@ class Bilinear(Weighted):
         output = (halfway.reshape(-1, outputs, lefts) @ left.unsqueeze(2)).squeeze(2)
         return output if self.bias is None else output + self.bias
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return "{1} x {2} -> {0}".format(*self.weight.shape)
 
 
@@ -86,16 +86,16 @@ class PartialLinear(Linear):
         bias = None if self.bias is None else ops.take(self.bias, chosen, 1).reshape(-1)
         return ops.linear(input, ops.take(self.weight, chosen, 0), bias)
 
-    def set_fields(self, fields: Mapping[Any, Any]) -> None:
-        super().set_fields(fields)
+    def _set_fields(self, fields: Mapping[Any, Any]) -> None:
+        super()._set_fields(fields)
         if network := vars(self).pop("network", None):
-            stored = network[0][1].fields()
+            stored = network[0][1]._fields()
             self.weight, self.gradWeight = stored["weight"], stored.get("gradWeight")
 
-    def fields(self) -> dict[Any, Any]:
-        fields = super().fields()
+    def _fields(self) -> dict[Any, Any]:
+        fields = super()._fields()
         weights = {name: fields.pop(name, None) for name in ("weight", "gradWeight")}
-        lookup = ParallelTable().add(Identity()).add(LookupTable.from_fields(weights))
+        lookup = ParallelTable().add(Identity()).add(LookupTable._from_fields(weights))
         return fields | {"network": Sequential().add(lookup).add(MM(False, True))}
 
 

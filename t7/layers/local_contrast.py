@@ -52,8 +52,8 @@ class LocalNormalization(Enclosing):
     kernel: np.ndarray
     meanestimator: Module
 
-    def set_fields(self, fields: Mapping[Any, Any]) -> None:
-        super().set_fields(fields)
+    def _set_fields(self, fields: Mapping[Any, Any]) -> None:
+        super()._set_fields(fields)
         for module in self.inner_modules():
             module.freeze()
 
@@ -62,7 +62,7 @@ class LocalNormalization(Enclosing):
         ones = ops.full(x.shape[-3:], 1, like=x)
         return shaped_like(estimator.call(x), x) / shaped_like(self.meanestimator.call(ones), ones)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return f"{self.nInputPlane}, {self.kernel.shape[0]}x{self.kernel.shape[-1]}"
 
 

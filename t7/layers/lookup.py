@@ -78,5 +78,5 @@ class LookupTable(Module):
         norms = (abs(rows) ** p).sum(-1, keepdims=True) ** (1 / p)
         return ops.where(norms > limit, rows * (limit / (norms + 1e-7)), rows)
 
-    def summary(self) -> str:
-        return ", ".join(filter(None, ["{} -> {}".format(*self.weight.shape), super().summary()]))
+    def _summary(self) -> str:
+        return ", ".join(filter(None, ["{} -> {}".format(*self.weight.shape), super()._summary()]))

@@ -70,8 +70,8 @@ class BatchNormalization(Module):
         for state, seen in ((self.running_mean, mean), (self.running_var, unbiased)):
             ops.assign(state, seen * self.momentum + ops.tensor(state) * (1 - self.momentum))
 
-    def summary(self) -> str:
-        return ", ".join(filter(None, [str(self.running_mean.size), super().summary()]))
+    def _summary(self) -> str:
+        return ", ".join(filter(None, [str(self.running_mean.size), super()._summary()]))
 
 
 @layer("nn.SpatialBatchNormalization", init=False)

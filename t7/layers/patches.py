@@ -107,5 +107,5 @@ class SpatialConvolutionLocal(Windowed, Weighted):
         output = (filters @ columns).swapaxes(0, 2).reshape(-1, self.nOutputPlane, self.oH, self.oW)
         return output if self.bias is None else output + self.bias
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return f"{self.nInputPlane} -> {self.nOutputPlane}, {self.window()} on {self.iH}x{self.iW}"

@@ -29,7 +29,7 @@ class Pooling(Windowed):
         self.ceil_mode = False
         return self
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return f"{self.window()}, ceil" if self.ceil_mode else str(self.window())
 
 

@@ -39,7 +39,7 @@ class Cosine(EvenlyDrawn):
         rows, prototypes = (x / (_lengths(x) + 1e-12) for x in (input, ops.tensor(self.weight)))
         return ops.linear(rows, prototypes)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return "{1} -> {0}".format(*self.weight.shape)
 
 
@@ -61,7 +61,7 @@ class Euclidean(EvenlyDrawn):
             ops.sqrt(squares), squares, lambda grad, x: grad / (2 * (ops.sqrt(x) + 1e-7))
         )
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return "{} -> {}".format(*self.weight.shape)
 
 

@@ -68,7 +68,7 @@ class View(SampleRanked):
             batch = batch * (sample // known)
         return input.view(batch, *size) if leading or batch != 1 else input.view(*size)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return ", ".join(map(str, self.size))
 
 
@@ -94,7 +94,7 @@ class Reshape(Module):
         # The first test settles it for every batch size, so a trace is not tied to one.
         return bool(product(x.shape[1:]) == elements or x.size != elements)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return "x".join(map(str, self.size))
 
 
@@ -113,7 +113,7 @@ class Transpose(SampleRanked):
             axes[first], axes[second] = axes[second], axes[first]
         return input.transpose(*axes)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return ", ".join(f"{pair[0]} <-> {pair[1]}" for pair in self.permutations)
 
 

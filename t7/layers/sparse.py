@@ -147,5 +147,5 @@ class IndexLinear(EvenlyDrawn):
             self.weight[keys, column] = learnt  # of repeated keys, the last one stays
         return inverses
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return f"{len(self.weight)} -> {len(self.bias)}"

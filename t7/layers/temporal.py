@@ -36,7 +36,7 @@ class TemporalConvolution(Windowed, Weighted):
         filters = _turned(ops.tensor(self.weight).reshape(-1, self.kW, self.inputFrameSize))
         return _turned(ops.convolution(_turned(input), filters, self.bias, self.window()))
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return f"{self.inputFrameSize} -> {self.outputFrameSize}, {self.window()}"
 
 

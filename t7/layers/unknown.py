@@ -24,7 +24,7 @@ class UnknownModule(Module):
 
     @classmethod
     def named(cls, typename: str, fields: Mapping[Any, Any], origin: Origin | None = None) -> Self:
-        module = cls.from_fields({**fields, _ORIGIN: origin or Origin()})
+        module = cls._from_fields({**fields, _ORIGIN: origin or Origin()})
         module.typename = typename
         return module
 
@@ -32,10 +32,10 @@ class UnknownModule(Module):
     def origin(self) -> Origin:
         return self._hidden[_ORIGIN]
 
-    def fields(self) -> dict[Any, Any]:
-        return {k: v for k, v in super().fields().items() if k not in (_ORIGIN, "typename")}
+    def _fields(self) -> dict[Any, Any]:
+        return {k: v for k, v in super()._fields().items() if k not in (_ORIGIN, "typename")}
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         parts = sorted(name for name, value in vars(self).items() if isinstance(value, Module))
         return f"holds {', '.join(parts)}" if parts else ""
 

@@ -48,7 +48,7 @@ class LinearWeightNorm(Linear):
 
     def toLinear(self) -> Linear:
         linear = _like(self, Linear)
-        linear.weight[...] = self.fields()["weight"]
+        linear.weight[...] = self._fields()["weight"]
         return linear
 
     def reset(self, stdv: float | None = None) -> Self:
@@ -67,11 +67,11 @@ class LinearWeightNorm(Linear):
         lengths = ops.clamp(ops.sqrt((v**2).sum(1, keepdims=True)), low=self.eps)
         return ops.linear(input, v * (self.g / lengths), self.bias)
 
-    def fields(self) -> dict[Any, Any]:
+    def _fields(self) -> dict[Any, Any]:
         """In evaluate mode Torch7 trusts the stored weight, so that must be up to date."""
         lengths = self._lengths()
         scale = self.g / lengths
-        return super().fields() | {"norm": lengths, "scale": scale, "weight": self.v * scale}
+        return super()._fields() | {"norm": lengths, "scale": scale, "weight": self.v * scale}
 
 
 @layer("nn.WeightNorm")
@@ -102,7 +102,7 @@ class WeightNorm(Enclosing, Decorator):
             self.bias.fill(0)
         return super().reset(stdv)
 
-    def children(self) -> list[tuple[str, Module]]:
+    def _children(self) -> list[tuple[str, Module]]:
         return []
 
     def inner_modules(self) -> list[Module]:
@@ -124,13 +124,13 @@ class WeightNorm(Enclosing, Decorator):
         vars(stand_in).update(vars(module), weight=weight, bias=self.bias, **others)
         return stand_in
 
-    def set_fields(self, fields: Mapping[Any, Any]) -> None:
-        super().set_fields(fields)
+    def _set_fields(self, fields: Mapping[Any, Any]) -> None:
+        super()._set_fields(fields)
         self.v = self.v.reshape(tuple(self.viewOut))
 
-    def fields(self) -> dict[Any, Any]:
+    def _fields(self) -> dict[Any, Any]:
         """Torch7 rebuilds the weight as it reads, in buffers that must already be there."""
-        fields, rows = super().fields(), len(self.v)
+        fields, rows = super()._fields(), len(self.v)
         matrices = {
             name: fields[name].reshape(rows, -1)
             for name in ("v", "gradV")
@@ -140,5 +140,5 @@ class WeightNorm(Enclosing, Decorator):
         module = self._module_with(None, gradWeight=None, gradBias=fields.get("gradBias"))
         return fields | matrices | buffers | {"modules": [module]}
 
-    def summary(self) -> str:
-        return self.get(1).heading()
+    def _summary(self) -> str:
+        return self.get(1)._heading()

@@ -29,7 +29,7 @@ class Windowed(Module):
         dilation = [getattr(self, f"dilation{axis}", 1) for axis in self.axes]
         return Window.of(self.per_axis("k"), self.per_axis("d"), padding, dilation)
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         return str(self.window())
 
 

@@ -22,7 +22,7 @@ def entries(value: Any) -> list[tuple[str, Any]]:
     if isinstance(table, list):
         return [(str(position), item) for position, item in enumerate(table, 1)]
     if isinstance(table, Module):
-        table = table.fields()
+        table = table._fields()
     pairs = table.items() if isinstance(table, dict) else ()
     return [(str(key), item) for key, item in pairs if isinstance(key, str | int | float)]
 
@@ -50,7 +50,7 @@ def _parts(network: Module) -> Iterable[Module]:
     parts: dict[int, Module] = {}
     pending = [network]
     while pending:
-        new = [child for _, child in pending.pop().children() if id(child) not in parts]
+        new = [child for _, child in pending.pop()._children() if id(child) not in parts]
         parts.update((id(child), child) for child in new)
         pending += new
     return parts.values()

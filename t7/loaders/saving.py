@@ -71,16 +71,16 @@ class _Storer:
         if module not in self._types:
             check_nesting([module])
             named = filter(None, map(_named_type, module.listModules()))
-            self._settle_types(module, module.floating_type() or next(named, FLOAT32))
+            self._settle_types(module, module._floating_type() or next(named, FLOAT32))
         try:
             return self._stored(module, self._types[module])
         except MALFORMED as error:
-            raise FormatError(f"{module.heading()} has damaged fields: {error}") from error
+            raise FormatError(f"{module._heading()} has damaged fields: {error}") from error
 
     def _settle_types(self, network: Module, dtype: np.dtype) -> None:
         """Torch7 cannot run a network of mixed types, unless some of its layers cast."""
         modules = network.listModules()
-        weights = {vars(module)[name].dtype for module, name in network.parameter_slots()}
+        weights = {vars(module)[name].dtype for module, name in network._parameter_slots()}
         casts = {"nn.Copy", "nn.Convert"} & {module.typename for module in modules}
         mixed = (casts and len(weights) > 1) or network.findModules("nn.DontCast")
         for module in modules:
@@ -89,7 +89,7 @@ class _Storer:
 
     def _stored(self, module: Any, dtype: np.dtype) -> TorchObject:
         module = stock_equivalent(module, self._gradient) or module
-        fields = _defaults(module.__class__) | _mode(module) | module.fields()
+        fields = _defaults(module.__class__) | _mode(module) | module._fields()
         if fields.get("track_running_stats") is False:
             fields["train"] = True  # the only way that Torch7 uses the batch's statistics
         self._add_gradients(module, fields, dtype)
@@ -138,7 +138,7 @@ def _named_type(module: Module) -> np.dtype | None:
 
 
 def _own_type(module: Module) -> np.dtype | None:
-    return _named_type(module) if module.children() else module.floating_type()
+    return _named_type(module) if module._children() else module._floating_type()
 
 
 @functools.cache

@@ -28,7 +28,7 @@ def load_weights(model: Module, source: Any) -> Module:
     stored = load(source) if is_file else source
     table = stored if isinstance(stored, dict) else {"parameters": stored}
     with naming(source):
-        copies = _paired(model, list(model.parameter_slots()), table.get("parameters"), "weights")
+        copies = _paired(model, list(model._parameter_slots()), table.get("parameters"), "weights")
         if table.get("bnVars"):
             copies += _paired(model, _statistics(model), table["bnVars"], "running statistics")
     if not table.get("bnVars") and _statistics(model):

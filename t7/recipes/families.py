@@ -38,13 +38,13 @@ def recognise(model: Module, checkpoint: Any) -> Family | None:
     if {"SpatialMaxUnpooling", "PReLU", "SpatialDilatedConvolution"} <= classes:
         return Family("enet", "its unpooling, PReLU and dilated layers")
     if _has_caffe_names(model) and input_planes(model) == 3:
-        is_alexnet = next(vars(module).get("kW") for module, _ in model.parameter_slots()) == 11
+        is_alexnet = next(vars(module).get("kW") for module, _ in model._parameter_slots()) == 11
         return Family("loadcaffe-alexnet" if is_alexnet else "loadcaffe", "its layers' Caffe names")
     return _generator(model, layers[-1], classes)
 
 
 def _has_caffe_names(model: Module) -> bool:
-    names = [vars(child).get("name") for _, child in model.children()]
+    names = [vars(child).get("name") for _, child in model._children()]
     is_named = [isinstance(name, str) for name in names]
     return 2 * sum(is_named) > len(names) and str(names[0]).startswith("conv")
 
@@ -53,7 +53,7 @@ def _generator(model: Module, last: Module, classes: set[str]) -> Family | None:
     """These save bare networks of ordinary layers, so the evidence is never firm."""
     if not last.typename.endswith(".Tanh") or "SpatialFullConvolution" not in classes:
         return None
-    first = next(module for module, _ in model.parameter_slots())
+    first = next(module for module, _ in model._parameter_slots())
     if "FullConvolution" in first.typename and (input_planes(model) or 0) > 3:
         return Family("dcgan", "a generator that starts from a vector", firm=False)
     if "gModule" in classes and "InstanceNormalization" in classes:

@@ -62,7 +62,7 @@ def _find(network: Module, layer: str) -> Module:
     path = layer.removeprefix("model")
     if re.fullmatch(r"-?\d{1,9}(\.\d{1,9})*", path):
         first, *rest = map(int, path.split("."))
-        first += len(network.children()) if first < 0 else 0
+        first += len(network._children()) if first < 0 else 0
         path = "".join(f"[{position}]" for position in (first, *rest))
     paths = dict(walk(network, ""))
     if path not in paths:
@@ -81,4 +81,4 @@ def _names(network: Module) -> Iterator[tuple[str, Module]]:
         for step in module.steps if isinstance(module, gModule) else ():
             name = step.annotations.get("name") if isinstance(step.annotations, dict) else None
             if step.module is not None and isinstance(name, str):
-                yield name, module.children()[step.module][1]
+                yield name, module._children()[step.module][1]

@@ -82,7 +82,7 @@ def try_shape(model: Module, shape: Shape) -> Outcome:
 
     def watch(modules: Sequence[Module], output: Any) -> None:
         name = modules[-1].typename.rpartition(".")[2]
-        is_leaf = not modules[-1].children() or "Pooling" in name
+        is_leaf = not modules[-1]._children() or "Pooling" in name
         ending[0] = name if is_leaf and name not in _ONLY_REARRANGE else ending[0]
 
     try:
@@ -142,7 +142,7 @@ def find_signature(
     model: Module, channels: Sequence[int], size: Size | None, item: int = 0
 ) -> Signature:
     """The first way of feeding a picture that works: at `size`, or else at some square size."""
-    first = next((module for module, _ in model.parameter_slots()), None)
+    first = next((module for module, _ in model._parameter_slots()), None)
     if first is not None and "LookupTable" in first.typename:
         raise RecipeError(f"its {first.typename} takes the numbers of tokens")
     first_error = None
@@ -186,12 +186,12 @@ def least_multiple(model: Module, signature: Signature, item: int) -> int | None
 
 
 def first_weight(model: Module) -> np.ndarray | None:
-    return next((vars(module)[name] for module, name in model.parameter_slots()), None)
+    return next((vars(module)[name] for module, name in model._parameter_slots()), None)
 
 
 def input_planes(model: Module) -> int | None:
     """How many planes the first layer with weights takes, if it is a convolution."""
-    first = next((vars(module) for module, _ in model.parameter_slots()), {})
+    first = next((vars(module) for module, _ in model._parameter_slots()), {})
     return first["nInputPlane"] if isinstance(first.get("nInputPlane"), int) else None
 
 

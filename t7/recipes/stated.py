@@ -92,7 +92,7 @@ def _tables(model: Module, checkpoint: Any) -> list[Mapping[Any, Any]]:
         names = ("mean", "std", "inputSize", "classes")
         return [{name: checkpoint[name] for name in names if name in checkpoint}]
     # A layer's `mean` or `inputSize` is its own business; a plain container has none.
-    is_container = model.child_names == ("modules",) and model.children()
+    is_container = model.child_names == ("modules",) and model._children()
     own = {k: v for k, v in vars(model).items() if k != "inputSize"} if is_container else {}
     holders = _holders(model, checkpoint, _DEEPEST_NETWORK) or [checkpoint]
     if _is_trained(checkpoint):  # Its classes are those of the network that was trained.

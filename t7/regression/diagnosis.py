@@ -82,7 +82,7 @@ def _gradient_layer(
     case: Case, model: Module, got: dict[str, Any], tolerance: float
 ) -> LayerDifference | None:
     """The backward pass meets the last layer first."""
-    slots, expected = list(model.parameter_slots()), case.gradParameters
+    slots, expected = list(model._parameter_slots()), case.gradParameters
     if not isinstance(expected, list) or len(expected) != len(slots):
         return None
     paths = {id(module): path for path, module in reversed(list(walk(model)))}

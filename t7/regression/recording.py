@@ -34,7 +34,7 @@ from t7.runtime.tape import as_array
 
 def record(case: Case, model: Module, detail: Detail, *, gradients: bool = False) -> Case:
     """The case, with all that the model makes of its input in its mode and from its seed."""
-    dtype = np.dtype(np.float32) if case.type == running.FLOAT_TYPE else model.floating_type()
+    dtype = np.dtype(np.float32) if case.type == running.FLOAT_TYPE else model._floating_type()
     case = replace(case, input=map_nested(lambda item: as_array(item, dtype), case.input))
     with running.seeded(case.seed):
         output, kept = layers.capture(running.prepared(model, case), case.input, detail)

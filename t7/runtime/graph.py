@@ -120,4 +120,4 @@ class Trace(Recording):
 
 def trace(model: Module, inputs: Any, observer: Observer | None = None) -> Graph:
     """The graph of a model in its present mode, for an Input or nested lists of them."""
-    return Trace(model.floating_type() or FLOAT32, observer).follow(model, inputs)
+    return Trace(model._floating_type() or FLOAT32, observer).follow(model, inputs)

@@ -28,13 +28,13 @@ def walk(model: Module, path: str = "model") -> Iterator[tuple[str, Module]]:
             raise T7Error(f"{describe(path, module)} contains itself")
         ancestors.append(module)
         yield path, module
-        pending += [(path + step, child, depth + 1) for step, child in module.children()[::-1]]
+        pending += [(path + step, child, depth + 1) for step, child in module._children()[::-1]]
 
 
 def path_of(modules: Sequence[Module]) -> str:
     """The path of the last of these modules, each of which was called by the one before."""
     steps = (
-        next((step for step, child in parent.children() if child is called), "")
+        next((step for step, child in parent._children() if child is called), "")
         for parent, called in pairwise(modules)
     )
     return "model" + "".join(steps)

@@ -17,7 +17,6 @@ from t7.runtime.locations import walk
 from t7.runtime.ops.base import Array
 from t7.runtime.protocol import annotations_of, overridden
 from t7.runtime.recording import FLOAT32, FLOAT64, current
-from t7.runtime.tensor import Tensor
 from t7.runtime.watchable import Watchable
 from t7.runtime.wiring import Wire
 from t7.text import printable
@@ -37,7 +36,7 @@ class Module(Watchable):
     typename = "nn.Module"
     parameter_names: ClassVar[tuple[str, ...]] = ("weight", "bias")  # those that are present
     child_names: ClassVar[tuple[str, ...]] = ()  # fields that hold a child, or a list of them
-    casts_children: ClassVar[bool] = True  # whether `float` and `double` reach them
+    _casts_children: ClassVar[bool] = True  # whether `float` and `double` reach them
     # What `train` turns on here, if a recipe or a training run has a say in it.
     train_effect: ClassVar[Literal["batch_statistics", "dropout", "extra_outputs"] | None] = None
     train = False  # an absent field is nil
@@ -53,9 +52,9 @@ class Module(Watchable):
         """The output for a Tensor or a list, built from ops and from children's `call`."""
         raise T7Error("this class has no forward pass")
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         """The options worth showing in a printed model."""
-        options = ((name, self._peek().get(name)) for name in annotations_of(type(self)))
+        options = ((name, self._peek().get(name)) for name in annotations_of(self.__class__))
         return ", ".join(
             f"{name}={value:g}" if isinstance(value, builtins.float) else f"{name}={value}"
             for name, value in options
@@ -63,7 +62,7 @@ class Module(Watchable):
             and value != getattr(type(self), name, None)
         )
 
-    def children(self) -> list[tuple[str, Module]]:
+    def _children(self) -> list[tuple[str, Module]]:
         """The modules that this one runs, each after its step in a path: "[0]" or ".net"."""
         found = []
         for name in self.child_names:
@@ -78,19 +77,15 @@ class Module(Watchable):
         """Run this module from inside another's `compute`."""
         return current().run(self, input, overrides.compute if overridden(self) else None)
 
-    def parameter(self, name: str) -> Tensor:
-        """One of this module's weights, for use inside another's `compute`."""
-        return Tensor(current().bind(getattr(self, name), self, name))
-
     # Fields
 
     @classmethod
-    def from_fields(cls, fields: Mapping[Any, Any]) -> Self:
+    def _from_fields(cls, fields: Mapping[Any, Any]) -> Self:
         module = cls.__new__(cls)
-        module.set_fields(fields)
+        module._set_fields(fields)
         return module
 
-    def set_fields(self, fields: Mapping[Any, Any]) -> None:
+    def _set_fields(self, fields: Mapping[Any, Any]) -> None:
         """Take a stored table's fields. None of them can replace a method."""
         for name, value in fields.items():
             taken = getattr(type(self), name, None) if isinstance(name, str) else None
@@ -98,7 +93,7 @@ class Module(Watchable):
             usable = isinstance(name, str) and not is_code and not hasattr(Module, name)
             (vars(self) if usable or name == "train" else self._hidden)[name] = value
 
-    def fields(self) -> dict[Any, Any]:
+    def _fields(self) -> dict[Any, Any]:
         """The table that Torch7 would hold for this module."""
         return {name: v for name, v in (self._hidden | vars(self)).items() if v is not None}
 
@@ -144,7 +139,8 @@ class Module(Watchable):
             return passes.backward(self, input, gradOutput, scale)
         gradInput = passes.own_grad_input(self, self.updateGradInput, [input, gradOutput])
         if passes.learns(self):
-            self.accGradParameters(*passes.as_arrays(self, [input, gradOutput]), scale)
+            input, gradOutput = passes.as_arrays(self, [input, gradOutput])
+            self.accGradParameters(input, gradOutput, scale)
         return gradInput
 
     def updateGradInput(self, input: Any, gradOutput: Any) -> Any:
@@ -201,19 +197,19 @@ class Module(Watchable):
 
     def forget(self) -> Self:
         """Make the next input the start of a sequence."""
-        for _, child in self.children():
+        for _, child in self._children():
             child.forget()
         return self
 
     def remember(self, mode: str = "both") -> Self:
         """Start a sequence where the last one ended: in "train", "eval", "both" or "neither"."""
-        for _, child in self.children():
+        for _, child in self._children():
             child.remember(mode)
         return self
 
     # Parameters
 
-    def parameter_slots(self) -> Iterator[tuple[Module, str]]:
+    def _parameter_slots(self) -> Iterator[tuple[Module, str]]:
         """Each parameter's module and field, in Torch7's order."""
         for _, module in walk(self):
             for name in module.parameter_names:
@@ -222,30 +218,30 @@ class Module(Watchable):
 
     def parameters(self) -> tuple[list[Array], list[Array]]:
         """The weights, and their gradients."""
-        slots = [(vars(module), name) for module, name in self.parameter_slots()]
+        slots = [(vars(module), name) for module, name in self._parameter_slots()]
         return [fields[name] for fields, name in slots], [storage.gradient_of(*s) for s in slots]
 
     def getParameters(self) -> tuple[Array, Array]:
         """The weights that are not frozen as one flat array, and their gradients as another."""
-        slots = self.parameter_slots()
+        slots = self._parameter_slots()
         return storage.flatten(
             [(vars(module), name) for module, name in slots if not module.frozen]
         )
 
     def reset(self, stdv: builtins.float | None = None) -> Self:
         """Draw new weights in place: as the constructor does, or with this standard deviation."""
-        for _, child in self.children():
+        for _, child in self._children():
             child.reset(stdv)
         return self
 
     def zeroGradParameters(self) -> None:
-        for module, name in self.parameter_slots():
+        for module, name in self._parameter_slots():
             storage.gradient_of(module._peek(), name).fill(0)
 
     def updateParameters(self, learningRate: builtins.float) -> None:
         """One step down the gradient. Shared weights with a shared gradient take it once."""
         done = set()
-        for module, name in self.parameter_slots():
+        for module, name in self._parameter_slots():
             weight, grad = vars(module)[name], storage.gradient_of(vars(module), name)
             pair = storage.address(weight), storage.address(grad), weight.size
             if not module.frozen and pair not in done:
@@ -298,7 +294,7 @@ class Module(Watchable):
     def _convert(self, dtype: np.dtype) -> Self:
         converter = storage.Converter(dtype)
         for module in self.clearState()._modules_of_own_type():
-            module.convert_fields(converter)
+            module._convert_fields(converter)
             module._type = _TENSOR_TYPES[dtype]
         return self
 
@@ -307,12 +303,12 @@ class Module(Watchable):
         for path, module in walk(self):
             if not path.startswith(exempt):
                 yield module
-                exempt += () if module.casts_children else (f"{path}[", f"{path}.")
+                exempt += () if module._casts_children else (f"{path}[", f"{path}.")
 
-    def convert_fields(self, converter: storage.Converter) -> None:
+    def _convert_fields(self, converter: storage.Converter) -> None:
         vars(self).update({k: storage.map_arrays(converter, v) for k, v in vars(self).items()})
 
-    def floating_type(self) -> np.dtype | None:
+    def _floating_type(self) -> np.dtype | None:
         """The type that `forward` computes in, or None if that follows the input."""
         for module in self._modules_of_own_type():
             for weight in map(module._peek().get, module.parameter_names):
@@ -356,9 +352,9 @@ class Module(Watchable):
 
         return replaced(self)
 
-    def heading(self) -> str:
+    def _heading(self) -> str:
         try:
-            summary = self.summary()
+            summary = self._summary()
         except (T7Error, *MALFORMED):  # a damaged model can still be looked at
             summary = "bad fields"
         return printable(f"{self.typename}({summary})" if summary else self.typename)
@@ -368,7 +364,7 @@ class Module(Watchable):
         for path, module in walk(self, ""):
             while not path.startswith(parents[-1]) or path[len(parents[-1]) :][:1] not in "[.":
                 parents.pop()
-            line = f"{path.removeprefix(parents[-1])} {module.heading()}".lstrip()
+            line = f"{path.removeprefix(parents[-1])} {module._heading()}".lstrip()
             lines.append(textwrap.indent(line, "  " * (len(parents) - 1)))
             parents.append(path)
         return "\n".join(lines)

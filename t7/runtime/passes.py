@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 @reporting_memory_errors
 def infer(model: Module, input: Any, observer: Observer | None = None) -> Any:
     """A forward pass that keeps nothing: no child's output, and no way back."""
-    dtype = model.floating_type()
+    dtype = model._floating_type()
     arrays = map_nested(lambda item: as_array(item, dtype), input)
     with Eager(working_type(arrays, dtype), observer).active():
         return to_arrays(model.call(map_nested(as_tensor, arrays)))
@@ -88,7 +88,7 @@ def _values(tensors: Any) -> Any:
 @reporting_memory_errors
 def forward(model: Module, input: Any) -> Any:
     forget(model)
-    dtype = model.floating_type()
+    dtype = model._floating_type()
     arrays = map_nested(lambda item: detached(as_array(item, dtype)), input)
     tape = ModuleTape(working_type(arrays, dtype))
     needs_gradient = _continue_enclosing_pass(tape, model) or not _starts_frozen(model)
@@ -117,7 +117,7 @@ def _continue_enclosing_pass(tape: Tape, model: Module) -> bool:
 
 def as_arrays(module: Module, arguments: Sequence[Any]) -> list[Any]:
     """In the module's type, for a method of its own, which may write to them."""
-    dtype, outer = module.floating_type(), enclosing()
+    dtype, outer = module._floating_type(), enclosing()
     are_copies = outer is not None and outer.stack[-1:] == [module]  # the pass looks at them after
 
     def ready(item: Any) -> Array | None:
@@ -134,7 +134,7 @@ def own_output(module: Module, method: Callable[..., Any], arguments: Sequence[A
     if returned is None and (returned := module.output) is None:
         raise T7Error("updateOutput returned nothing")
     module.output = returned
-    return _handed_over(returned, working_type(arrays[0], module.floating_type()))
+    return _handed_over(returned, working_type(arrays[0], module._floating_type()))
 
 
 def own_grad_input(module: Module, method: Callable[..., Any], arguments: Sequence[Any]) -> Any:
@@ -144,7 +144,7 @@ def own_grad_input(module: Module, method: Callable[..., Any], arguments: Sequen
     if returned is None and module._call is None and "gradInput" not in module._hidden:
         raise T7Error("its backward pass returned nothing, and set no gradInput")
     module.gradInput = returned = module.gradInput if returned is None else returned
-    return _handed_over(returned, working_type(arrays[0], module.floating_type()))
+    return _handed_over(returned, working_type(arrays[0], module._floating_type()))
 
 
 def _handed_over(results: Any, dtype: np.dtype) -> Any:
@@ -167,7 +167,7 @@ def worked_in_place(module: Module) -> bool:
 
 
 def learns(module: Module) -> bool:
-    frozen = [owner.frozen for owner, _ in module.parameter_slots()]
+    frozen = [owner.frozen for owner, _ in module._parameter_slots()]
     return not all(frozen or [module.frozen])
 
 
@@ -194,7 +194,7 @@ def outdate(module: Module) -> None:
 
 def _starts_frozen(model: Module) -> bool:
     """Whether a frozen trunk leads to something trainable. No gradient then enters the trunk."""
-    frozen = (module.frozen for module, _ in model.parameter_slots())
+    frozen = (module.frozen for module, _ in model._parameter_slots())
     return next(frozen, False) and not all(frozen)
 
 
@@ -248,7 +248,7 @@ def _go_back(call: Call, grad_output: Any, scale: float | None) -> None:
 
 def accumulate(module: Module, input: Any, grad_output: Any, scale: float) -> None:
     """The parameters' half of a backward pass: every gradInput stays as it was."""
-    if overridden(module) and not (module._has_ops() and any(module.parameter_slots())):
+    if overridden(module) and not (module._has_ops() and any(module._parameter_slots())):
         return
     call = _call_for(module, input)
     tape = call.tape

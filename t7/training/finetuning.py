@@ -172,7 +172,7 @@ def _fingerprint(loaded: Loaded) -> str:
     if isinstance(loaded.checkpoint, dict) and STORED_UNDER in loaded.checkpoint:
         return ""
     digest = hashlib.sha256()
-    for layer, name in loaded.model.parameter_slots():
+    for layer, name in loaded.model._parameter_slots():
         digest.update(np.ascontiguousarray(getattr(layer, name)).data)
     return digest.hexdigest()
 

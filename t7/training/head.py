@@ -23,7 +23,7 @@ def find_head(model: Module, signature: Signature) -> list[Module]:
     def watch(modules: Sequence[Module], output: Any) -> None:
         if isinstance(modules[-1], Linear | Convolution):
             layers.clear()
-        if not modules[-1].children():
+        if not modules[-1]._children():
             layers.append(modules[-1])
 
     shape = signature.layout.shape(2 if signature.layout.many else 1, signature.sample)
@@ -75,14 +75,14 @@ def _resize_follower(layer: Module, old_count: int, origins: Sequence[int | None
         fresh = (
             View(sizes) if isinstance(layer, View) else Reshape(sizes, batchMode=layer.batchMode)
         )
-        layer.set_fields(fresh.fields())
+        layer._set_fields(fresh._fields())
     for name in _PER_CLASS_ARRAYS:
         array = vars(layer).get(name)
         if isinstance(array, np.ndarray) and array.size == old_count == len(array):
             rows = [array.mean(0) if old is None else array[old] for old in origins]
             setattr(layer, name, np.array(rows))
     if vars(layer).get("nOutputPlane") == old_count:
-        layer.set_fields({"nOutputPlane": count})
+        layer._set_fields({"nOutputPlane": count})
 
 
 def freeze(model: Module, head: Sequence[Module], what: str | int | None) -> None:
@@ -94,8 +94,8 @@ def freeze(model: Module, head: Sequence[Module], what: str | int | None) -> Non
         for layer in head:
             layer.freeze(False)
     elif isinstance(what, int):
-        for _, layer in model.children()[:what]:
+        for _, layer in model._children()[:what]:
             layer.freeze()
-    if all(module.frozen for module, _ in model.parameter_slots()):
-        count = len(model.children())
+    if all(module.frozen for module, _ in model._parameter_slots()):
+        count = len(model._children())
         raise T7Error(f"no weights are left to train; the model has {count} top-level layers")

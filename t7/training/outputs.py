@@ -65,7 +65,7 @@ def holds_model_of(path: Path, run: Loaded) -> bool:
 
 
 def _shapes(network: Module) -> list[tuple[int, ...]]:
-    return [getattr(layer, name).shape for layer, name in network.parameter_slots()]
+    return [getattr(layer, name).shape for layer, name in network._parameter_slots()]
 
 
 def tuned_checkpoint(loaded: Loaded, recipe: Recipe, is_overruled: bool) -> dict[Any, Any]:

@@ -35,7 +35,7 @@ class Updater:
 
     def __init__(self, model: Module, head: Sequence[Module], state: State, caution: float) -> None:
         self.settings, self.states = state.settings, state.optimizer
-        slots = [slot for slot in model.parameter_slots() if not slot[0].frozen]
+        slots = [slot for slot in model._parameter_slots() if not slot[0].frozen]
         slots.sort(key=lambda slot: slot[0] in head)
         self.weights, self.gradients = storage.flatten([(vars(m), name) for m, name in slots])
         self.gradients.fill(0)

@@ -89,7 +89,7 @@ BUILT = [
 
 
 @each_way
-@pytest.mark.parametrize(("model", "shape"), BUILT, ids=[model.heading() for model, _ in BUILT])
+@pytest.mark.parametrize(("model", "shape"), BUILT, ids=[model._heading() for model, _ in BUILT])
 def test_built_layer(check, model, shape):
     check(Case("built", normal(*shape), model.clone()(normal(*shape))), model)
 

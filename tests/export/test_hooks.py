@@ -120,7 +120,7 @@ quietly = pytest.mark.filterwarnings("ignore:Full backward hook is firing")
 
 
 @quietly
-@pytest.mark.parametrize("case", as_parameters([case for case in CASES if case.model.children()]))
+@pytest.mark.parametrize("case", as_parameters([case for case in CASES if case.model._children()]))
 def test_hooks_that_only_watch_change_no_case(case):
     assert_bridges(case, prepare=watch)
 

@@ -16,7 +16,7 @@ def sample(*shape):
 
 
 def headed(value):
-    return value.heading() if isinstance(value, nn.Module) else None
+    return value._heading() if isinstance(value, nn.Module) else None
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def reloaded(path, typename, **fields):
 
 def test_the_first_volumetric_full_convolutions_are_upgraded(tmp_path):
     module, x = nn.VolumetricFullConvolution(2, 3, 2, 3, 3, 1, 2, 2, 0, 1, 0), noise(2, 3, 4, 5)
-    kept = {k: v for k, v in module.fields().items() if not k.startswith(("adj", "pad", "weight"))}
+    kept = {k: v for k, v in module._fields().items() if not k.startswith(("adj", "pad", "weight"))}
     old = reloaded(tmp_path, module.typename, **kept, weight=module.weight.swapaxes(0, 1), pW=1)
     np.testing.assert_array_equal(old.forward(x), module.forward(x))
 

@@ -31,7 +31,7 @@ def test_load_keeps_types_and_modes_and_load_model_settles_them():
 def test_scratch_is_dropped_and_other_fields_stay():
     layer = linear(output=sample(9, 2), gradInput=sample(9, 3), addBuffer=sample(9), name="fc")
     model = t7.load(file_of(layer))
-    assert set(model.fields()) == {"weight", "bias", "name", "_type"}
+    assert set(model._fields()) == {"weight", "bias", "name", "_type"}
     assert model.output is None
 
 

@@ -28,7 +28,7 @@ def test_only_a_softmax_over_images_keeps_a_cudnn_name():
 @pytest.mark.parametrize("name", ["SoftMax", "LogSoftMax"])
 def test_cudnn_softmax_of_rows_is_the_ordinary_one(name):
     network = sequence(linear(), stored("cudnn.ReLU"), stored(f"cudnn.{name}", mode="INSTANCE"))
-    assert t7.load(file_of(network))[2].fields() == {}
+    assert t7.load(file_of(network))[2]._fields() == {}
     assert t7.load(file_of(network))[2].typename == f"nn.{name}"
 
 
@@ -170,7 +170,7 @@ def test_the_first_name_of_select_table():
 
 def test_volumetric_deconvolution():
     new, volumes = nn.VolumetricFullConvolution(2, 4, 1, 3, 2), sample(1, 2, 3, 4, 5)
-    fields = {k: v for k, v in new.fields().items() if not k.startswith(("adj", "pad", "grad"))}
+    fields = {k: v for k, v in new._fields().items() if not k.startswith(("adj", "pad", "grad"))}
     fields["weight"] = new.weight.swapaxes(0, 1).copy()
     assert_close(run(stored("nn.VolumetricDeconvolution", **fields), volumes), new(volumes))
 

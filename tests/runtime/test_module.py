@@ -343,7 +343,7 @@ def test_editing_a_container():
 def test_replace_and_modes_reach_every_depth():
     model = chain(nn.Tanh(), branches(nn.Bottle(nn.Tanh()), nn.MapTable(nn.Tanh())))
     model.replace(lambda module: nn.Dropout() if module.typename == "nn.Tanh" else module)
-    assert model[1][1].fields()["module"].typename == "nn.Dropout"
+    assert model[1][1]._fields()["module"].typename == "nn.Dropout"
     assert [module.train for module in model.evaluate().findModules("nn.Dropout")] == [False] * 3
 
 
@@ -371,7 +371,7 @@ def test_printing_shows_the_tree():
     [
         (nn.Linear(5, 2), r"expected 5 inputs per sample, got shape \(4, 3\)"),
         (nn.JoinTable(1), "expected a table of inputs"),
-        (nn.Power.from_fields({}), "the field pow is missing"),
+        (nn.Power._from_fields({}), "the field pow is missing"),
     ],
 )
 def test_errors_say_where(layer, reason):

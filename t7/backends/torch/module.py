@@ -50,7 +50,7 @@ class TorchModule(torch.nn.Module):
         for module in tree:
             vars(module._original)["train"] = module.training
         weights = self._weights(tree)
-        dtype = (self._original.floating_type() if weights else None) or _floating_type(input)
+        dtype = (self._original._floating_type() if weights else None) or _floating_type(input)
         inputs = map_nested(lambda item: _checked(item, dtype), input)
         recurrent = [m._original for m in tree if isinstance(m._original, Stateful)]
         if not any(map(hooks.has_hooks, tree[1:])):
@@ -58,7 +58,7 @@ class TorchModule(torch.nn.Module):
             return self._programs.run(inputs, weights, dtype, mode, recurrent)[0]
         device = device_of(weights, inputs)
         run = hooks.HookedPass({m._original: m for m in tree[1:]}, weights, dtype, device)
-        stateful = WithState.from_fields({"model": self._original})
+        stateful = WithState._from_fields({"model": self._original})
         outputs, states = run(stateful, [inputs, stored_states(recurrent, dtype, device)])
         store_states(recurrent, states)
         return outputs
@@ -86,7 +86,7 @@ class TorchModule(torch.nn.Module):
         return list(self._modules.values())[position]
 
     def extra_repr(self) -> str:
-        return self._original.heading()
+        return self._original._heading()
 
     def _tree(self) -> list[TorchModule]:
         """As `modules` gives them, but several times as fast: a GPU waits for this in each pass."""
@@ -149,7 +149,7 @@ def convert(model: Module) -> TorchModule:
     original = model.clone()
     parts = {module: TorchModule(module) for module in original.listModules()}
     for module, part in reversed(parts.items()):
-        for step, child in module.children():
+        for step, child in module._children():
             part.add_module(child_name(step), parts[child])
         inherited = module.train or any(child.training for child in part.children())
         part.training = bool(vars(module).get("train", inherited))

@@ -123,7 +123,7 @@ class Programs:
     def _build(
         self, inputs: Any, live: Sequence[int], dtype: np.dtype, device: torch.device, _: Hashable
     ) -> Program:
-        stateful = WithState.from_fields({"model": self.model})
+        stateful = WithState._from_fields({"model": self.model})
         return Program(Trace(dtype).follow(stateful, inputs), set(live), device)
 
 

@@ -109,10 +109,10 @@ class Runner:
         modules = self.model.listModules()
         self._mode = tuple((bool(module.train), module.frozen) for module in modules)
         self._recurrent = recurrent_layers(self.model)
-        self._model_type = self.model.floating_type()
+        self._model_type = self.model._floating_type()
         self._arrays = {id(a): a for module in modules for a in own_arrays(module).values()}
         self._trainable: dict[int, tuple[dict[str, Any], str]] = {}
-        for module, name in self.model.parameter_slots():
+        for module, name in self.model._parameter_slots():
             if not module.frozen and id(vars(module)[name]) in self._arrays:
                 self._trainable.setdefault(id(vars(module)[name]), (vars(module), name))
         with self._computing():

@@ -84,7 +84,7 @@ class SpatialCrossResponseNormalization(SpatialCrossMapLRN):
 class SpatialSameResponseNormalization(Sequential):
     def __init__(self, size: int = 3, alpha: float = 5e-5, beta: float = 0.75) -> None:
         self.alpha, self.beta = alpha, beta
-        self.set_fields({"size": size})  # also the name of a container's method
+        self._set_fields({"size": size})  # also the name of a container's method
         mean = SpatialAveragePooling(size, size, 1, 1, size // 2, size // 2)
         divisor = series(Square(), mean, MulConstant(alpha), AddConstant(1), Power(beta))
         self.modules = [branches(Identity(), divisor), CDivTable()]

@@ -15,7 +15,7 @@ from t7.runtime.module import Module
 
 
 def _initialised(unit: Module) -> Module:
-    for owner, name in unit.parameter_slots():
+    for owner, name in unit._parameter_slots():
         weight = getattr(owner, name)
         weight[...] = 0 if name == "bias" else random.uniform(0.08, *weight.shape)
     return unit

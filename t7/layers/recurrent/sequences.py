@@ -125,7 +125,7 @@ class SequenceLayer(Stateful):
             fields[part.start] = last.copy()
             fields[part.history] = np.expand_dims(last, self.history_axis()).copy()
 
-    def summary(self) -> str:
+    def _summary(self) -> str:
         outputs = self.widths()[-1]
         return f"{len(self.weight) - outputs} -> {outputs}"
 

@@ -122,7 +122,7 @@ def _known(cls: Any, stored: dict[Any, Any], buffers: dict[str, Any]) -> Module:
         if is_ours and isinstance(stored.get(name), LuaFunction):
             raise T7Error(f"a Lua function replaces its {name}, and t7 runs no Lua")
     fields = as_declared(cls, _without(stored, scratch_of(cls)))
-    module = cls.from_fields(fields if is_ours else fields | buffers)
+    module = cls._from_fields(fields if is_ours else fields | buffers)
     check_weights(module)
     if hasattr(module, "rescue_state"):
         module.rescue_state(stored)

@@ -141,7 +141,7 @@ def check_nesting(modules: Iterable[Module]) -> None:
 
 def _children_first(root: Module, done: dict[int, Any]) -> Iterator[tuple[Module, list[Module]]]:
     def entry(module: Module) -> tuple[Module, list[Module], Iterator[Module]]:
-        children = [child for _, child in module.children()]
+        children = [child for _, child in module._children()]
         children += module.inner_modules() if isinstance(module, Enclosing) else []
         return module, children, iter(children)
 

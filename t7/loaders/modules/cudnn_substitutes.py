@@ -52,7 +52,7 @@ def _in_place(activation: Module) -> Module:
 
 
 def _by_groups(grouped: Module, gradient: GradientOf) -> Module:
-    rank, fields = len(grouped.window().size) + 1, grouped.fields()
+    rank, fields = len(grouped.window().size) + 1, grouped._fields()
     parts = [copy.copy(grouped) for _ in range(grouped.groups)]
     for name in ("weight", "bias"):
         if name in fields:

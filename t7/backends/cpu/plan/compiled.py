@@ -72,7 +72,7 @@ class _Snapshot:
     eager_modules: set[Module] = field(default_factory=set)
 
     def is_stale(self, model: Module) -> bool:
-        if self.eager_modules and model.floating_type() != self.dtype:  # those are not watched
+        if self.eager_modules and model._floating_type() != self.dtype:  # those are not watched
             return True
         return self.watch.saw_change()
 
@@ -113,7 +113,7 @@ class Compiled:
         snapshot = self._snapshot
         if snapshot is None or snapshot.is_stale(self.model):
             self._snapshot = None  # the old weights go before the new ones are packed
-            snapshot = self._snapshot = _Snapshot(Watch(self.model), self.model.floating_type())
+            snapshot = self._snapshot = _Snapshot(Watch(self.model), self.model._floating_type())
         is_ready = type(input) is np.ndarray and input.dtype is snapshot.dtype
         arrays = input if is_ready else map_nested(lambda x: as_array(x, snapshot.dtype), input)
         key = _signature(arrays), get_num_threads()
