@@ -3,7 +3,7 @@
 The user's word counts most, then what the file states, then the family that it points to.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -125,40 +125,27 @@ def _choice_from(
 ) -> Choice:
     notes = [start.note] if start.note else []
     start = start._replace(recipe=_in_order(start.recipe, overrides))
-    stated: dict[str, Any] = {}
-    fields: dict[str, str] = {}
-    taken, unsound = {}, None
-    try:
-        stated, fields = statement_of(model, checkpoint, _settled(start, overrides))
-        taken = _taken(stated, start)
-        base = start.recipe.changed(taken)
-    except RecipeError as error:  # It matters only to pictures.
-        base, unsound = start.recipe, error
-    recipe = _overridden(base, overrides)
+    recipe = _overridden(start.recipe, overrides)
     direct_noise(model, recipe)
     network = UpTo(model, recipe.layer) if recipe.layer else model
-    is_sized_by_family = start.author == "family" and not {*taken, *overrides} & {"size", "crop"}
-    try:
-        if unsound:
-            raise unsound
-        recipe, signature = _fitted(network, recipe, is_sized_by_family)
+    try:  # Neither a field that makes no sense nor the wrong size matters to tensors.
+        stated, fields = statement_of(model, checkpoint, _settled(start, overrides))
+        taken = _taken(stated, start)
+        recipe = _overridden(start.recipe.changed(taken), overrides)
+        may_resize = start.author == "family" and not {*taken, *overrides} & {"size", "crop"}
+        recipe, signature = _fitted(network, recipe, may_resize)
     except T7Error as error:
         recipe = recipe.changed(with_files_read(overrides))
         kind = recipe.output or ("labels" if recipe.labels else "array")
         return Choice(recipe.changed({"output": kind}), network, tuple(notes), error)
 
-    count = signature.output[0] if signature.output else None
-    if count and len(stated.get("labels", ())) == count != len(recipe.labels) > 0:
-        taken["labels"] = stated["labels"]
-        recipe = recipe.changed({"labels": stated["labels"], "colours": ()})
     if used := [field for name, field in fields.items() if name in taken]:
         notes.append(f"using the file's {', '.join(used)}")
-    if start.author == "family" and "labels" not in taken and _is_embedding(signature):
+    is_embedding = signature.outcome.ending.endswith("Normalize")
+    if is_embedding and start.author == "family" and "labels" not in taken:
         recipe = recipe.changed({"labels": ()})
-    recipe, unused = _with_classes(recipe, count, overrides)
+    recipe = _with_classes(recipe, signature, stated.get("labels", ()), overrides, notes)
     recipe = fitting.completed(recipe, network, signature, notes)
-    if unused and recipe.output != "array":
-        notes.append(f"not using the {unused} class names: the model gives {count}")
     if start.author == "nobody" and not {*taken, *overrides} & {*_SCALING}:
         candidates = ", ".join(families.suggestions(str(recipe.output), signature))
         notes.append(
@@ -230,16 +217,17 @@ def _fitted(network: Module, recipe: Recipe, may_resize: bool) -> tuple[Recipe, 
     return unsized, fitting.signature_for(network, unsized)
 
 
-def _is_embedding(signature: Signature) -> bool:
-    return signature.outcome.ending.endswith("Normalize")
-
-
 def _with_classes(
-    recipe: Recipe, count: int | None, overrides: Mapping[str, Any]
-) -> tuple[Recipe, int]:
-    """Also gives how many labels were dropped. Only a flag's must fit: networks get retrained."""
-    unused = 0
+    recipe: Recipe,
+    signature: Signature,
+    of_file: Sequence[Any],
+    overrides: Mapping[str, Any],
+    notes: list[str],
+) -> Recipe:
+    """A flag's labels must fit. A recipe's may not, as networks get retrained."""
+    count = signature.output[0] if signature.output else None
     if count and recipe.labels and len(recipe.labels) != count and "labels" not in overrides:
-        unused, recipe = len(recipe.labels), recipe.changed({"labels": (), "colours": ()})
+        notes.append(f"not using the {len(recipe.labels)} class names: the model gives {count}")
+        recipe = recipe.changed({"labels": of_file if len(of_file) == count else (), "colours": ()})
     given = {name: overrides[name] for name in _CLASS_SETTINGS if name in overrides}
-    return recipe.changed(with_files_read(given, classes=count)), unused
+    return recipe.changed(with_files_read(given, classes=count))

@@ -30,8 +30,8 @@ class Space(NamedTuple):
         return cls.of_input(recipe)._with(*own)
 
     def _with(self, *settings: Any) -> Self:
-        pairs = zip(settings, self, strict=True)
-        return type(self)(*(own if setting is None else setting for setting, own in pairs))
+        pairs = zip(self._fields, settings, strict=True)
+        return self._replace(**{name: setting for name, setting in pairs if setting is not None})
 
     @property
     def size(self) -> Size | None:
