@@ -111,6 +111,14 @@ def test_activations_are_freed_along_the_way(x):
     assert seen[1] is None
 
 
+def test_one_hook_in_a_long_network(x):
+    module, seen = t7.to_torch(series(*(nn.Linear(4, 4) for _ in range(40)))), []
+    plain = module(x)
+    module[30].register_forward_hook(lambda *call: seen.append(call))
+    torch.testing.assert_close(module(x), plain)
+    assert len(seen) == 1
+
+
 def watch(module):
     for child in list(module.modules())[1:]:
         child.register_full_backward_hook(lambda *_: None)

@@ -1,4 +1,4 @@
-"""A pass in which PyTorch itself calls each child, so that the children's hooks run.
+"""A pass in which PyTorch itself calls the children that have hooks.
 
 One program for the whole model is faster, but has no place where a child begins or ends.
 """
@@ -22,6 +22,8 @@ from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.recording import Computation, Value
 from t7.runtime.tensor import Tensor
+
+_MOST_PENDING_NODES = 16  # all their results are held at once, since any may yet be read
 
 # What the `forward` of a child that is being called does, in place of starting a pass of its own.
 _resuming: ContextVar[dict[torch.nn.Module, Callable[[Any, Weights], Any]]] = ContextVar("resuming")
@@ -49,20 +51,20 @@ class _FromPyTorch(LayerError):
 
 
 class HookedPass(Trace):
-    """Traces as far as the next call of a child, or its return, and then runs what it has.
+    """Traces as far as the next call of a hooked child, or its return, and then runs what it has.
 
     It is one recording throughout, so in-place layers, unpooling and recurrence work as ever.
     """
 
     def __init__(
         self,
-        children: Mapping[Module, torch.nn.Module],
+        hooked: Mapping[Module, torch.nn.Module],
         weights: Weights,
         dtype: np.dtype,
         device: torch.device,
     ) -> None:
         super().__init__(dtype)
-        self._children, self._weights, self._device = children, dict(weights), device
+        self._hooked, self._weights, self._device = hooked, dict(weights), device
         self._computed = WeakKeyDictionary[Value, torch.Tensor]()  # while a layer can reach them
 
     def __call__(self, model: Module, input: Any) -> Any:
@@ -74,14 +76,16 @@ class HookedPass(Trace):
 
     def run(self, module: Module, input: Any, instead: Computation | None = None) -> Any:
         run = super().run
-        if module not in self._children:
+        if module not in self._hooked:
+            if len(self.graph.nodes) > _MOST_PENDING_NODES:
+                self._evaluated([])
             return run(module, input, instead)
-        child, given, output, computed = self._children[module], self._evaluated(input), [], []
+        child, given, output, computed = self._hooked[module], self._evaluated(input), [], []
 
-        def resume(hooked: Any, weights: Weights) -> Any:
+        def resume(taken: Any, weights: Weights) -> Any:
             nonlocal output, computed
             self._weights.update(weights)  # pruning sets them in a pre-hook
-            output = run(module, self._handles(hooked, input, given), instead)
+            output = run(module, self._handles(taken, input, given), instead)
             computed = self._evaluated(output)
             return map_nested(lambda tensor: tensor, computed)  # a hook may edit its list
 

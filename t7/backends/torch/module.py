@@ -53,11 +53,12 @@ class TorchModule(torch.nn.Module):
         dtype = (self._original._floating_type() if weights else None) or _floating_type(input)
         inputs = map_nested(lambda item: _checked(item, dtype), input)
         recurrent = [m._original for m in tree if isinstance(m._original, Stateful)]
-        if not any(map(hooks.has_hooks, tree[1:])):
+        hooked = {module._original: module for module in tree[1:] if hooks.has_hooks(module)}
+        if not hooked:
             mode = tuple(module.training for module in tree)
             return self._programs.run(inputs, weights, dtype, mode, recurrent)[0]
         device = device_of(weights, inputs)
-        run = hooks.HookedPass({m._original: m for m in tree[1:]}, weights, dtype, device)
+        run = hooks.HookedPass(hooked, weights, dtype, device)
         stateful = WithState._from_fields({"model": self._original})
         outputs, states = run(stateful, [inputs, stored_states(recurrent, dtype, device)])
         store_states(recurrent, states)
