@@ -14,7 +14,7 @@ from t7.runtime.ops.base import replaced
 from t7.runtime.ops.grid_sampling import GridSample
 from t7.runtime.ops.resampling import Resize, Shuffle
 from t7.runtime.recording import FLOAT32, Value
-from t7.runtime.sizes import Size, Symbolic, example
+from t7.runtime.sizes import Shape, Size, Symbolic, example, product
 
 _FAR = 2**31 - 1  # past the end of any axis, and within the integers of any runtime
 
@@ -156,17 +156,24 @@ def _in_result_type(add: Builder, y: str) -> str:
 
 @rule(Resize)
 def _resize(add: Builder, op: Resize, x: Value) -> str:
-    how = {"mode": op.mode, "coordinate_transformation_mode": "align_corners"}
-    if op.mode == "nearest":
-        how |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    (source,), before, after = _in_float32(add, x), x.shape, add.result.shape
-    is_row = len(op.sizes) == 1  # with three axes, runtimes would interpolate along all of them
-    if is_row:
-        source, before, after = add("Unsqueeze", source, add.sizes([3])), (*before, 1), (*after, 1)
+    (y,), shape = _in_float32(add, x), x.shape
+    if len(op.sizes) == 2:
+        return _in_result_type(add, _resized_images(add, op.mode, y, shape, add.result.shape))
+    for axis, size in enumerate(op.sizes, 2):  # OpenCV resizes only images
+        rows = shape[0], product(shape[1:axis]), shape[axis], product(shape[axis + 1 :])
+        y = add("Reshape", y, add.sizes(rows))
+        y = _resized_images(add, op.mode, y, rows, replaced(rows, 2, size))
+        shape = replaced(shape, axis, size)
+    return _in_result_type(add, add("Reshape", y, add.sizes(shape)))
+
+
+def _resized_images(add: Builder, mode: str, x: Operand, before: Shape, after: Shape) -> str:
+    how = {"coordinate_transformation_mode": "align_corners"}
+    if mode == "nearest":
+        how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     factors = list(map(_whole_factor, before, after))
     extent = [np.array(factors, FLOAT32)] if all(factors) else [None, add.sizes(after)]
-    y = add("Resize", source, None, *extent, **how)
-    return _in_result_type(add, add("Squeeze", y, add.sizes([3])) if is_row else y)
+    return add("Resize", x, None, *extent, mode=mode, **how)
 
 
 def _whole_factor(old: Size, new: Size) -> int | None:

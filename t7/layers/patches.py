@@ -63,11 +63,15 @@ class Col2Im(SpatialWindow, OutputSize):
             for axis, count in zip(window.axes(), counts, strict=True)
         )
         height, width = (size + 2 * pad for size, pad in zip(sizes, window.padding, strict=True))
-        places = rows[:, None, :, None] * width + across[:, None]  # in the padded image
-        values = columns.reshape(columns.shape[0], planes, -1)
-        sums = ops.scatter_add(
-            values, ops.tensor(places.ravel()).expand(*values.shape), 2, height * width
-        )
+        places = (rows[:, None, :, None] * width + across[:, None]).reshape(taps, -1)
+        by_tap = columns.reshape(columns.shape[0], planes, taps, -1)
+
+        def placed(tap: int) -> Tensor:
+            values = by_tap.select(2, tap)
+            indices = ops.tensor(places[tap]).expand(*values.shape)
+            return ops.scatter_add(values, indices, 2, height * width)
+
+        sums = sum(map(placed, range(1, taps)), placed(0))
         padded = sums.reshape(columns.shape[0], planes, height, width)
         return ops.pad(padded, [(-pad, -pad) for pad in window.padding])
 

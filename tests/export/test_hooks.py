@@ -119,6 +119,14 @@ def test_one_hook_in_a_long_network(x):
     assert len(seen) == 1
 
 
+def test_views_that_their_parent_sizes_have_hooks_too():
+    module, seen = t7.to_torch(nn.TemporalAdapter(nn.Linear(4, 3))), []
+    for child in module.net.modules():
+        child.register_forward_hook(lambda _, __, output: seen.append(output.shape))
+    module(torch.ones(2, 5, 4))
+    assert seen == [(10, 4), (10, 3), (2, 5, 3), (2, 5, 3)]
+
+
 def watch(module):
     for child in list(module.modules())[1:]:
         child.register_full_backward_hook(lambda *_: None)

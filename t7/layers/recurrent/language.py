@@ -16,6 +16,7 @@ from t7.layers.registry import layer
 from t7.layers.shapes import View
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
+from t7.runtime.recording import current
 from t7.runtime.sizes import require
 
 
@@ -41,14 +42,19 @@ class OverSteps(Module):
     def compute(self, input: Tensor) -> Tensor:
         require(input.ndim >= 2, f"expected a batch of sequences, got shape {input.shape}")
         (samples, steps), (into_rows, from_rows) = input.shape[:2], self.views()
-        for module in self.net.modules:
-            if module in into_rows:
-                input = input.view(samples * steps, -1)
-            elif module in from_rows:
-                input = input.view(samples, steps, -1)
-            else:
-                input = module.call(input)
-        return input
+        run = current().run  # so that `net` and its Views have outputs, and hooks, of their own
+
+        def through_net(_: Module, x: Tensor) -> Tensor:
+            for module in self.net.modules:
+                if module in into_rows:
+                    x = run(module, x, lambda _, x: x.view(samples * steps, -1))
+                elif module in from_rows:
+                    x = run(module, x, lambda _, x: x.view(samples, steps, -1))
+                else:
+                    x = module.call(x)
+            return x
+
+        return run(self.net, input, through_net)
 
 
 @layer("nn.TemporalAdapter", init=False)

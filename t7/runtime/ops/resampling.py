@@ -122,10 +122,10 @@ def _filtered(x: Array, axis: int, taps: Taps) -> Array:
     for start in range(0, len(taps.indices), positions):
         strip = slice(start, start + positions)
         indices, weights = taps.indices[strip].T.copy(), taps.weights[strip].T.copy()
-        absent = np.nonzero(indices < 0)
+        tap, position = np.nonzero(indices == _ABSENT)
         for first in range(0, len(source), lines):
             gathered = source[first : first + lines].take(indices, 1, mode="clip")
-            gathered[:, *absent] = 0
+            gathered[:, tap, position] = 0
             np.einsum("ltpc,tp->lpc", gathered, weights, out=result[first : first + lines, strip])
     return result.reshape(*before, size, *after).transpose(np.argsort(order))
 
