@@ -28,7 +28,12 @@ def address(array: Array) -> int:
 
 def identity(array: Array) -> tuple[Any, ...]:
     """Equal for arrays that are the same view of the same memory."""
-    return address(array), array.shape, array.strides
+    return address(array), array.shape, used_strides(array)
+
+
+def used_strides(array: Array) -> tuple[int, ...]:
+    """All but those of axes of length 1, which are arbitrary."""
+    return tuple(step for size, step in zip(array.shape, array.strides, strict=True) if size > 1)
 
 
 def overlap(first: Array, second: Array) -> bool:

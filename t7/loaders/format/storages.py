@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from t7.errors import FormatError
 from t7.loaders.format.layout import ELEMENT_TYPES
+from t7.runtime.storage import used_strides
 
 # Unused bytes that are worth writing to keep two views of one array in one storage.
 _SLACK = 4096
@@ -38,9 +39,11 @@ def storable(array: np.ndarray) -> np.ndarray:
         raise FormatError(f"Torch7 has no tensors of {array.dtype}")
     if array.dtype.kind == "u" and array.itemsize == 8 and array.max(initial=0) >= 2**63:
         raise FormatError("an array of uint64 is too large for a LongTensor")
-    if dtype != array.dtype or any(step < 0 or step % array.itemsize for step in array.strides):
+    width = array.itemsize
+    if dtype != array.dtype or any(step < 0 or step % width for step in used_strides(array)):
         return array.astype(dtype, order="C")
-    return array
+    strides = tuple(width if step < 0 or step % width else step for step in array.strides)
+    return array if strides == array.strides else as_strided(array, strides=strides)
 
 
 def place(arrays: Iterable[np.ndarray]) -> dict[int, Placement]:

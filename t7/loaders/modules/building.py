@@ -142,7 +142,7 @@ def _drop_gradients(modules: list[Module]) -> None:
         users[storage.identity(fields[name])].append((fields, name))
     for sharing in users.values():
         old = [fields.pop(name) for fields, name in sharing]
-        if len(sharing) > 1 and old[0].size and all(old[0].strides):
+        if len(sharing) > 1 and old[0].size and all(storage.used_strides(old[0])):
             zeros = np.zeros(old[0].shape, old[0].dtype)
             for fields, name in sharing:
                 fields[name] = zeros
