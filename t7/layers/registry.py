@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
+from t7.runtime.protocol import own_annotations
+
 Class = TypeVar("Class", bound=type)
 Fields = Mapping[Any, Any]
 
@@ -31,7 +33,7 @@ def layer(
 
     def register(cls: Any) -> Any:
         cls.typename = typename
-        if init and "__init__" not in vars(cls) and inspect.get_annotations(cls):
+        if init and "__init__" not in vars(cls) and own_annotations(cls):
             dataclasses.dataclass(cls, eq=False, repr=False, match_args=False)
         if "__init__" in vars(cls):
             cls.__init__ = _with_lua_arguments(cls.__init__)

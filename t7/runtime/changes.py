@@ -242,9 +242,11 @@ class _Storage:
     def add(self, array: np.ndarray) -> None:
         self._layouts[loan_of(array)] = layout_of(array)
         for link in _lineage(array):
-            if loan_of(link) not in self._links and isinstance(link.base, np.ndarray):
+            if (loan := loan_of(link)) in self._links:
+                break
+            self._links.add(loan)
+            if isinstance(link.base, np.ndarray):
                 self._references[loan_of(link.base)] += 1
-            self._links.add(loan_of(link))
 
     def add_field(self, module: Module, array: np.ndarray) -> None:
         self._references[loan_of(array)] += 1

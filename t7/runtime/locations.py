@@ -4,23 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from t7.errors import T7Error
 from t7.text import printable
 
-if TYPE_CHECKING:
-    from t7.runtime.module import Module
+
+class Located(Protocol):
+    """What a path needs of a module."""
+
+    typename: str
+
+    def _children(self) -> list[tuple[str, Any]]: ...
 
 
 class LayerError(T7Error):
     """A layer failed. The message says which, and `__cause__` holds the first error."""
 
 
-def walk(model: Module, path: str = "model") -> Iterator[tuple[str, Module]]:
+def walk(model: Located, path: str = "model") -> Iterator[tuple[str, Any]]:
     """Each module with its path, parents first. One that is used twice comes twice."""
-    pending: list[tuple[str, Module, int]] = [(path, model, 0)]
-    ancestors: list[Module] = []
+    pending: list[tuple[str, Located, int]] = [(path, model, 0)]
+    ancestors: list[Located] = []
     while pending:
         path, module, depth = pending.pop()
         del ancestors[depth:]
@@ -31,7 +36,7 @@ def walk(model: Module, path: str = "model") -> Iterator[tuple[str, Module]]:
         pending += [(path + step, child, depth + 1) for step, child in module._children()[::-1]]
 
 
-def path_of(modules: Sequence[Module]) -> str:
+def path_of(modules: Sequence[Located]) -> str:
     """The path of the last of these modules, each of which was called by the one before."""
     steps = (
         next((step for step, child in parent._children() if child is called), "")
@@ -40,11 +45,11 @@ def path_of(modules: Sequence[Module]) -> str:
     return "model" + "".join(steps)
 
 
-def describe(path: str, module: Module) -> str:
+def describe(path: str, module: Located) -> str:
     return f"{path} ({printable(module.typename)})"
 
 
-def locate(modules: Sequence[Module], error: Exception) -> LayerError:
+def locate(modules: Sequence[Located], error: Exception) -> LayerError:
     if isinstance(error, RecursionError):
         return LayerError("the model is nested too deeply, or contains itself")
     if isinstance(error, AttributeError) and error.obj is modules[-1]:

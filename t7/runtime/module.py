@@ -6,116 +6,32 @@ import builtins
 import copy
 import itertools
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Callable
+from typing import Any, Self, cast
 
 import numpy as np
 
 from t7.errors import MALFORMED, T7Error
 from t7.runtime import overrides, passes, storage
+from t7.runtime.base_module import BaseModule
 from t7.runtime.locations import walk
 from t7.runtime.ops.base import Array
 from t7.runtime.protocol import annotations_of, overridden
 from t7.runtime.recording import FLOAT32, FLOAT64, current
-from t7.runtime.watchable import Watchable
 from t7.runtime.wiring import Wire
 from t7.text import printable
 
 _TENSOR_TYPES = {FLOAT32: "torch.FloatTensor", FLOAT64: "torch.DoubleTensor"}
 
 
-class Module(Watchable):
+class Module(BaseModule):
     """A layer or a network. Its attributes are its Torch7 fields; a subclass writes `compute`."""
 
-    # Slots keep the runtime's own state out of vars(), which is exactly the Lua table.
-    __slots__ = ("_call", "_frozen", "_hidden")
-    _call: passes.Call | None
-    _frozen: bool
-    _hidden: dict[Any, Any]  # stored fields that cannot be attributes
-
-    typename = "nn.Module"
-    parameter_names: ClassVar[tuple[str, ...]] = ("weight", "bias")  # those that are present
-    child_names: ClassVar[tuple[str, ...]] = ()  # fields that hold a child, or a list of them
-    _casts_children: ClassVar[bool] = True  # whether `float` and `double` reach them
-    # What `train` turns on here, if a recipe or a training run has a say in it.
-    train_effect: ClassVar[Literal["batch_statistics", "dropout", "extra_outputs"] | None] = None
-    train = False  # an absent field is nil
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        module = super().__new__(cls)
-        module._call, module._frozen, module._hidden = None, False, {}
-        return module
-
-    # What a layer defines
-
-    def compute(self, input: Any) -> Any:
-        """The output for a Tensor or a list, built from ops and from children's `call`."""
-        raise T7Error("this class has no forward pass")
-
-    def _summary(self) -> str:
-        """The options worth showing in a printed model."""
-        options = ((name, self._peek().get(name)) for name in annotations_of(self.__class__))
-        return ", ".join(
-            f"{name}={value:g}" if isinstance(value, builtins.float) else f"{name}={value}"
-            for name, value in options
-            if isinstance(value, int | builtins.float | str)
-            and value != getattr(type(self), name, None)
-        )
-
-    def _children(self) -> list[tuple[str, Module]]:
-        """The modules that this one runs, each after its step in a path: "[0]" or ".net"."""
-        found = []
-        for name in self.child_names:
-            field, step = self._peek().get(name), "" if name == "modules" else f".{name}"
-            if isinstance(field, list):
-                found += [(f"{step}[{position}]", item) for position, item in enumerate(field)]
-            else:
-                found.append((step, field))
-        return [(step, child) for step, child in found if isinstance(child, Module)]
+    __slots__ = ()
 
     def call(self, input: Any) -> Any:
         """Run this module from inside another's `compute`."""
         return current().run(self, input, overrides.compute if overridden(self) else None)
-
-    # Fields
-
-    @classmethod
-    def _from_fields(cls, fields: Mapping[Any, Any]) -> Self:
-        module = cls.__new__(cls)
-        module._set_fields(fields)
-        return module
-
-    def _set_fields(self, fields: Mapping[Any, Any]) -> None:
-        """Take a stored table's fields. None of them can replace a method."""
-        for name, value in fields.items():
-            taken = getattr(type(self), name, None) if isinstance(name, str) else None
-            is_code = callable(taken) or hasattr(taken, "__get__")
-            usable = isinstance(name, str) and not is_code and not hasattr(Module, name)
-            (vars(self) if usable or name == "train" else self._hidden)[name] = value
-
-    def _fields(self) -> dict[Any, Any]:
-        """The table that Torch7 would hold for this module."""
-        return {name: v for name, v in (self._hidden | vars(self)).items() if v is not None}
-
-    def __getattr__(self, name: str) -> Any:
-        for weight in self.parameter_names:  # gradients take no memory until they are used
-            if name == storage.gradient_name(weight):
-                present = isinstance(self._peek().get(weight), np.ndarray)
-                return storage.gradient_of(self._peek(), weight) if present else None
-        raise AttributeError(f"{self.typename} has no field {name!r}", name=name, obj=self)
-
-    def __copy__(self) -> Self:
-        twin = type(self).__new__(type(self))
-        twin.__setstate__((vars(self), dict(self._hidden), self._frozen))
-        return twin
-
-    def __getstate__(self) -> Any:
-        fields = {k: storage.map_arrays(storage.for_pickle, v) for k, v in vars(self).items()}
-        return fields, self._hidden, self._frozen
-
-    def __setstate__(self, state: Any) -> None:
-        fields, self._hidden, self._frozen = state
-        vars(self).update(fields)
 
     # Passes. A subclass may override any of the five, and call `super()` in it.
 
@@ -123,7 +39,7 @@ class Module(Watchable):
         """The output for an array or a nested list of arrays."""
         if "updateOutput" not in overridden(self):
             return passes.forward(self, input)
-        return passes.own_output(self, self.updateOutput, [input])
+        return overrides.own_output(self, self.updateOutput, [input])
 
     def updateOutput(self, input: Any) -> Any:
         return passes.forward(self, input)
@@ -137,9 +53,9 @@ class Module(Watchable):
         """Give the input's gradient, and add the parameters' gradients times `scale`."""
         if overridden(self).isdisjoint(("updateGradInput", "accGradParameters")):
             return passes.backward(self, input, gradOutput, scale)
-        gradInput = passes.own_grad_input(self, self.updateGradInput, [input, gradOutput])
-        if passes.learns(self):
-            input, gradOutput = passes.as_arrays(self, [input, gradOutput])
+        gradInput = overrides.own_grad_input(self, self.updateGradInput, [input, gradOutput])
+        if overrides.learns(self):
+            input, gradOutput = overrides.as_arrays(self, [input, gradOutput])
             self.accGradParameters(input, gradOutput, scale)
         return gradInput
 
@@ -149,17 +65,13 @@ class Module(Watchable):
     def accGradParameters(self, input: Any, gradOutput: Any, scale: builtins.float = 1) -> None:
         passes.accumulate(self, input, gradOutput, scale)
 
-    def _has_ops(self) -> bool:
-        return type(self).compute is not Module.compute
-
     def _forward_as_child(self, input: Any) -> Any:
         return self.forward(input)
 
     def _backward_as_child(self, input: Any, gradOutput: Any, scale: builtins.float | None) -> Any:
-        """Without a scale, only the input's gradient."""
         if scale is None and overridden(self) & {"backward", "updateGradInput"} != {"backward"}:
-            return passes.own_grad_input(self, self.updateGradInput, [input, gradOutput])
-        return passes.own_grad_input(
+            return overrides.own_grad_input(self, self.updateGradInput, [input, gradOutput])
+        return overrides.own_grad_input(
             self, lambda x, grad: self.backward(x, grad, scale or 0), [input, gradOutput]
         )
 
@@ -209,13 +121,6 @@ class Module(Watchable):
 
     # Parameters
 
-    def _parameter_slots(self) -> Iterator[tuple[Module, str]]:
-        """Each parameter's module and field, in Torch7's order."""
-        for _, module in walk(self):
-            for name in module.parameter_names:
-                if isinstance(module._peek().get(name), np.ndarray):
-                    yield module, name
-
     def parameters(self) -> tuple[list[Array], list[Array]]:
         """The weights, and their gradients."""
         slots = [(vars(module), name) for module, name in self._parameter_slots()]
@@ -250,10 +155,6 @@ class Module(Watchable):
 
     def _descend(self, weight: Array, grad: Array, rate: builtins.float) -> None:
         weight -= rate * grad
-
-    @property
-    def frozen(self) -> bool:
-        return self._frozen
 
     def freeze(self, frozen: bool = True) -> Self:
         """Keep these weights out of training; `freeze(False)` lets them in again."""
@@ -298,24 +199,8 @@ class Module(Watchable):
             module._type = _TENSOR_TYPES[dtype]
         return self
 
-    def _modules_of_own_type(self) -> Iterator[Module]:
-        exempt: tuple[str, ...] = ()
-        for path, module in walk(self):
-            if not path.startswith(exempt):
-                yield module
-                exempt += () if module._casts_children else (f"{path}[", f"{path}.")
-
     def _convert_fields(self, converter: storage.Converter) -> None:
         vars(self).update({k: storage.map_arrays(converter, v) for k, v in vars(self).items()})
-
-    def _floating_type(self) -> np.dtype | None:
-        """The type that `forward` computes in, or None if that follows the input."""
-        for module in self._modules_of_own_type():
-            for weight in map(module._peek().get, module.parameter_names):
-                if isinstance(weight, np.ndarray):
-                    return FLOAT64 if weight.dtype == FLOAT64 else FLOAT32
-        stored = self._peek().get("_type")
-        return (FLOAT64 if "Double" in stored else FLOAT32) if isinstance(stored, str) else None
 
     # The tree
 
@@ -351,6 +236,16 @@ class Module(Watchable):
             return done[field]
 
         return replaced(self)
+
+    def _summary(self) -> str:
+        """The options worth showing in a printed model."""
+        options = ((name, self._peek().get(name)) for name in annotations_of(cast(type, type(self))))
+        return ", ".join(
+            f"{name}={value:g}" if isinstance(value, builtins.float) else f"{name}={value}"
+            for name, value in options
+            if isinstance(value, int | builtins.float | str)
+            and value != getattr(type(self), name, None)
+        )
 
     def _heading(self) -> str:
         try:

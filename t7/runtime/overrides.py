@@ -6,28 +6,73 @@ in turn, `super()` or a child's `forward`, is a pass of its own.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from t7.errors import ShapeError, T7Error
 from t7.runtime import passes, storage
+from t7.runtime.base_module import BaseModule
+from t7.runtime.functions import with_gradient
 from t7.runtime.locations import LayerError, locate, walk
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Gradients
-from t7.runtime.ops.custom import CustomGradient
 from t7.runtime.protocol import FORWARD_METHODS, overridden
-from t7.runtime.recording import current
-from t7.runtime.tape import Eager, Tape, as_array, as_tensor, to_arrays
-from t7.runtime.tensor import NotTraceable, Tensor, apply
+from t7.runtime.recording import current, enclosing
+from t7.runtime.tape import Eager, Tape, as_array, as_tensor, to_arrays, working_type
+from t7.runtime.tensor import NotTraceable, Tensor
 
-if TYPE_CHECKING:
-    from t7.runtime.module import Module
+# Calling a method of the module's own
 
 
-def compute(module: Module, input: Any) -> Any:
+def as_arrays(module: BaseModule, arguments: Sequence[Any]) -> list[Any]:
+    """In the module's type, for a method of its own, which may write to them."""
+    dtype, outer = module._floating_type(), enclosing()
+    are_copies = outer is not None and outer.stack[-1:] == [module]  # the pass looks at them after
+
+    def ready(item: Any) -> Array | None:
+        return None if item is None else as_array(item if are_copies else np.copy(item), dtype)
+
+    return [map_nested(ready, nested) for nested in arguments]
+
+
+def own_output(module: BaseModule, method: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """Run a module's own `updateOutput`, which may return its result, set `output`, or both."""
+    passes.forget(module)
+    arrays = as_arrays(module, arguments)
+    returned = method(*arrays)
+    if returned is None and (returned := module.output) is None:
+        raise T7Error("updateOutput returned nothing")
+    module.output = returned
+    return _handed_over(returned, working_type(arrays[0], module._floating_type()))
+
+
+def own_grad_input(module: BaseModule, method: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """Run a module's `updateGradInput`, which may return its result, set `gradInput`, or both."""
+    arrays = as_arrays(module, arguments)
+    returned = method(*arrays)
+    if returned is None and module._call is None and "gradInput" not in module._hidden:
+        raise T7Error("its backward pass returned nothing, and set no gradInput")
+    module.gradInput = returned = module.gradInput if returned is None else returned
+    return _handed_over(returned, working_type(arrays[0], module._floating_type()))
+
+
+def _handed_over(results: Any, dtype: np.dtype) -> Any:
+    """Copies, as a layer may use its buffers again."""
+    return map_nested(lambda x: None if x is None else np.array(as_array(x, dtype)), results)
+
+
+def learns(module: BaseModule) -> bool:
+    frozen = [owner.frozen for owner, _ in module._parameter_slots()]
+    return not all(frozen or [module.frozen])
+
+
+# Such a module within a pass
+
+
+def compute(module: BaseModule, input: Any) -> Any:
     """What takes the place of `module.compute` in a pass."""
     recording, methods = current(), overridden(module)
     has_own_forward = not methods.isdisjoint(FORWARD_METHODS)
@@ -47,12 +92,13 @@ def _without_traceable_gradient(output: Tensor) -> Tensor:
             "its backward pass works on arrays, which a graph has not: use ops.with_gradient"
         )
 
-    return output.overwrite(apply(CustomGradient(refuse), output, output))
+    return output.overwrite(with_gradient(output, output, refuse))
 
 
-def _forward(module: Module, input: Any, link: Any = None) -> Any:
+def _forward(module: BaseModule, input: Any, link: Any = None) -> Any:
     """Run the module on copies. A sibling branch still sees what it changed in place."""
     given = to_arrays(input)
+    passes.forget(module)
     returned = module._forward_as_child(given)
     if returned is None:
         raise T7Error("its forward pass returned nothing")
@@ -60,12 +106,21 @@ def _forward(module: Module, input: Any, link: Any = None) -> Any:
     outputs = link(results) if link else map_nested(as_tensor, results)
     if isinstance(input, Tensor) and isinstance(outputs, Tensor) and outputs.shape == input.shape:
         is_changed = not passes.equal(given, input.numpy())
-        if passes.worked_in_place(module) or (is_changed and passes.equal(given, results)):
+        if _worked_in_place(module) or (is_changed and passes.equal(given, results)):
             return input.overwrite(outputs)
     return outputs
 
 
-def _remembered(tape: Tape, module: Module, input: Any) -> Any:
+def _worked_in_place(module: BaseModule) -> bool:
+    """Whether the last pass that the module started gave its input, overwritten."""
+    call = module._call
+    if call is None or not isinstance(call.input, Tensor) or not isinstance(call.output, Tensor):
+        return False
+    with Eager(call.tape.dtype).active():
+        return call.input.value is call.output.value is not call.input_values
+
+
+def _remembered(tape: Tape, module: BaseModule, input: Any) -> Any:
     step = _Step(tuple(tape.stack), map_nested(Tensor.copy, input))
     earlier = tape.notes.get((_Step, id(module)))
     if earlier is not None:
@@ -78,7 +133,7 @@ def _remembered(tape: Tape, module: Module, input: Any) -> Any:
         step.output = results
         floating = [array.ravel() for array in leaves(results) if array.dtype.kind == "f"]
         whole = as_tensor(np.concatenate(floating or [np.empty(0, tape.dtype)]))
-        if passes.learns(module) or any(value.needs_gradient for value in sources):
+        if learns(module) or any(value.needs_gradient for value in sources):
             tape.record_opaque(step.backward, sources, whole.value)
         starts = iter(np.cumsum([0, *map(len, floating)]).tolist())
 
@@ -93,13 +148,13 @@ def _remembered(tape: Tape, module: Module, input: Any) -> Any:
     return _forward(module, input, link)
 
 
-_State = dict["Module", tuple[dict[str, Any], Any, dict[Any, Any]]]
+_State = dict[BaseModule, tuple[dict[str, Any], Any, dict[Any, Any]]]
 
 
 class _Step:
     """One use of a module in a pass."""
 
-    def __init__(self, modules: tuple[Module, ...], input: Any) -> None:
+    def __init__(self, modules: tuple[BaseModule, ...], input: Any) -> None:
         self.modules, self.input = modules, input  # from the model down to it
         self.output: Any = None
         self.state: _State = {}  # as this use left it, if the module has run again since
@@ -107,11 +162,13 @@ class _Step:
     def backward(self, grad: Array, scale: float | None) -> Gradients:
         module = self.modules[-1]
         try:
+            if any(hasattr(m, "recall") and m._peek().get("state") for m in self.state):
+                raise T7Error("no gradient goes back through time by passes of a layer's own")
             with _restored(self.state):
                 grad_input = module._backward_as_child(
                     to_arrays(self.input),
                     self._split(grad),
-                    scale if passes.learns(module) else None,
+                    scale if learns(module) else None,
                 )
             return list(_matched(self.input, grad_input))
         except LayerError:
@@ -151,12 +208,12 @@ def _matched(input: Any, grad: Any) -> Iterator[Array | None]:
 # A module that runs twice in a pass, as under a Sequencer, needs each run's fields to go back.
 
 
-def _scratch(module: Module) -> dict[str, Any]:
+def _scratch(module: BaseModule) -> dict[str, Any]:
     lasting = {*module.parameter_names, *map(storage.gradient_name, module.parameter_names)}
     return {name: field for name, field in vars(module).items() if name not in lasting}
 
 
-def _copied_state(root: Module) -> _State:
+def _copied_state(root: BaseModule) -> _State:
     def copied(fields: dict[Any, Any]) -> dict[Any, Any]:
         return {name: storage.map_arrays(np.copy, field) for name, field in fields.items()}
 

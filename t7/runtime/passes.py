@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from t7.errors import MALFORMED, T7Error
 from t7.limits import reporting_memory_errors
+from t7.runtime.base_module import BaseModule
 from t7.runtime.locations import LayerError
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array
@@ -27,12 +28,9 @@ from t7.runtime.tape import (
 )
 from t7.runtime.tensor import NotTraceable, Tensor
 
-if TYPE_CHECKING:
-    from t7.runtime.module import Module
-
 
 @reporting_memory_errors
-def infer(model: Module, input: Any, observer: Observer | None = None) -> Any:
+def infer(model: BaseModule, input: Any, observer: Observer | None = None) -> Any:
     """A forward pass that keeps nothing: no child's output, and no way back."""
     dtype = model._floating_type()
     arrays = map_nested(lambda item: as_array(item, dtype), input)
@@ -52,7 +50,7 @@ class Call:
     output_values: Any
     # Only for the module that the user called:
     given: Any = None  # its input, before any in-place layer
-    inner: Sequence[Module] = ()
+    inner: Sequence[BaseModule] = ()
     is_late: bool = False  # made for `backward`, as the module's own forward pass made none
     # What the user has been handed, so that asking again gives the same arrays:
     output_arrays: Any = None
@@ -64,11 +62,11 @@ class ModuleTape(Tape):
 
     def __init__(self, dtype: np.dtype) -> None:
         super().__init__(dtype)
-        self.called: list[Module] = []
+        self.called: list[BaseModule] = []
         self.backward_passes = 0
         self.is_outdated = False
 
-    def compute(self, module: Module, input: Any) -> Any:
+    def compute(self, module: BaseModule, input: Any) -> Any:
         start = len(self.entries)
         input = map_nested(Tensor.alias, input)
         input_values = _values(input)
@@ -86,7 +84,7 @@ def _values(tensors: Any) -> Any:
 
 
 @reporting_memory_errors
-def forward(model: Module, input: Any) -> Any:
+def forward(model: BaseModule, input: Any) -> Any:
     forget(model)
     dtype = model._floating_type()
     arrays = map_nested(lambda item: detached(as_array(item, dtype)), input)
@@ -102,7 +100,7 @@ def forward(model: Module, input: Any) -> Any:
     return result
 
 
-def _continue_enclosing_pass(tape: Tape, model: Module) -> bool:
+def _continue_enclosing_pass(tape: Tape, model: BaseModule) -> bool:
     """If a layer's own method started this pass, locate and observe it as part of the outer one."""
     outer = enclosing()
     if not isinstance(outer, Eager):
@@ -115,69 +113,18 @@ def _continue_enclosing_pass(tape: Tape, model: Module) -> bool:
     return True
 
 
-def as_arrays(module: Module, arguments: Sequence[Any]) -> list[Any]:
-    """In the module's type, for a method of its own, which may write to them."""
-    dtype, outer = module._floating_type(), enclosing()
-    are_copies = outer is not None and outer.stack[-1:] == [module]  # the pass looks at them after
-
-    def ready(item: Any) -> Array | None:
-        return None if item is None else as_array(item if are_copies else np.copy(item), dtype)
-
-    return [map_nested(ready, nested) for nested in arguments]
-
-
-def own_output(module: Module, method: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-    """Run a module's own `updateOutput`, which may return its result, set `output`, or both."""
-    forget(module)
-    arrays = as_arrays(module, arguments)
-    returned = method(*arrays)
-    if returned is None and (returned := module.output) is None:
-        raise T7Error("updateOutput returned nothing")
-    module.output = returned
-    return _handed_over(returned, working_type(arrays[0], module._floating_type()))
-
-
-def own_grad_input(module: Module, method: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-    """Run a module's `updateGradInput`, which may return its result, set `gradInput`, or both."""
-    arrays = as_arrays(module, arguments)
-    returned = method(*arrays)
-    if returned is None and module._call is None and "gradInput" not in module._hidden:
-        raise T7Error("its backward pass returned nothing, and set no gradInput")
-    module.gradInput = returned = module.gradInput if returned is None else returned
-    return _handed_over(returned, working_type(arrays[0], module._floating_type()))
-
-
-def _handed_over(results: Any, dtype: np.dtype) -> Any:
-    """Copies, as a layer may use its buffers again."""
-    return map_nested(lambda x: None if x is None else np.array(as_array(x, dtype)), results)
-
-
-def _drop_own(module: Module, name: str) -> None:
+def _drop_own(module: BaseModule, name: str) -> None:
     if name in module._hidden and overridden(module):
         del module._hidden[name]
 
 
-def worked_in_place(module: Module) -> bool:
-    """Whether the last pass that the module started gave its input, overwritten."""
-    call = module._call
-    if call is None or not isinstance(call.input, Tensor) or not isinstance(call.output, Tensor):
-        return False
-    with Eager(call.tape.dtype).active():
-        return call.input.value is call.output.value is not call.input_values
-
-
-def learns(module: Module) -> bool:
-    frozen = [owner.frozen for owner, _ in module._parameter_slots()]
-    return not all(frozen or [module.frozen])
-
-
-def clear(module: Module) -> None:
+def clear(module: BaseModule) -> None:
     forget(module)
     _drop_own(module, "output")
     _drop_own(module, "gradInput")
 
 
-def forget(model: Module) -> None:
+def forget(model: BaseModule) -> None:
     """Let go of the last pass before the next one needs its memory."""
     call, model._call = model._call, None
     for module in call.inner if call else ():
@@ -186,22 +133,21 @@ def forget(model: Module) -> None:
             module._call = None
 
 
-def outdate(module: Module) -> None:
+def outdate(module: BaseModule) -> None:
     """The last pass through this module no longer stands for the model, so refuse to go back."""
     if module._call:
         module._call.tape.is_outdated = True
 
 
-def _starts_frozen(model: Module) -> bool:
+def _starts_frozen(model: BaseModule) -> bool:
     """Whether a frozen trunk leads to something trainable. No gradient then enters the trunk."""
     frozen = (module.frozen for module, _ in model._parameter_slots())
     return next(frozen, False) and not all(frozen)
 
 
-def _call_for(module: Module, input: Any) -> Call:
-    call = module._call
-    is_missing = call is None or (call.is_late and not same_input(call, input))
-    if is_missing and not overridden(module).isdisjoint(FORWARD_METHODS):
+def _call_for(module: BaseModule, input: Any) -> Call:
+    call: Call | None = module._call
+    if (call is None or call.is_late) and not overridden(module).isdisjoint(FORWARD_METHODS):
         if not module._has_ops():
             raise T7Error("a class with its own forward pass needs its own updateGradInput")
         call = forward_for_gradients(module, input)  # as in Torch7, they are its parent class's
@@ -216,7 +162,7 @@ def _call_for(module: Module, input: Any) -> Call:
     return call
 
 
-def forward_for_gradients(module: Module, input: Any) -> Call | None:
+def forward_for_gradients(module: BaseModule, input: Any) -> Call | None:
     """A pass through the module's ops that leaves an `output` of its own making as it is."""
     own = dict(module._hidden)
     forward(module, input)
@@ -226,7 +172,7 @@ def forward_for_gradients(module: Module, input: Any) -> Call | None:
     return module._call
 
 
-def backward(module: Module, input: Any, grad_output: Any, scale: float | None) -> Any:
+def backward(module: BaseModule, input: Any, grad_output: Any, scale: float | None) -> Any:
     """Give the gradient of the whole input. Parameters get theirs unless `scale` is None."""
     call = _call_for(module, input)
     _go_back(call, grad_output, scale)
@@ -246,7 +192,7 @@ def _go_back(call: Call, grad_output: Any, scale: float | None) -> None:
     call.tape.backward_passes += 1
 
 
-def accumulate(module: Module, input: Any, grad_output: Any, scale: float) -> None:
+def accumulate(module: BaseModule, input: Any, grad_output: Any, scale: float) -> None:
     """The parameters' half of a backward pass: every gradInput stays as it was."""
     if overridden(module) and not (module._has_ops() and any(module._parameter_slots())):
         return
@@ -270,12 +216,12 @@ def equal(first: Array, second: Array) -> bool:
     return np.array_equal(first, second) or np.array_equal(first, second, equal_nan=True)
 
 
-def leave_note(module: Module, tensor: Tensor) -> None:
+def leave_note(module: BaseModule, tensor: Tensor) -> None:
     """Keep a tensor for another module to read later in the pass."""
     current().notes[id(module)] = tensor.copy()
 
 
-def read_note(module: Module) -> Tensor | None:
+def read_note(module: BaseModule) -> Tensor | None:
     """What a module left in this pass or, if the user runs the two apart, in its own last one."""
     recording = current()
     if id(module) in recording.notes:

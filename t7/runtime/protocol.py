@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,20 +11,23 @@ FORWARD_METHODS = ("forward", "updateOutput")
 _METHODS = (*FORWARD_METHODS, "backward", "updateGradInput", "accGradParameters")
 _methods_of = operator.attrgetter(*_METHODS)
 _BUILT_IN = ("t7.runtime.", "t7.layers.")
+_FORWARD_REFERENCES = 3  # annotationlib.Format.FORWARDREF
 
 
 @functools.cache
 def annotations_of(cls: type) -> Mapping[str, Any]:
     """The annotations of a layer's class and its bases, the bases' first."""
     bases = [base for base in cls.__mro__[::-1] if not base.__module__.startswith("t7.runtime.")]
-    return {name: hint for base in bases for name, hint in _own_annotations(base).items()}
+    return {name: hint for base in bases for name, hint in own_annotations(base).items()}
 
 
-def _own_annotations(cls: type) -> dict[str, Any]:
+def own_annotations(cls: type) -> dict[str, Any]:
     try:
         return inspect.get_annotations(cls, eval_str=True)
-    except NameError:  # postponed, and naming what only a type checker imports
-        return inspect.get_annotations(cls)
+    except Exception:  # one is mere text, or names what only a type checker imports
+        if sys.version_info < (3, 14):
+            return inspect.get_annotations(cls)
+        return inspect.get_annotations(cls, format=_FORWARD_REFERENCES)
 
 
 def is_built_in(code: Any) -> bool:

@@ -7,25 +7,24 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from t7.errors import ShapeError, T7Error
 from t7.limits import limits
+from t7.runtime.base_module import BaseModule
 from t7.runtime.locations import LayerError, locate
 from t7.runtime.ops.base import Array, Op
 from t7.runtime.ops.pointwise import Cast
 from t7.runtime.sizes import Shape, examples
 
-if TYPE_CHECKING:
-    from t7.runtime.module import Module
-
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
 
 # Sees each module as it finishes: the modules from the model down to it, and its output Tensors.
-Observer = Callable[[Sequence["Module"], Any], None]
-Computation = Callable[["Module", Any], Any]
+Observer = Callable[[Sequence[Any], Any], None]
+Computation = Callable[[Any, Any], Any]
+AnyModule = TypeVar("AnyModule", bound=BaseModule)
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -59,19 +58,19 @@ def enclosing() -> Recording | None:
     return _current.get(None)
 
 
-def _takes_one_tensor(module: Module) -> bool:
+def _takes_one_tensor(module: BaseModule) -> bool:
     """As its annotation says. A list has operators too: `table * 2` would not fail by itself."""
     declared = getattr(module.compute, "__annotations__", {}).get("input")
     return getattr(declared, "__name__", declared) == "Tensor"
 
 
-class Recording:
+class Recording(Generic[AnyModule]):
     """What the tape and the trace share: types, limits, and the way into each module."""
 
     def __init__(self, dtype: np.dtype, observer: Observer | None = None) -> None:
         self.dtype = dtype  # what integers become when arithmetic meets them
         self.observer = observer
-        self.stack: list[Module] = []
+        self.stack: list[AnyModule] = []
         self.notes: dict[Any, Any] = {}  # what a module leaves for another, by its id
 
     @contextmanager
@@ -112,7 +111,7 @@ class Recording:
     def _cast(self, bound: Bound, dtype: np.dtype) -> Bound:
         return bound if bound[0].dtype == dtype else self.apply(Cast(dtype), [bound])
 
-    def run(self, module: Module, input: Any, instead: Computation | None = None) -> Any:
+    def run(self, module: AnyModule, input: Any, instead: Computation | None = None) -> Any:
         """Run a module: its `compute`, or what stands in for that."""
         self.stack.append(module)
         try:
@@ -129,18 +128,18 @@ class Recording:
         finally:
             self.stack.pop()
 
-    def compute(self, module: Module, input: Any) -> Any:
+    def compute(self, module: AnyModule, input: Any) -> Any:
         return module.compute(input)
 
     def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> Array | None:
         """Take note of a checked op, and give its numbers if this recording computes."""
         raise NotImplementedError
 
-    def bind(self, array: Array, owner: Module | None, name: str | None) -> Bound:
+    def bind(self, array: Array, owner: AnyModule | None, name: str | None) -> Bound:
         """A layer's array as an operand."""
         return self.leaf(array, owner, name), array
 
-    def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
+    def leaf(self, array: Array, owner: AnyModule | None, name: str | None) -> Value:
         """The value of a constant or, if it has an owner, of that module's parameter."""
         raise NotImplementedError
 

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from t7.errors import ShapeError, T7Error
 from t7.limits import require_memory
 from t7.runtime import kernels, storage
+from t7.runtime.base_module import BaseModule
 from t7.runtime.loans import borrowed_if_large
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Gradients, Keep, Op, Patch, Saved
 from t7.runtime.recording import FLOAT32, FLOAT64, Bound, Observer, Recording, Value
 from t7.runtime.tensor import Tensor
-
-if TYPE_CHECKING:
-    from t7.runtime.module import Module
 
 
 def require_room_for(result: Value) -> None:
@@ -33,7 +31,7 @@ class Eager(Recording):
         require_room_for(result)
         return np.asarray(op.evaluate(*(bound and bound[1] for bound in inputs)))
 
-    def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
+    def leaf(self, array: Array, owner: BaseModule | None, name: str | None) -> Value:
         return Value(array.shape, array.dtype)
 
     def assign(self, target: Array, bound: Bound) -> None:
@@ -99,10 +97,10 @@ class Tape(Eager):
         result.needs_gradient = True
         self.entries.append(_Entry(_Opaque(backward), inputs, result, (), None))
 
-    def bind(self, array: Array, owner: Module | None, name: str | None) -> Bound:
+    def bind(self, array: Array, owner: BaseModule | None, name: str | None) -> Bound:
         return self.leaf(array, owner, name), borrowed_if_large(array)  # the tape outlasts the pass
 
-    def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
+    def leaf(self, array: Array, owner: BaseModule | None, name: str | None) -> Value:
         value = super().leaf(array, owner, name)
         self._borrowed.add(value)
         if owner is not None and name and not owner.frozen:

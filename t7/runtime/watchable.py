@@ -74,6 +74,8 @@ def announces_vars(cls: type) -> bool:
 
 def announce_reads(cls: type, name: str) -> bool:
     """Have a class announce the reads of one field. False if it has a use for that name."""
+    if isinstance(vars(cls).get(name), _AnnouncedField):
+        return True
     present = inspect.getattr_static(cls, name, _ABSENT)
     if present is _ABSENT or present is None:
         setattr(cls, name, _AnnouncedField(cls, name, vars(cls).get(name, _ABSENT)))

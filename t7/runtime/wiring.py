@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from t7.runtime.module import Module
+from typing import Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Wire:
-    module: Module | None
+    module: Any  # None for one item of a table
     sources: tuple[Wire, ...]
     selectindex: int | None = None  # 1-based, as nngraph stores it
 

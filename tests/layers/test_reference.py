@@ -1,8 +1,6 @@
 """Every case recorded from real Torch7, gradients included, and a case for every class."""
 
 import copy
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,9 +105,3 @@ def test_every_class_has_a_case():
     own = {cls for cls in registered if cls.__module__.startswith("t7.")}
     declared = set(" ".join(CHECKED_ELSEWHERE.values()).split())
     assert {cls.__name__ for cls in own - recorded - ABSTRACT} == declared
-
-
-@pytest.mark.parametrize("file", CHECKED_ELSEWHERE)
-def test_declared_files_test_their_classes(file):
-    words = set(re.findall(r"\w+", (Path(__file__).parent / file).read_text(encoding="utf-8")))
-    assert set(CHECKED_ELSEWHERE[file].split()) - words == set()

@@ -283,3 +283,13 @@ def test_saving_keeps_no_results(tmp_path):
     model.backward(X, model.forward(X))
     t7.save(tmp_path / "model.t7", model)
     assert t7.load(tmp_path / "model.t7")[0].weight.tolist() == model[0].weight.tolist()
+
+
+def test_a_recurrent_layer_inside_is_refused_a_gradient_cut_short():
+    lstm = nn.FastLSTM(3, 2)
+    expected = nn.Sequencer(lstm.clone()).forward([X, -X])
+    model = nn.Sequencer(filled(Passing(), lstm))
+    for _ in range(2):
+        np.testing.assert_allclose(model.forward([X, -X]), expected, rtol=1e-6)
+    with pytest.raises(t7.T7Error, match="through time"):
+        model.backward([X, -X], expected)

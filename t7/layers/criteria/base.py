@@ -9,7 +9,7 @@ import numpy as np
 from t7.errors import T7Error
 from t7.layers.registry import layer
 from t7.runtime import functions as ops
-from t7.runtime import passes
+from t7.runtime import overrides, passes
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
@@ -35,7 +35,7 @@ class Criterion(Module):
         """The loss as a float or, where `reduce` is False, as an array."""
         if "updateOutput" not in overridden(self):
             return Criterion.updateOutput(self, input, target)
-        return _number_if_scalar(passes.own_output(self, self.updateOutput, [input, target]))
+        return _number_if_scalar(overrides.own_output(self, self.updateOutput, [input, target]))
 
     def updateOutput(self, input: Any, target: Any = None) -> Any:
         return _number_if_scalar(passes.forward(self, _pair(input, target)))
@@ -51,7 +51,7 @@ class Criterion(Module):
         if "updateGradInput" not in overridden(self):
             return self._derivative(input, target, gradOutput)
         return _weighted(
-            passes.own_grad_input(self, self.updateGradInput, [input, target]), gradOutput
+            overrides.own_grad_input(self, self.updateGradInput, [input, target]), gradOutput
         )
 
     def updateGradInput(self, input: Any, target: Any = None) -> Any:
