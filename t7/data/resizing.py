@@ -12,6 +12,7 @@ import numpy as np
 from t7.errors import ShapeError, T7Error
 from t7.limits import limits, require_memory
 from t7.runtime.blas import ONE_THREAD_WORK
+from t7.runtime.ops.resampling import ABSENT, Taps, filtered
 
 Size = tuple[int, int]
 """Height, width."""
@@ -76,11 +77,23 @@ def scale(image: np.ndarray, size: Size | str | int, mode: str = "bilinear") -> 
         return image.take(rows, axis=-2).take(columns, axis=-1)
     if source == (height, width):
         return image.astype(dtype, order="C")
-    if rows_first:
+    if image.dtype.kind == "f" and not np.isfinite(image).all():
+        image = _tap_by_tap(image.astype(dtype, copy=False), (height, width), mode)
+    elif rows_first:
         image = _with_width(_with_height(image, height, mode, dtype), width, mode, dtype)
     else:
         image = _with_height(_with_width(image, width, mode, dtype), height, mode, dtype)
     return np.ascontiguousarray(image)
+
+
+def _tap_by_tap(image: np.ndarray, size: Size, mode: str) -> np.ndarray:
+    """Slower than a matrix, but with no zeros to carry a NaN to pixels that do not cover it."""
+    for axis, target in enumerate(size, image.ndim - 2):
+        if (source := image.shape[axis]) != target:
+            pixels, weights = _filter(source, target, mode)(source, target)
+            pixels = np.where(weights == 0, ABSENT, pixels.clip(0, source - 1))
+            image = filtered(image, axis, Taps(pixels, weights.astype(image.dtype)))
+    return image
 
 
 # The weights along one axis form a banded matrix, so these two multiply by it a band at a time.

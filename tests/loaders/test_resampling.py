@@ -105,3 +105,16 @@ def test_no_product_is_large_enough_for_blas_to_share(monkeypatch, size):
     monkeypatch.setattr(np, "matmul", counting)
     scale(np.zeros((900, 4000), np.uint8), size)
     assert 0 < max(work) <= ONE_THREAD_WORK
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [(77, 61), (13, 17), (40, 50)])
+def test_a_pixel_that_is_not_finite_spoils_only_those_that_cover_it(size, mode, poison):
+    image = np.random.default_rng(0).random((3, 40, 36), np.float32)
+    impulse, spoilt = np.zeros_like(image), image.copy()
+    impulse[1, 20, 18], spoilt[1, 20, 18] = 1, poison
+    covering, got = scale(impulse, size, mode) != 0, scale(spoilt, size, mode)
+    assert covering.any()
+    assert_array_equal(~np.isfinite(got), covering)
+    assert_allclose(got[~covering], scale(image, size, mode)[~covering], atol=1e-6)

@@ -12,9 +12,10 @@ from t7.runtime.sizes import Shape, examples, require
 
 Mode = Literal["nearest", "linear", "cubic"]
 
+ABSENT = -1  # the index of a tap that reads nothing
+
 _CUBIC_SLOPE = -0.75  # of Keys' filter, at a distance of 1
-_ABSENT = -1
-_SHORT_RUN = 16
+_SHORT_RUN = 16  # elements
 _STRIP_ELEMENTS = 1 << 16  # so that a strip's products stay in cache
 
 
@@ -25,11 +26,11 @@ class Taps(NamedTuple):
     weights: Array
 
     def transposed(self, length: int) -> "Taps":
-        """The gradient's taps, for a source so long. Short rows end in _ABSENT indices."""
+        """The gradient's taps, for a source so long. Short rows end in ABSENT indices."""
         order = np.argsort(self.indices, axis=None, kind="stable")
         rows = self.indices.ravel()[order]
         columns = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        indices = np.full((length, columns.max() + 1), _ABSENT)
+        indices = np.full((length, columns.max() + 1), ABSENT)
         weights = np.zeros(indices.shape, self.weights.dtype)
         indices[rows, columns] = order // self.indices.shape[1]
         weights[rows, columns] = self.weights.ravel()[order]
@@ -71,7 +72,7 @@ class Resize(Op):
         if self.mode == "nearest":
             return kernels.for_glue(x).repeat(x, (1, 1, *self.factors(x.shape)))
         for axis, taps in reversed(list(enumerate(self.taps(x.shape, x.dtype), 2))):
-            x = _filtered(x, axis, taps)
+            x = filtered(x, axis, taps)
         return x
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
@@ -82,7 +83,7 @@ class Resize(Op):
             blocks = [size for pair in zip(x[2:], self.factors(x), strict=True) for size in pair]
             return [grad.reshape(*x[:2], *blocks).sum(tuple(range(3, len(blocks) + 2, 2)))]
         for axis, taps in enumerate(self.taps(x, grad.dtype), 2):
-            grad = _filtered(grad, axis, taps.transposed(x[axis]))
+            grad = filtered(grad, axis, taps.transposed(x[axis]))
         return [grad]
 
 
@@ -103,7 +104,7 @@ def _cubic(distance: Array) -> Array:
     return np.where(distance <= 1, near, far)
 
 
-def _filtered(x: Array, axis: int, taps: Taps) -> Array:
+def filtered(x: Array, axis: int, taps: Taps) -> Array:
     """Tap by tap: in a matrix product, the zeros would carry a NaN to far positions.
 
     The result keeps x's order in memory, so channels that came last stay last.
@@ -122,7 +123,7 @@ def _filtered(x: Array, axis: int, taps: Taps) -> Array:
     for start in range(0, len(taps.indices), positions):
         strip = slice(start, start + positions)
         indices, weights = taps.indices[strip].T.copy(), taps.weights[strip].T.copy()
-        tap, position = np.nonzero(indices == _ABSENT)
+        tap, position = np.nonzero(indices <= ABSENT)
         for first in range(0, len(source), lines):
             gathered = source[first : first + lines].take(indices, 1, mode="clip")
             gathered[:, tap, position] = 0
