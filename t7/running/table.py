@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import os
 import re
 from itertools import chain, pairwise
 from pathlib import Path
@@ -57,8 +58,18 @@ class Table:
             write_bytes(self.path, _encoded([self.columns, *chain(*self._rows.values())]))
             self._is_started = True
         else:
-            with reporting_os_errors(self.path), self.path.open("ab") as file:
-                file.write(_encoded(rows))
+            self._append(_encoded(rows))
+
+    def _append(self, content: bytes) -> None:
+        """All of it or none: a score that a full disk cut short would pass for a whole one."""
+        with reporting_os_errors(self.path):
+            size = self.path.stat().st_size
+            try:
+                with self.path.open("ab") as file:
+                    file.write(content)
+            except OSError:
+                os.truncate(self.path, size)
+                raise
 
     def _has_header(self, path: Path) -> bool:
         """Also as a spreadsheet saves it again."""
@@ -68,9 +79,12 @@ class Table:
 
     def _whole_rows(self) -> dict[str, Rows]:
         """By input. A run that was stopped may have left part of a row."""
-        whole_lines = read_text(self.path).rpartition("\n")[0].splitlines()
+        text = read_text(self.path)
+        rows = list(filter(None, csv.reader(text.splitlines()[1:])))
+        if rows and not text.endswith("\n") and not any(rows[-1][len(self.columns) - 1 :]):
+            rows.pop()
         by_input: dict[str, Rows] = {}
-        for row in filter(None, csv.reader(whole_lines[1:])):
+        for row in rows:
             by_input.setdefault(_input_of(row), []).append(row)
         return by_input
 

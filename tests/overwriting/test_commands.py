@@ -1,6 +1,9 @@
 """The one rule, as each command shows it. version1/ holds what the first release wrote."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -182,7 +185,23 @@ def test_a_continued_table_keeps_every_row(command):
     Path("tuesday/1.png").write_text("damaged")
     assert run("tuesday a.jpg")[:7] == both
 
-    Path("x.csv").write_text("\n".join(monday)[:-3])  # stopped within a row
+    Path("x.csv").write_text("\n".join(monday))  # as an editor may save it
+    assert run("a.jpg")[:5] == monday
+    Path("x.csv").write_text("\n".join(monday).rpartition(",")[0])  # stopped within a row
     assert len(run("a.jpg")) == 6
     rows = [row.split(",")[:2] for row in run("monday")]
     assert (len(rows), rows[:5]) == (7, [row.split(",")[:2] for row in monday])
+
+
+def test_a_full_disk_leaves_no_part_of_a_row(command):
+    pytest.importorskip("resource")
+    command("run digits.t7 monday -o x.csv --top 2")
+    whole = Path("x.csv").read_bytes()
+    script = f"import resource as r, t7.cli; r.setrlimit(r.RLIMIT_FSIZE, [{len(whole) - 4}] * 2)"
+    arguments = ["run", "digits.t7", "monday", "-o", "x.csv", "--top", "2"]
+    environment = os.environ | {"PYTHONPATH": str(Path(t7.__file__).parent.parent)}
+    done = subprocess.run(
+        [sys.executable, "-B", "-c", f"{script}; t7.cli.main()", *arguments], env=environment
+    )
+    assert done.returncode == 2
+    assert Path("x.csv").read_bytes().splitlines() == whole.splitlines()[:3]

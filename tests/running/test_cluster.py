@@ -54,3 +54,4 @@ def test_a_killed_worker_loses_no_picture(command, cluster, monkeypatch):
     for line in found:
         assert_array_equal(Image.open(line["output"]), Image.open(line["input"]))
     assert not [name for name in cluster.scheduler.worker_plugins if name.startswith("t7-")]
+    assert "skipping 200" in command("run same.t7 in -o out --skip-existing").err
