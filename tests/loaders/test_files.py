@@ -53,7 +53,6 @@ def test_crlf_is_undone(monkeypatch, chunk):
     value = VALUE | {"returns": "a\r\n\r"}
     contents = reader.read_contents(io.BytesIO(dumps(value, ascii=True).replace(b"\n", b"\r\n")))
     assert_same(contents.values, [value])
-    assert contents.crlf
 
 
 @pytest.mark.parametrize("value", [["a\r\nb", 1], ["a\r", 1], ["a\r\n"], np.uint8([13, 10, 1])])

@@ -181,6 +181,20 @@ def ascii_storage(count, text):
     return ASCII.object(1, "torch.DoubleStorage", ASCII.ints(count) + text)
 
 
+@pytest.mark.parametrize("spelling", [b"%.9g", b"%.17g", b"%+.3e"])
+def test_ascii_gives_the_same_bits_as_float(spelling):
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=500) * 10.0 ** random.integers(-300, 300, 500)
+    words = [b"-0", b"9007199254740993", *(spelling % number for number in numbers)]
+    storage = loads(ascii_storage(len(words), b" ".join(words) + b"\n"))
+    assert storage.tobytes() == np.array(list(map(float, words))).tobytes()
+
+
+def test_ascii_beyond_the_range_of_its_type_is_infinite():
+    storage = loads(ASCII.object(1, "torch.FloatStorage", ASCII.ints(2) + b"1e300 -1e300\n"))
+    assert storage.tolist() == [math.inf, -math.inf]
+
+
 def test_ascii_as_each_c_library_spells_it():
     storage = loads(ascii_storage(7, b"-nan -inf 1.#INF -1.#IND 1.#QNAN -nan(ind) 1e+005\n"))
     assert_same(storage, Storage([np.nan, -np.inf, np.inf, np.nan, np.nan, np.nan, 1e5]))

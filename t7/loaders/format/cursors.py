@@ -1,5 +1,6 @@
 """Numbers and bytes from a file, in binary or in ASCII, never reading past its end."""
 
+import re
 import struct
 from abc import ABC, abstractmethod
 from typing import IO, Any, Literal
@@ -8,7 +9,6 @@ import numpy as np
 
 from t7.errors import FormatError
 from t7.limits import limits, require_memory
-from t7.loaders.format.decimals import parse_run, standard_spelling
 
 ByteOrder = Literal["little", "big"]
 
@@ -19,6 +19,10 @@ OUT_OF_STEP = (
 
 _TEXT_CHUNK = 1 << 17
 _LONGEST_NUMBER = 400
+
+# Microsoft's C library prints 1.#INF, -1.#IND, 1.#QNAN and -nan(ind).
+_WINDOWS_INF = re.compile(rb"1\.#INF0*")
+_WINDOWS_NAN = re.compile(rb"1\.#(?:IND|QNAN|SNAN)0*|nan\(\w{0,8}\)")
 
 
 class Cursor(ABC):
@@ -185,7 +189,7 @@ class AsciiCursor(Cursor):
         if line not in whole:
             self._require_ending(line)
         try:
-            return kind(standard_spelling(line))
+            return kind(_standard_spelling(line))
         except ValueError:
             found = line[:40].decode(errors="replace").strip()
             expected = "an integer" if kind is int else "a number"
@@ -202,13 +206,13 @@ class AsciiCursor(Cursor):
                 text, _, cut_number = text.rpartition(b" ")
             self._require_ending(text, missing - text.count(b" ") - 1)
             try:
-                numbers = parse_run(text, array.dtype)
+                line = _standard_spelling(text).decode("ascii").strip()
+                numbers = np.loadtxt([line], array.dtype, comments=None, ndmin=1) if line else ()
             except ValueError:
                 raise FormatError("the file is damaged: this is not a run of numbers") from None
             if len(numbers) > missing or len(cut_number) > _LONGEST_NUMBER:
                 raise FormatError(f"the file is damaged: expected {len(array):,} numbers here")
-            with np.errstate(over="ignore"):
-                array[filled : filled + len(numbers)] = numbers
+            array[filled : filled + len(numbers)] = numbers
             filled += len(numbers)
         return array
 
@@ -220,3 +224,9 @@ class AsciiCursor(Cursor):
                 "the file may be truncated within its last number, as no line end follows that; "
                 "download it again or, if an editor dropped the line end, put it back"
             )
+
+
+def _standard_spelling(text: bytes) -> bytes:
+    if b"#" in text or b"(" in text:
+        return _WINDOWS_NAN.sub(b"nan", _WINDOWS_INF.sub(b"inf", text))
+    return text

@@ -30,7 +30,6 @@ class Contents:
     long_bytes: int | None
     """None for ASCII, and for a file with no long in it."""
     compression: str | None
-    crlf: bool
     unread_bytes: int
     """What follows the values: further objects, as a rule."""
 
@@ -75,7 +74,6 @@ def _contents(file: Opened, everything: bool, narrow: bool) -> Contents:
         byte_order=_byte_order(file),
         long_bytes=cursor.long_bytes if cursor.met_long and _byte_order(file) else None,
         compression=file.compression,
-        crlf=file.encoding == "ascii-crlf",
         unread_bytes=0 if cursor.at_end() else cursor.end - cursor.offset,
     )
 

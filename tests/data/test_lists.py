@@ -2,7 +2,7 @@ import pytest
 
 from t7.data.lists import read_data_list
 from t7.errors import T7Error
-from tests.loaders.text_files import resaved, written
+from tests.data.text_files import resaved, written
 
 TENCH = "tench, Tinca tinca"
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from t7.data.labels import read_colours, read_labels
 from t7.data.lists import read_data_list
 from t7.errors import T7Error
-from tests.loaders.text_files import written
+from tests.data.text_files import written
 
 PIECES = [*'\n\n\n,,;\t":#[]{} 012', "a.png", "cat", "label", "name", "path", "255", "\u00a0"]
 

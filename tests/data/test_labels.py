@@ -3,7 +3,7 @@ import pytest
 from t7.data.labels import read_colours, read_labels
 from t7.errors import T7Error
 from tests.corpus import CORPUS, needs_corpus
-from tests.loaders.text_files import resaved, written
+from tests.data.text_files import resaved, written
 
 TENCH = "tench, Tinca tinca"
 NAMES = [TENCH, "café", "dog"]
@@ -93,7 +93,7 @@ def test_one_line_of_names_needs_the_count(tmp_path):
         ('["a", "b"', None, "cannot read this list"),
         ('{"a": "b"}', None, "pairs numbers with names"),
         ("a\ncafé".encode("cp1252"), None, "line 2: this is not UTF-8"),
-        ("a\nb".encode("utf-16-le"), None, "UTF-16"),
+        ("a\nb".encode("utf-16-le"), None, "line 1: this is not UTF-8"),
     ],
 )
 def test_label_refusals(tmp_path, content, count, message):

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from t7.data.resizing import MODES, scale, scaled_size
 from t7.errors import LimitError, T7Error
 from t7.runtime.blas import ONE_THREAD_WORK
-from tests.loaders.torch_image import INPUT, recorded
+from tests.data.torch_image import INPUT, recorded
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from t7.data.colour import SPACES, from_rgb, to_rgb
 from t7.errors import T7Error
-from tests.loaders.torch_image import INPUT, recorded
+from tests.data.torch_image import INPUT, recorded
 
 # Eleven levels a channel: greys, primaries and ties between channels are all here.
 CUBE = np.mgrid[0:1:11j, 0:1:11j, 0:1:11j].reshape(3, 11, -1)
