@@ -19,6 +19,7 @@ from t7.recipes.stated import statement_of, stored_recipe
 from t7.regression.cases import Case
 from t7.regression.models import Models
 from t7.regression.results import CaseResult
+from t7.text import printable
 
 _FOR_PEOPLE = {"description", "key"}
 
@@ -87,4 +88,4 @@ def _shown(value: Any) -> str:
         return in_words(value)
     if isinstance(value, tuple):
         value = ",".join(f"{item:g}" if isinstance(item, float) else str(item) for item in value)
-    return f"{value!s:.100}" if value not in (None, "") else "not stated"
+    return printable(f"{value!s:.100}") if value not in (None, "") else "not stated"
