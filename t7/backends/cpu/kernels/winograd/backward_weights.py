@@ -14,7 +14,6 @@ from t7.backends.cpu.jit.intrinsics import (
     load_before,
     read,
     read_record,
-    splat,
     store,
     zeros,
 )
@@ -28,8 +27,8 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     multiply,
     panel_width,
 )
-from t7.backends.cpu.kernels.images import Source, lookup_for, source_pixel
-from t7.backends.cpu.kernels.winograd.guards import MOST_ENERGY, NO_ENERGY, add_energy
+from t7.backends.cpu.kernels.images import Image, Source, lookup_for, pixel, source_pixel
+from t7.backends.cpu.kernels.winograd.guards import MOST_ENERGY, energy_of
 from t7.backends.cpu.kernels.winograd.tiles import (
     Block,
     Scheme,
@@ -47,9 +46,9 @@ from t7.runtime.window import Window
 _POINTS, _TILE, _TAPS = 6, 4, 3  # along each axis
 _VECTOR = LANES * FLOAT
 _TILES_PER_PASS, _MOST_INPUTS, _MOST_OUTPUTS = 48, 128, 128
-# The energy of a channel's sums at all the points, over that of one tap. It is about 1000 on even
-# data. Far more means that the taps are what is left when huge values cancel.
-_MOST_CANCELLATION = 2.0**19
+# The energy of a channel's sums over that of one of its taps. It is about 40 on even data. Far more
+# means that the tap is what is left when huge values cancel.
+_MOST_CANCELLATION = 2.0**16
 
 
 class _Gradient(NamedTuple):
@@ -119,52 +118,90 @@ def _accumulate(
 
 
 @inlined
-def _transform_taps(job: _Gradient, part: _Part, work: int, sums: int, taps: int) -> bool:
-    """Write one input channel's taps, and tell whether they can be trusted."""
-    line, energy = job.outputs_per_task * FLOAT, splat(NO_ENERGY)
+def _transform_taps(job: _Gradient, part: _Part, work: int, sums: int, taps: int) -> None:
+    """The output transform, for one input channel."""
+    line = job.outputs_per_task * FLOAT
     for x in range(_POINTS):
         column, target = sums + x * _POINTS * job.sums_stride, work + x * line
         output_line(_POINTS, _TAPS, column, job.sums_stride, target, _POINTS * line, part.outputs)
-        for y in range(_POINTS):
-            origin = column + y * job.sums_stride
-            energy = energy + add_energy(splat(NO_ENERGY), origin, part.outputs)
     for y in range(_TAPS):
         row, target = work + y * _POINTS * line, taps + y * _TAPS * job.tap_stride
         output_line(_POINTS, _TAPS, row, line, target, job.tap_stride, part.outputs)
-    total = lane_sum(energy)
-    is_sound = total < MOST_ENERGY  # and is not NaN
-    for tap in range(_TAPS**2):
-        kept = add_energy(splat(NO_ENERGY), taps + tap * job.tap_stride, part.outputs)
-        is_sound &= total <= lane_sum(kept) * _MOST_CANCELLATION
-    return is_sound
 
 
 @inlined
-def _correlate_directly(
-    job: _Gradient, part: _Part, work: int, channel: int, start: int, end: int, taps: int
-) -> None:
-    """Sum one input channel's taps over a range of tiles, product by product."""
-    grad, line = job.grad.image, job.outputs_per_task * FLOAT
+def _energy_of_sums(job: _Gradient, part: _Part, sums: int) -> float:
+    """At the points 0, P and infinity along each axis, which between them weigh every product."""
+    total = zeros(LANES)
+    for x in (0, 1, _POINTS - 1):
+        for y in (0, 1, _POINTS - 1):
+            origin = sums + (x * _POINTS + y) * job.sums_stride
+            total = total + energy_of(origin, part.outputs)
+    return lane_sum(total)
+
+
+@inlined
+def _has_faint_tap(job: _Gradient, part: _Part, taps: int, least: float) -> bool:
     for tap in range(_TAPS**2):
+        if lane_sum(energy_of(taps + tap * job.tap_stride, part.outputs)) < least:
+            return True
+    return False
+
+
+@inlined
+def _reads_only_zeros(source: Source, tile: Block, channel: int) -> bool:
+    for y in range(tile.top, tile.top + _POINTS):
+        for x in range(tile.left, tile.left + _POINTS):
+            if read(source_pixel(source, tile.sample, y, x), channel) != 0:
+                return False
+    return True
+
+
+@inlined
+def _add_directly(job: _Gradient, part: _Part, tile: Block, channel: int, taps: int) -> None:
+    """Add a tile's products to one input channel's taps."""
+    for tap in range(_TAPS**2):
+        (down, across), total = divmod(tap, _TAPS), taps + tap * job.tap_stride
         for output in range(0, part.outputs, LANES):
-            store(taps + tap * job.tap_stride, output, zeros(LANES))
-            store(work + tap * line, output, zeros(LANES))
-    for tile in range(start, end):
-        sample, top, left, rows, columns = block_of(grad.height, grad.width, _TILE, tile)
+            partial = zeros(LANES)
+            for y in range(tile.top, tile.top + tile.rows):
+                for x in range(tile.left, tile.left + tile.columns):
+                    seen = source_pixel(job.source, tile.sample, y + down, x + across)
+                    grads = pixel(job.grad.image, tile.sample, y, x) + part.first_output * FLOAT
+                    partial = fma(load(grads, output), read(seen, channel), partial)
+            store(total, output, load(total, output) + partial)
+
+
+@inlined
+def _write_taps(
+    job: _Gradient, part: _Part, scratch: int, split: int, start: int, end: int
+) -> None:
+    """Where a NaN or an outlier has spoilt a channel, sum the tiles start..end again, directly."""
+    grad, totals = job.grad.image, job.totals + split * _TAPS**2 * job.tap_stride
+    for row in range(part.inputs):
+        channel, sums = (
+            part.first_input + row,
+            scratch + job.sums + row * job.outputs_per_task * FLOAT,
+        )
+        taps = totals + (channel * grad.channels + part.first_output) * FLOAT
+        _transform_taps(job, part, scratch + job.work, sums, taps)
+        energy = _energy_of_sums(job, part, sums)
+        is_finite = energy < MOST_ENERGY
+        if is_finite and not _has_faint_tap(job, part, taps, energy / _MOST_CANCELLATION):
+            continue
         for tap in range(_TAPS**2):
-            partial, total = work + tap * line, taps + tap * job.tap_stride
-            for y in range(top, top + rows):
-                for x in range(left, left + columns):
-                    seen = source_pixel(job.source, sample, y + tap // _TAPS, x + tap % _TAPS)
-                    grads = source_pixel(job.grad, sample, y, x) + part.first_output * FLOAT
-                    value = read(seen, channel)
-                    for output in range(0, part.outputs, LANES):
-                        store(
-                            partial, output, fma(load(grads, output), value, load(partial, output))
-                        )
-            for output in range(0, part.outputs, LANES):  # a sum for each tile loses fewer digits
-                store(total, output, load(total, output) + load(partial, output))
-                store(partial, output, zeros(LANES))
+            for output in range(0, part.outputs, LANES):
+                store(taps + tap * job.tap_stride, output, zeros(LANES))
+        for index in range(start, end):
+            tile = block_of(grad.height, grad.width, _TILE, index)
+            if not (is_finite and _reads_only_zeros(job.source, tile, channel)):  # 0 * NaN is NaN
+                _add_directly(job, part, tile, channel, taps)
+
+
+@inlined
+def _from_channel(source: Source, channel: int) -> Source:
+    image = Image(source.image.address + channel * FLOAT, *source.image[1:])
+    return Source(image, source.rows, source.columns, source.outside)
 
 
 @gradient_kernel
@@ -183,24 +220,18 @@ def _correlate(address: int, task: int, scratch: int) -> None:
     total = grad.batch * ceil_div(grad.height, _TILE) * ceil_div(grad.width, _TILE)
     start = split * job.tiles_per_split
     end = min(start + job.tiles_per_split, total)
+    source = _from_channel(job.source, input)
     list_rows(scratch + job.rows, part.inputs, FLOAT)
     for first in range(start, end, _TILES_PER_PASS):
         count = min(_TILES_PER_PASS, end - first)
         for tile in range(count):
             block = block_of(grad.height, grad.width, _TILE, first + tile)
             place = scratch + tiles.start + tile * tiles.tile_stride
-            transform_input(
-                job.source, job.scheme, block, input, part.inputs, tiles, scratch, place
-            )
+            transform_input(source, job.scheme, block, part.inputs, tiles, scratch, place)
             _transform_grad(job, part, scratch, block, tile)
         for point in range(_POINTS**2):
             _accumulate(job, part, scratch, point, count, first - start)
-    totals, work = job.totals + split * _TAPS**2 * job.tap_stride, scratch + job.work
-    for channel in range(input, input + part.inputs):
-        sums = scratch + job.sums + (channel - input) * job.outputs_per_task * FLOAT
-        taps = totals + (channel * grad.channels + output) * FLOAT
-        if not _transform_taps(job, part, work, sums, taps):
-            _correlate_directly(job, part, work, channel, start, end, taps)
+    _write_taps(job, part, scratch, split, start, end)
 
 
 def suits(window: Window, inputs: int, outputs: int) -> bool:

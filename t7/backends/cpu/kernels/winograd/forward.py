@@ -116,16 +116,16 @@ def _pool_tile(pixels: int, size: int, line: int, rows: int, columns: int, chann
 
 @inlined
 def _transform_output(
-    job: _Convolution, scratch: int, origin: int, rows: int, row_stride: int, channels: int
+    job: _Convolution, side: int, size: int, scratch: int, origin: int, row_stride: int, width: int
 ) -> None:
-    size, side, step = job.scheme.size, job.scheme.points, job.tiles.point_stride
-    halfway, line = scratch + job.tiles.halfway, job.tiles.tile_stride
+    """Write a tile's sums for `width` channels to the scratch's pixels."""
+    halfway, line, step = scratch + job.tiles.halfway, job.tiles.tile_stride, job.tiles.point_stride
     for x in range(side):
         column = origin + x * side * step
-        output_line(side, size, column, step, halfway + x * line, side * line, channels)
-    for y in range(rows):  # a row overwrites what lies past the image in the one before
+        output_line(side, size, column, step, halfway + x * line, side * line, width)
+    for y in range(size):  # a row overwrites what lies past the image in the one before
         row = scratch + job.pixels + y * row_stride
-        output_line(side, size, halfway + y * side * line, line, row, line, channels)
+        output_line(side, size, halfway + y * side * line, line, row, line, width)
 
 
 @inlined
@@ -160,7 +160,7 @@ def _transform_inputs(job: _Convolution, scratch: int, first: int, count: int) -
         tile, row = block_of(guard.height, guard.width, scheme.size, first + index), _DIRECT
         if is_usable:
             place = scratch + tiles.start + tiles.point_stride + rows * tiles.tile_stride
-            transform_input(source, scheme, tile, 0, inputs, tiles, scratch, place)
+            transform_input(source, scheme, tile, inputs, tiles, scratch, place)
             channels = inputs * scheme.stride * scheme.stride
             energy = tile_energy(scheme.points, place, tiles.point_stride, channels)
             if not needs_direct(source, guard, tile, energy):
@@ -173,7 +173,7 @@ def _transform_inputs(job: _Convolution, scratch: int, first: int, count: int) -
 @plan_kernel
 def _convolve(address: int, task: int, scratch: int) -> None:
     job = read_record(_Convolution, address)
-    tiles, line = job.tiles, job.tiles.tile_stride
+    tiles, line, side, size = job.tiles, job.tiles.tile_stride, job.scheme.points, job.scheme.size
     outputs, block = divmod(task, ceil_div(job.tile_count, job.tiles_per_task))
     first, start = block * job.tiles_per_task, outputs * job.outputs_per_task
     count = min(job.tiles_per_task, job.tile_count - first)
@@ -181,19 +181,21 @@ def _convolve(address: int, task: int, scratch: int) -> None:
     rows = _transform_inputs(job, scratch, first, count)
     if rows:
         list_rows(scratch + job.rows, rows, line)
-        for point in range(job.scheme.points**2):
+        for point in range(side * side):
             _multiply_point(job, scratch, point, rows, start, end)
     for index in range(count):
         tile, row = read_record(_Listed, scratch + job.listed + index * _LISTED_SIZE)
-        row_stride = (job.scheme.size if job.pool == 2 else tile.columns) * line
+        row_stride = (size if job.pool == 2 else tile.columns) * line
+        origin = scratch + tiles.start + row * line
         if row == _DIRECT:
             pixels, strides = scratch + job.pixels, (row_stride, line)
             convolve_directly(
                 job.fallback, job.source, tile, (start, end), scratch, pixels, strides
             )
+        elif side == 6 and size == 4:  # the commonest case gets loops of its own
+            _transform_output(job, 6, 4, scratch, origin, row_stride, end - start)
         else:
-            origin = scratch + tiles.start + row * line
-            _transform_output(job, scratch, origin, tile.rows, row_stride, end - start)
+            _transform_output(job, side, size, scratch, origin, row_stride, end - start)
         _store_tile(job, scratch, tile, start, end)
 
 

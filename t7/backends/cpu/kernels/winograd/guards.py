@@ -13,11 +13,21 @@ Windows are examined only where their pivot is suspect.
 
 from typing import NamedTuple
 
-from t7.backends.cpu.jit.intrinsics import Vector, all_equal, fma, lane_sum, load, splat
+from t7.backends.cpu.jit.intrinsics import (
+    Vector,
+    all_equal,
+    fma,
+    if_equal,
+    lane_sum,
+    load,
+    splat,
+    zeros,
+)
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import LANES
-from t7.backends.cpu.kernels.images import Source, Taps, pixel, source_pixel, straight_run, taps_of
-from t7.backends.cpu.kernels.winograd.tiles import Block
+from t7.backends.cpu.kernels.images import Source, Taps, source_pixel, taps_of
+from t7.backends.cpu.kernels.winograd.tiles import Block, pixels_of_row
+from t7.backends.cpu.kernels.winograd.transforms import Pixels
 from t7.runtime.window import Window
 
 # An energy is a sum of squares. Starting it here keeps it from being subnormal, which is slow.
@@ -45,10 +55,12 @@ def guard_for(window: Window, height: int, width: int, keeps_ties: bool) -> Guar
 
 
 @inlined
-def add_energy(total: Vector, address: int, channels: int) -> Vector:
-    """The last vector overlaps the one before."""
-    for start in range(0, channels, LANES):
-        value = load(address, min(start, channels - LANES))
+def energy_of(address: int, channels: int) -> Vector:
+    """Lane by lane. The last vector overlaps the one before."""
+    last = load(address, channels - LANES)
+    total = fma(last, last, NO_ENERGY)
+    for channel in range(0, channels - LANES, LANES):
+        value = load(address, channel)
         total = fma(value, value, total)
     return total
 
@@ -59,7 +71,7 @@ def tile_energy(points: int, origin: int, stride: int, channels: int) -> float:
     total = splat(NO_ENERGY)
     if points == 4:  # here the corners are plain differences, in which an edge cancels
         for point in range(16):
-            total = add_energy(total, origin + point * stride, channels)
+            total = total + energy_of(origin + point * stride, channels)
         return lane_sum(total)
     other = total
     for start in range(0, channels, LANES):  # between them, the corners weigh all the pixels
@@ -79,7 +91,7 @@ def _has_faint_window(source: Source, taps: Taps, block: Block, least: float) ->
             for row in range(y * taps.stride_y, y * taps.stride_y + taps.height):
                 for column in range(x * taps.stride_x, x * taps.stride_x + taps.width):
                     address = source_pixel(source, block.sample, row, column)
-                    total = add_energy(total, address, source.image.channels)
+                    total = total + energy_of(address, source.image.channels)
             if lane_sum(total) < least:
                 return True
     return False
@@ -121,25 +133,44 @@ def _has_tied_window(source: Source, guard: Guard, block: Block, pivot: Block) -
 
 
 @inlined
-def _is_surely_unique(source: Source, guard: Guard, pivot: Block) -> bool:
-    """A quick test, for a pivot whose neighbours all lie inside the image."""
-    taps, image = guard.taps, source.image
-    high, wide = _TIE_REACH * taps.stride_y, _TIE_REACH * taps.stride_x
-    if not (
-        high <= pivot.top < (guard.height - 1) * taps.stride_y + taps.height - high
-        and wide <= pivot.left < (guard.width - 1) * taps.stride_x + taps.width - wide
-    ):
-        return False
-    top = straight_run(source.rows, pivot.top - high, 2 * high)
-    left = straight_run(source.columns, pivot.left - wide, 2 * wide)
-    if (top | left) < 0:
-        return False
-    own, matches = load(pixel(image, pivot.sample, top + high, left + wide), 0), 0
-    for y in range(2 * _TIE_REACH + 1):
-        row = pixel(image, pivot.sample, top + y * taps.stride_y, left)
-        for x in range(2 * _TIE_REACH + 1):
-            matches += all_equal(own, load(row + x * taps.stride_x * image.pixel_stride, 0))
-    return matches == 1
+def _meets(value: Vector, pixels: Pixels, first: int, skipped: int, met: Vector) -> Vector:
+    """Mark the lanes in which one of five pixels from `first` on has this value."""
+    for x in range(first, first + 2 * _TIE_REACH + 1):
+        if x != skipped:
+            met = if_equal(value, load(pixels[x], 0), 1.0, met)
+    return met
+
+
+@inlined
+def _is_plainly_sound(source: Source, tile: Block, least: float, keeps_ties: int) -> bool:
+    """The quick test for a whole tile of F(4x4, 3x3), whose pivots are its four middle pixels."""
+    sample, top, left, channels = tile.sample, tile.top, tile.left, source.image.channels
+    upper = pixels_of_row(source, sample, top + 2, left, 6, 1)
+    lower = pixels_of_row(source, sample, top + 3, left, 6, 1)
+    a = b = c = d = splat(NO_ENERGY)
+    for start in range(0, channels, LANES):
+        at = min(start, channels - LANES)
+        p, q, r, s = load(upper[2], at), load(upper[3], at), load(lower[2], at), load(lower[3], at)
+        a, b, c, d = fma(p, p, a), fma(q, q, b), fma(r, r, c), fma(s, s, d)
+        if start == LANES and min(lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)) >= least:
+            break  # the first channels usually suffice
+    else:
+        if min(lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)) < least:
+            return False
+    if not keeps_ties:
+        return True
+    p, q, r, s = load(upper[2], 0), load(upper[3], 0), load(lower[2], 0), load(lower[3], 0)
+    none = zeros(LANES)
+    a, b = _meets(p, upper, 0, 2, none), _meets(q, upper, 1, 3, none)
+    c, d = _meets(r, upper, 0, -1, none), _meets(s, upper, 1, -1, none)
+    a, b = _meets(p, lower, 0, -1, a), _meets(q, lower, 1, -1, b)
+    c, d = _meets(r, lower, 0, 2, c), _meets(s, lower, 1, 3, d)
+    for y in (0, 1, 4, 5):
+        row = pixels_of_row(source, sample, top + y, left, 6, 1)
+        a, b = _meets(p, row, 0, -1, a), _meets(q, row, 1, -1, b)
+        c, d = _meets(r, row, 0, -1, c), _meets(s, row, 1, -1, d)
+    full = splat(1.0)  # a pivot has no twin if any one of its lanes met nothing
+    return not (all_equal(a, full) | all_equal(b, full) | all_equal(c, full) | all_equal(d, full))
 
 
 @inlined
@@ -157,6 +188,10 @@ def needs_direct(source: Source, guard: Guard, tile: Block, energy: float) -> bo
     taps, least = guard.taps, energy * (1 / _MOST_CONTRAST)
     if least < NO_ENERGY:  # zeros are transformed exactly
         return False
+    is_3x3 = taps.height == taps.width == 3 and taps.stride_y == 1
+    is_common = is_3x3 and tile.rows == tile.columns == 4
+    if is_common and _is_plainly_sound(source, tile, least, guard.keeps_ties):
+        return False
     y, bottom, right = tile.top, tile.top + tile.rows, tile.left + tile.columns
     while y < bottom:
         x, rows = tile.left, min(guard.rows_per_pivot, bottom - y)
@@ -166,14 +201,11 @@ def needs_direct(source: Source, guard: Guard, tile: Block, energy: float) -> bo
             column = _pivot_along(tile.left, tile.columns, x, columns, taps.width, taps.stride_x)
             block = Block(tile.sample, y, x, rows, columns)
             address = source_pixel(source, tile.sample, row, column)
-            is_faint = (
-                lane_sum(add_energy(splat(NO_ENERGY), address, source.image.channels)) < least
-            )
+            is_faint = lane_sum(energy_of(address, source.image.channels)) < least
             if is_faint and _has_faint_window(source, taps, block, least):
                 return True
             pivot = Block(tile.sample, row, column, 1, 1)
-            may_tie = guard.keeps_ties != 0 and not _is_surely_unique(source, guard, pivot)
-            if may_tie and _has_tied_window(source, guard, block, pivot):
+            if guard.keeps_ties and _has_tied_window(source, guard, block, pivot):
                 return True
             x += columns
         y += rows

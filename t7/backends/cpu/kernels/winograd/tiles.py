@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-from t7.backends.cpu.executor.jobs import INT, Scratch, ceil_div, round_up
-from t7.backends.cpu.jit.intrinsics import write_int
+from t7.backends.cpu.executor.jobs import Scratch, ceil_div, round_up
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT
-from t7.backends.cpu.kernels.images import Source, pixel, source_pixel, straight_run
-from t7.backends.cpu.kernels.winograd.transforms import input_line
+from t7.backends.cpu.kernels.images import Source, source_pixel
+from t7.backends.cpu.kernels.winograd.transforms import Pixels, input_line
 
 MOST_POINTS = 6
 
@@ -34,7 +33,6 @@ class Tiles(NamedTuple):
     tile_stride: int
     point_stride: int
     # Offsets in scratch:
-    table: int
     halfway: int  # a tile that has been transformed along one axis
     start: int
 
@@ -47,8 +45,8 @@ def odd_lines(size: int) -> int:
 def tiles_in(scratch: Scratch, points: int, count: int, channels: int) -> Tiles:
     tile_stride = odd_lines(channels * FLOAT)
     point_stride = odd_lines(count * tile_stride)
-    table, halfway = scratch.reserve(MOST_POINTS * INT), scratch.reserve(points * tile_stride)
-    return Tiles(tile_stride, point_stride, table, halfway, scratch.reserve(points * point_stride))
+    halfway = scratch.reserve(points * tile_stride)
+    return Tiles(tile_stride, point_stride, halfway, scratch.reserve(points * point_stride))
 
 
 def tile_count(shape: tuple[int, ...], size: int) -> int:
@@ -75,37 +73,68 @@ def block_of(height: int, width: int, size: int, tile: int) -> Block:
 
 
 @inlined
-def transform_input(
+def _evenly(start: int, step: int) -> Pixels:
+    return (
+        start,
+        start + step,
+        start + 2 * step,
+        start + 3 * step,
+        start + 4 * step,
+        start + 5 * step,
+    )
+
+
+@inlined
+def pixels_of_row(source: Source, sample: int, y: int, x: int, side: int, stride: int) -> Pixels:
+    return (
+        source_pixel(source, sample, y, x),
+        source_pixel(source, sample, y, x + stride),
+        source_pixel(source, sample, y, x + 2 * stride),
+        source_pixel(source, sample, y, x + 3 * stride),
+        source_pixel(source, sample, y, x + (side - 2) * stride),
+        source_pixel(source, sample, y, x + (side - 1) * stride),
+    )
+
+
+@inlined
+def _transform_input(
     source: Source,
-    scheme: Scheme,
+    side: int,
+    stride: int,
     tile: Block,
-    first_channel: int,
     channels: int,
     tiles: Tiles,
     scratch: int,
     target: int,
 ) -> None:
-    side, stride, (sample, top, left, _, _) = scheme.points, scheme.stride, tile
-    table, halfway, line = scratch + tiles.table, scratch + tiles.halfway, tiles.tile_stride
-    first_column = straight_run(source.columns, left * stride, side * stride - 1)
-    shift, step = first_channel * FLOAT, stride * source.image.pixel_stride
+    halfway, line = scratch + tiles.halfway, tiles.tile_stride
     for down in range(stride):
         for across in range(stride):
             part = halfway + (down * stride + across) * channels * FLOAT
             for y in range(side):
-                row = (top + y) * stride + down
-                found = straight_run(source.rows, row, 0)
-                if (found | first_column) >= 0:
-                    start = pixel(source.image, sample, found, first_column + across) + shift
-                    for x in range(MOST_POINTS):
-                        write_int(table, x, start + x * step)
-                else:
-                    for x in range(side):
-                        column = (left + x) * stride + across
-                        write_int(table, x, source_pixel(source, sample, row, column) + shift)
-                input_line(side, table, part + y * line, side * line, channels)
+                row, column = (tile.top + y) * stride + down, tile.left * stride + across
+                pixels = pixels_of_row(source, tile.sample, row, column, side, stride)
+                input_line(side, pixels, part + y * line, side * line, channels)
     for x in range(side):
-        for y in range(MOST_POINTS):
-            write_int(table, y, halfway + (x * side + y) * line)
+        pixels = _evenly(halfway + x * side * line, line)
         place = target + x * side * tiles.point_stride
-        input_line(side, table, place, tiles.point_stride, channels * stride * stride)
+        input_line(side, pixels, place, tiles.point_stride, channels * stride * stride)
+
+
+@inlined
+def transform_input(
+    source: Source,
+    scheme: Scheme,
+    tile: Block,
+    channels: int,
+    tiles: Tiles,
+    scratch: int,
+    target: int,
+) -> None:
+    """Write the first channels of a tile's input, at every point, from `target` on."""
+    if scheme.points == 6 and scheme.stride == 1:  # the commonest case gets loops of its own
+        _transform_input(source, 6, 1, tile, channels, tiles, scratch, target)
+    else:
+        _transform_input(
+            source, scheme.points, scheme.stride, tile, channels, tiles, scratch, target
+        )

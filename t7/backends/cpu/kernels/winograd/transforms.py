@@ -4,12 +4,13 @@ A line of `points` inputs and a filter of `taps` give `points - taps + 1` output
 0, ±1 and infinity. Six are 0, ±P, ±Q and infinity.
 """
 
-from t7.backends.cpu.jit.intrinsics import Vector, fma, load, read_int, store, zeros
+from t7.backends.cpu.jit.intrinsics import Vector, fma, load, store, zeros
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import LANES
 
 P, Q = 0.625, 1.5  # the textbook 1 and 2 give three to five times the error
 P2, Q2 = P * P, Q * Q
+Pixels = tuple[int, int, int, int, int, int]  # addresses
 
 
 @inlined
@@ -48,10 +49,9 @@ def filter_line(points: int, taps: int, origin: int, step: int, target: int, str
 
 
 @inlined
-def input_line(points: int, table: int, target: int, stride: int, channels: int) -> None:
-    """Transform the pixels that a table lists. The last vector overlaps the one before."""
-    p0, p1, p2, p3 = read_int(table, 0), read_int(table, 1), read_int(table, 2), read_int(table, 3)
-    p4, p5 = read_int(table, points - 2), read_int(table, points - 1)
+def input_line(points: int, pixels: Pixels, target: int, stride: int, channels: int) -> None:
+    """Transform the first `points` of these pixels. The last vector overlaps the one before."""
+    p0, p1, p2, p3, p4, p5 = pixels
     for start in range(0, channels, LANES):
         c = min(start, channels - LANES)
         d0, d1, d2, d3 = load(p0, c), load(p1, c), load(p2, c), load(p3, c)
@@ -68,7 +68,7 @@ def input_line(points: int, table: int, target: int, stride: int, channels: int)
 
 
 @inlined
-def _output_line(
+def output_line(
     points: int, size: int, origin: int, step: int, target: int, stride: int, channels: int
 ) -> None:
     """Output i sums each point's value times the point to the power i. The last adds infinity's."""
@@ -96,13 +96,3 @@ def _output_line(
                 store(target + 3 * stride, c, last)
                 last = fma(sum_p, P2 * P2, sum_q * (Q2 * Q2))
         store(target + (size - 1) * stride, c, last + load(origin + (points - 1) * step, c))
-
-
-@inlined
-def output_line(
-    points: int, size: int, origin: int, step: int, target: int, stride: int, channels: int
-) -> None:
-    if points == 6 and size == 4:  # as constants, these give the commonest case a loop of its own
-        _output_line(6, 4, origin, step, target, stride, channels)
-    else:
-        _output_line(points, size, origin, step, target, stride, channels)
