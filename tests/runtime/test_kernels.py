@@ -99,9 +99,7 @@ def always_winograd(monkeypatch, seed):
         stride = window.stride[0]
         taps = -(max(window.size) // -stride)
         return (
-            tiles.scheme_of(4 if taps < 4 and seed % 2 else 6, taps, stride)
-            if taps > 1
-            else None
+            tiles.scheme_of(4 if taps < 4 and seed % 2 else 6, taps, stride) if taps > 1 else None
         )
 
     monkeypatch.setattr(tuned, "_WORTH_WINOGRAD", 0)

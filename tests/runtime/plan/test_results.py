@@ -55,13 +55,13 @@ def test_random_network(seed, guarded):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_a_nan_is_never_lost(seed):
+def test_a_nan_is_neither_lost_nor_spread(seed):
     network = RandomNetwork(seed, (15, 18))
     network.input[0, 0, 7, 7] = np.nan
     expected = np.isnan(infer(network.model.clone().double(), network.input))
-    assert np.isnan(t7.compile(network.model)(network.input))[expected].all()
-    direct = t7.compile(network.model, winograd=False)(network.input)
-    assert np.array_equal(np.isnan(direct), expected)
+    for winograd in (True, False):
+        got = t7.compile(network.model, winograd=winograd)(network.input)
+        assert np.array_equal(np.isnan(got), expected)
 
 
 @pytest.mark.parametrize("norm", [nn.SpatialBatchNormalization, nn.InstanceNormalization])

@@ -35,7 +35,6 @@ from t7.backends.cpu.kernels.winograd.tiles import (
     Tiles,
     block_of,
     odd_lines,
-    scheme_of,
     tile_count,
     tiles_in,
     transform_input,
@@ -45,7 +44,8 @@ from t7.runtime.window import Window
 
 _POINTS, _TILE, _TAPS = 6, 4, 3  # along each axis
 _VECTOR = LANES * FLOAT
-_TILES_PER_PASS, _MOST_INPUTS, _MOST_OUTPUTS = 48, 128, 128
+_TILES_PER_PASS = 48  # the terms of each GEMM
+_MOST_INPUTS, _MOST_OUTPUTS = 128, 128  # in a task, which keeps a sum for each pair at each point
 # The energy of a channel's sums over that of one of its taps. It is about 40 on even data. Far more
 # means that the tap is what is left when huge values cancel.
 _MOST_CANCELLATION = 2.0**16
@@ -57,7 +57,6 @@ class _Gradient(NamedTuple):
     grad: Source
     totals: Address  # (splits, 3, 3, inputs, outputs)
     tap_stride: int
-    scheme: Scheme
     tiles: Tiles
     tiles_per_split: int
     inputs_per_task: int
@@ -220,14 +219,14 @@ def _correlate(address: int, task: int, scratch: int) -> None:
     total = grad.batch * ceil_div(grad.height, _TILE) * ceil_div(grad.width, _TILE)
     start = split * job.tiles_per_split
     end = min(start + job.tiles_per_split, total)
-    source = _from_channel(job.source, input)
+    source, scheme = _from_channel(job.source, input), Scheme(_POINTS, _TILE, 1, _TAPS)
     list_rows(scratch + job.rows, part.inputs, FLOAT)
     for first in range(start, end, _TILES_PER_PASS):
         count = min(_TILES_PER_PASS, end - first)
         for tile in range(count):
             block = block_of(grad.height, grad.width, _TILE, first + tile)
             place = scratch + tiles.start + tile * tiles.tile_stride
-            transform_input(source, job.scheme, block, part.inputs, tiles, scratch, place)
+            transform_input(source, scheme, block, part.inputs, tiles, scratch, place)
             _transform_grad(job, part, scratch, block, tile)
         for point in range(_POINTS**2):
             _accumulate(job, part, scratch, point, count, first - start)
@@ -259,7 +258,6 @@ def gradient_job(x: np.ndarray, grad: np.ndarray, window: Window) -> tuple[np.nd
         lookup_for(grad).spanning((0, 0), covered).source(grad),
         Address.of(totals),
         inputs * outputs * FLOAT,
-        scheme_of(_POINTS, _TILE),
         tiles_in(scratch, points, _TILES_PER_PASS, inputs_per_task),
         per_split,
         inputs_per_task,

@@ -19,7 +19,14 @@ from t7.backends.cpu.executor.jobs import (
     round_up,
 )
 from t7.backends.cpu.executor.thread_count import get_num_threads
-from t7.backends.cpu.jit.intrinsics import load, read_record, store, write_int
+from t7.backends.cpu.jit.intrinsics import (
+    call_address,
+    load,
+    read_int,
+    read_record,
+    store,
+    write_int,
+)
 from t7.backends.cpu.jit.object_cache import inlined, plan_kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
 from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels, larger
@@ -63,6 +70,7 @@ _LISTED_SIZE = (len(Block._fields) + 1) * INT
 
 class _Convolution(NamedTuple):
     microkernel: int
+    transform_inputs: int
     source: Source
     target: Image
     finish: Finish
@@ -77,6 +85,7 @@ class _Convolution(NamedTuple):
     outputs_per_task: int
     # Offsets in scratch:
     listed: int
+    row_count: int
     rows: int
     pixels: int  # of one tile
     places: int
@@ -151,9 +160,13 @@ def _store_tile(job: _Convolution, scratch: int, tile: Block, start: int, end: i
         finish_pixels(job.finish, values, line, places, rows * columns, channel, end)
 
 
-@inlined
-def _transform_inputs(job: _Convolution, scratch: int, first: int, count: int) -> int:
-    """List so many tiles, and make a row of the GEMMs from each sound one. Gives their number."""
+@plan_kernel
+def _transform_inputs(address: int, scratch: int, first: int, count: int) -> None:
+    """List so many tiles, and make a row of the GEMMs from each sound one.
+
+    A kernel of its own, which compiles sooner than one large one.
+    """
+    job = read_record(_Convolution, address)
     source, scheme, tiles, guard = job.source, job.scheme, job.tiles, job.guard
     inputs, is_usable, rows = source.image.channels, not has_outliers(job.weights), 0
     for index in range(count):
@@ -167,7 +180,7 @@ def _transform_inputs(job: _Convolution, scratch: int, first: int, count: int) -
                 row, rows = rows, rows + 1
         for field, number in enumerate((*tile[:], row)):
             write_int(scratch + job.listed + index * _LISTED_SIZE, field, number)
-    return rows
+    write_int(scratch + job.row_count, 0, rows)
 
 
 @plan_kernel
@@ -178,7 +191,8 @@ def _convolve(address: int, task: int, scratch: int) -> None:
     first, start = block * job.tiles_per_task, outputs * job.outputs_per_task
     count = min(job.tiles_per_task, job.tile_count - first)
     end = min(start + job.outputs_per_task, job.target.channels)
-    rows = _transform_inputs(job, scratch, first, count)
+    call_address(job.transform_inputs, (address, scratch, first, count))
+    rows = read_int(scratch + job.row_count, 0)
     if rows:
         list_rows(scratch + job.rows, rows, line)
         for point in range(side * side):
@@ -230,6 +244,7 @@ def convolution_job(
     points = tiles_in(scratch, len(packed) + 1, per_task + ROWS, channels)
     record = _Convolution(
         microkernel.address,
+        _transform_inputs.address,
         lookup.under(whole, covered).source(x),
         image_of(target),
         finish,
@@ -243,6 +258,7 @@ def convolution_job(
         per_task,
         outputs_per_task,
         listed=scratch.reserve(per_task * _LISTED_SIZE),
+        row_count=scratch.reserve(INT),
         rows=scratch.reserve((per_task + ROWS) * INT),
         pixels=scratch.reserve(size * size * points.tile_stride),
         places=scratch.reserve(2 * size * size * INT),

@@ -34,8 +34,8 @@ from t7.runtime.window import Window
 NO_ENERGY = 2e-38
 MOST_ENERGY = 1e30  # a larger tile is near to overflowing
 # A tile's energy over a window's. The transform's own gain makes it about 30 on even data; at this
-# limit an output's error is still under 1e-4 of what its window holds.
-_MOST_CONTRAST = 2.0**15
+# limit an output's error is about 1e-5 of what its window holds.
+_MOST_CONTRAST = 2.0**13
 # Ties are kept between outputs up to so far apart: those in one 3x3 pool.
 _TIE_REACH = 2
 
@@ -67,20 +67,17 @@ def energy_of(address: int, channels: int) -> Vector:
 
 @inlined
 def tile_energy(points: int, origin: int, stride: int, channels: int) -> float:
-    """A measure of a transformed tile, in which every pixel counts."""
-    total = splat(NO_ENERGY)
-    if points == 4:  # here the corners are plain differences, in which an edge cancels
-        for point in range(16):
-            total = total + energy_of(origin + point * stride, channels)
-        return lane_sum(total)
-    other = total
-    for start in range(0, channels, LANES):  # between them, the corners weigh all the pixels
-        c = min(start, channels - LANES)
-        a, b = load(origin, c), load(origin + 5 * stride, c)
-        total = fma(a, a, fma(b, b, total))
-        a, b = load(origin + 30 * stride, c), load(origin + 35 * stride, c)
-        other = fma(a, a, fma(b, b, other))
-    return lane_sum(total + other)
+    """A measure of a transformed tile, in which every pixel counts.
+
+    Of 6x6 points, the corners suffice. Those of 4x4 are plain differences, in which edges cancel.
+    """
+    a = b = splat(NO_ENERGY)
+    step = 5 if points == 6 else 1
+    for y in range(0, points, step):
+        for x in range(0, points, 2 * step):
+            point = origin + (y * points + x) * stride
+            a, b = a + energy_of(point, channels), b + energy_of(point + step * stride, channels)
+    return lane_sum(a + b)
 
 
 @inlined
