@@ -1,6 +1,6 @@
 """A 3x3 convolution's weight gradient as F(3x3, 4x4): each tile of gradOutput is the filter."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -199,7 +199,8 @@ def _write_taps(
 
 @inlined
 def _from_channel(source: Source, channel: int) -> Source:
-    image = Image(source.image.address + channel * FLOAT, *source.image[1:])
+    address: Any = source.image.address + channel * FLOAT  # in a kernel, an Address is an int
+    image = Image(address, *source.image[1:])
     return Source(image, source.rows, source.columns, source.outside)
 
 

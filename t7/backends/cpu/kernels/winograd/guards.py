@@ -132,7 +132,7 @@ def _has_tied_window(source: Source, guard: Guard, block: Block, pivot: Block) -
 @inlined
 def _meets(value: Vector, pixels: Pixels, first: int, skipped: int, met: Vector) -> Vector:
     """Mark the lanes in which one of five pixels from `first` on has this value."""
-    for x in range(first, first + 2 * _TIE_REACH + 1):
+    for x in range(first, first + 5):
         if x != skipped:
             met = if_equal(value, load(pixels[x], 0), 1.0, met)
     return met
@@ -140,7 +140,10 @@ def _meets(value: Vector, pixels: Pixels, first: int, skipped: int, met: Vector)
 
 @inlined
 def _is_plainly_sound(source: Source, tile: Block, least: float, keeps_ties: int) -> bool:
-    """The quick test for a whole tile of F(4x4, 3x3), whose pivots are its four middle pixels."""
+    """The quick test for a whole tile of F(4x4, 3x3), whose pivots are its four middle pixels.
+
+    The pixels within _TIE_REACH of those are just the tile's own 6x6.
+    """
     sample, top, left, channels = tile.sample, tile.top, tile.left, source.image.channels
     upper = pixels_of_row(source, sample, top + 2, left, 6, 1)
     lower = pixels_of_row(source, sample, top + 3, left, 6, 1)
