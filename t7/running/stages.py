@@ -87,7 +87,7 @@ class Stages:
                 stored = Path(source).stat().st_size
                 if stored < _SMALL_FILE or Path(source).suffix.lower() in ARRAY_SUFFIXES:
                     return stored
-                size = stored_size(source)
+                size = stored_size(Path(source))
             except (OSError, T7Error):  # `prepare` says what is wrong.
                 return 0
         framed = inputs.framed_size(self.recipe, size)
