@@ -9,8 +9,9 @@ import typer
 from t7.cli import options
 from t7.cli.console import FOUND_DIFFERENCE, note
 from t7.errors import T7Error
-from t7.export import dynamic_axes, program_writer, tracing, trials, weights
+from t7.export import dynamic_axes, program_writer, trials, weights
 from t7.files import replacing
+from t7.layers.recurrent.state import recurrent_layers
 from t7.loaders.modules.building import Skipped
 from t7.loaders.saving import resave
 from t7.overwriting import Output, require_replaceable
@@ -102,7 +103,7 @@ def _write_program(model: Module, target: Path, shapes: list[tuple[int, ...]], f
     with replacing(target) as stream:
         stream.write(file)
     _describe(traced)
-    if tracing.recurrent_layers(model):
+    if recurrent_layers(model):
         note("the export keeps no recurrent state: each call starts where the first one does")
     if trials.draws_noise(traced):
         print("the export runs; its output is random, so it was not compared with the original")

@@ -14,7 +14,6 @@ from t7.export import onnx_rules, onnx_windows  # noqa: F401  (they fill RULES)
 from t7.export.onnx_builder import Builder, element_type
 from t7.export.simplify import simplified
 from t7.export.trials import Run, failures_of
-from t7.export.weights import layer_name, named_arrays
 from t7.extras import require_extra
 from t7.runtime.graph import Graph
 from t7.runtime.locations import path_of
@@ -23,6 +22,7 @@ from t7.runtime.nested import leaves
 from t7.runtime.ops.base import Array
 from t7.runtime.recording import Value
 from t7.runtime.sizes import Symbolic
+from t7.runtime.weight_names import layer_name, named_arrays
 
 OPSET, IR_VERSION = 17, 8  # those of ONNX 1.12, which every runtime in use reads
 _ONLY_FATAL = 4  # other errors are raised as well as logged

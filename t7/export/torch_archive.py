@@ -14,13 +14,13 @@ from t7.backends.torch.module import TorchModule, convert
 from t7.backends.torch.program import Program
 from t7.backends.torch.rules import torch_type
 from t7.export.trials import Run, failures_of
-from t7.export.weights import named_arrays
 from t7.runtime.graph import Graph
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
 from t7.runtime.ops.base import Array
 from t7.runtime.recording import Value
 from t7.runtime.sizes import ARITHMETIC, Size, Symbolic, examples
+from t7.runtime.weight_names import named_arrays
 
 _ARITHMETIC = ARITHMETIC | {"min": torch.sym_min, "max": torch.sym_max}  # these do not branch
 

@@ -13,9 +13,7 @@ from t7.backends.torch import hooks
 from t7.backends.torch.program import Programs, device_of, numpy_type, store_states, stored_states
 from t7.backends.torch.rules import torch_type
 from t7.errors import ShapeError, T7Error
-from t7.export.tracing import WithState
-from t7.export.weights import child_name, named_arrays, own_arrays
-from t7.layers.recurrent.state import Stateful
+from t7.layers.recurrent.state import Stateful, WithState
 from t7.layers.unknown import require_known
 from t7.runtime import storage
 from t7.runtime.locations import describe, walk
@@ -23,6 +21,7 @@ from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array
 from t7.runtime.recording import FLOAT32, FLOAT64
+from t7.runtime.weight_names import child_name, named_arrays, own_arrays
 
 
 class TorchModule(torch.nn.Module):

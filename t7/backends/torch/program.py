@@ -13,8 +13,7 @@ import torch
 from t7.backends.torch.rules import RULES, rule
 from t7.errors import T7Error
 from t7.export.simplify import free_options, simplified, with_sizes
-from t7.export.tracing import WithState
-from t7.layers.recurrent.state import Stateful
+from t7.layers.recurrent.state import Stateful, WithState
 from t7.runtime.graph import Graph, Input, Node, Trace
 from t7.runtime.locations import locate
 from t7.runtime.module import Module

@@ -10,14 +10,14 @@ import torch
 
 from t7.backends.torch.program import Programs, to_array, to_tensor
 from t7.errors import T7Error
-from t7.export.tracing import recurrent_layers
-from t7.export.weights import own_arrays
+from t7.layers.recurrent.state import recurrent_layers
 from t7.runtime import storage
 from t7.runtime.changes import Watch
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.recording import Value
 from t7.runtime.tape import as_array, pair_gradients, working_type
+from t7.runtime.weight_names import own_arrays
 
 _precision_lock = threading.RLock()
 

@@ -78,3 +78,19 @@ class Remembering(Module):
         if name == "train" and value != self.train:  # as in Torch7, a new mode starts afresh
             self.forget()
         super().__setattr__(name, value)
+
+
+def recurrent_layers(model: Module) -> list[Stateful]:
+    return [module for module in dict.fromkeys(model.listModules()) if isinstance(module, Stateful)]
+
+
+class WithState(Module):
+    """From [input, states] to [output, states], with a list for each recurrent layer."""
+
+    model: Module
+
+    def compute(self, input: Any) -> Any:
+        (x, states), layers, recording = input, recurrent_layers(self.model), current()
+        for layer, state in zip(layers, states, strict=True):
+            recording.notes[id(layer)] = state or None
+        return [self.model.call(x), [recording.notes[id(layer)] or [] for layer in layers]]
