@@ -11,7 +11,7 @@ import torch
 from torch.fx.experimental import _config as shape_config
 
 from t7.backends.torch.module import TorchModule, convert
-from t7.backends.torch.program import Program
+from t7.backends.torch.program import TorchProgram
 from t7.backends.torch.rules import torch_type
 from t7.export.trials import Run, failures_of
 from t7.runtime.graph import Graph
@@ -50,7 +50,7 @@ def _free(value: Value) -> dict[int, Any]:
 def _forward(model: Module, graph: Graph) -> Callable[..., Any]:
     names = {id(array): name for name, array in named_arrays(model)}
     graph = dataclasses.replace(graph, assignments=[])
-    program = Program(graph, names, torch.device("cpu"), gradients=False)
+    program = TorchProgram(graph, names, torch.device("cpu"), gradients=False)
 
     def forward(bridge: TorchModule, *inputs: torch.Tensor) -> Any:
         tensors = dict(bridge._named_tensors())

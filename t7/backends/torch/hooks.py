@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.nn.modules import module as every_module
 
-from t7.backends.torch.program import Program, Weights, numpy_type
+from t7.backends.torch.program import TorchProgram, Weights, numpy_type
 from t7.backends.torch.rules import torch_type
 from t7.errors import ShapeError
 from t7.runtime.graph import Trace
@@ -109,7 +109,7 @@ class HookedPass(Trace):
             known = dict(self._computed)
             self.graph = dataclasses.replace(graph, nodes=[], assignments=[])
             graph.inputs, graph.outputs = list(known), results
-            program = Program(graph, self._weights, self._device)
+            program = TorchProgram(graph, self._weights, self._device)
             tensors = program(list(known.values()), self._weights)
             self._computed.update(zip(results, tensors, strict=True))
         return map_nested(self._computed.__getitem__, wanted)

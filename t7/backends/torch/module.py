@@ -10,7 +10,13 @@ import torch
 from numpy.lib.array_utils import byte_bounds
 
 from t7.backends.torch import hooks
-from t7.backends.torch.program import Programs, device_of, numpy_type, store_states, stored_states
+from t7.backends.torch.program import (
+    ProgramCache,
+    device_of,
+    numpy_type,
+    store_states,
+    stored_states,
+)
 from t7.backends.torch.rules import torch_type
 from t7.errors import ShapeError, T7Error
 from t7.layers.recurrent.state import Stateful, WithState
@@ -29,7 +35,7 @@ class TorchModule(torch.nn.Module):
 
     def __init__(self, original: Module) -> None:
         super().__init__()
-        self._original, self._programs = original, Programs(original)
+        self._original, self._programs = original, ProgramCache(original)
         self._array_names: list[str] = []
         # For a weight that is part of another: its offset, shape and strides in that one.
         self._views: dict[str, tuple[int, Sequence[int], Sequence[int]]] = {}
@@ -50,7 +56,7 @@ class TorchModule(torch.nn.Module):
             vars(module._original)["train"] = module.training
         weights = self._weights(tree)
         dtype = (self._original._floating_type() if weights else None) or _floating_type(input)
-        inputs = map_nested(lambda item: _checked(item, dtype), input)
+        inputs = map_nested(lambda item: _as_input(item, dtype), input)
         recurrent = [m._original for m in tree if isinstance(m._original, Stateful)]
         hooked = {module._original: module for module in tree[1:] if hooks.has_hooks(module)}
         if not hooked:
@@ -90,15 +96,15 @@ class TorchModule(torch.nn.Module):
 
     def _tree(self) -> list[TorchModule]:
         """As `modules` gives them, but several times as fast: a GPU waits for this in each pass."""
-        parts: dict[TorchModule, None] = {}
+        twins: dict[TorchModule, None] = {}
         pending = [self]
         while pending:
-            if not isinstance(part := pending.pop(), TorchModule):
+            if not isinstance(twin := pending.pop(), TorchModule):
                 advice = "change the t7 model and convert it again, or wrap this module"
-                raise T7Error(f"a {type(part).__name__} cannot be put inside: {advice}")
-            parts[part] = None
-            pending += reversed(part._modules.values())
-        return list(parts)
+                raise T7Error(f"a {type(twin).__name__} cannot be put inside: {advice}")
+            twins[twin] = None
+            pending += reversed(twin._modules.values())
+        return list(twins)
 
     def _tensor(self, name: str) -> torch.Tensor:
         tensor = getattr(self, name)
@@ -109,10 +115,10 @@ class TorchModule(torch.nn.Module):
 
     def _named_tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
         """Like `state_dict`, but a weight that is part of another has its own shape."""
-        part: Any
-        for prefix, part in self.named_modules(remove_duplicate=False):
-            for name in part._array_names:
-                yield f"{prefix}.{name}".lstrip("."), part._tensor(name)
+        twin: Any
+        for prefix, twin in self.named_modules(remove_duplicate=False):
+            for name in twin._array_names:
+                yield f"{prefix}.{name}".lstrip("."), twin._tensor(name)
 
     def _weights(self, modules: Sequence[TorchModule]) -> dict[int, torch.Tensor]:
         """By the id of the array that each stands for, once the original has followed a cast."""
@@ -127,7 +133,7 @@ class TorchModule(torch.nn.Module):
         return {id(fields[name]): tensor for fields, name, tensor in slots}
 
 
-def _checked(item: Any, dtype: np.dtype) -> torch.Tensor:
+def _as_input(item: Any, dtype: np.dtype) -> torch.Tensor:
     if not isinstance(item, torch.Tensor):
         raise ShapeError(f"expected a torch.Tensor, or a list of them, got {type(item).__name__}")
     if item.is_floating_point():
@@ -147,22 +153,22 @@ def convert(model: Module) -> TorchModule:
         )
     require_known(model)
     original = model.clone()
-    parts = {module: TorchModule(module) for module in original.listModules()}
-    for module, part in reversed(parts.items()):
+    twins = {module: TorchModule(module) for module in original.listModules()}
+    for module, twin in reversed(twins.items()):
         for step, child in module._children():
-            part.add_module(child_name(step), parts[child])
-        inherited = module.train or any(child.training for child in part.children())
-        part.training = bool(vars(module).get("train", inherited))
+            twin.add_module(child_name(step), twins[child])
+        inherited = module.train or any(child.training for child in twin.children())
+        twin.training = bool(vars(module).get("train", inherited))
         for name in module.parameter_names:
             vars(module).pop(storage.gradient_name(name), None)
-    _register_arrays(original, parts)
-    return parts[original]
+    _register_arrays(original, twins)
+    return twins[original]
 
 
-def _register_arrays(model: Module, parts: dict[Module, TorchModule]) -> None:
+def _register_arrays(model: Module, twins: dict[Module, TorchModule]) -> None:
     """Arrays that share memory become one tensor: the largest of them."""
     paths = {module: path for path, module in walk(model)}
-    slots = [(module, *item) for module in parts for item in own_arrays(module).items()]
+    slots = [(module, *item) for module in twins for item in own_arrays(module).items()]
     wholes: list[tuple[Array, torch.Tensor]] = []
     tensors = {}
     for module, name, array in sorted(
@@ -176,18 +182,20 @@ def _register_arrays(model: Module, parts: dict[Module, TorchModule]) -> None:
             wholes.append((array, tensor))
         elif storage.identity(whole) != storage.identity(array):
             where = f"{describe(paths[module], module)}: {name}"
-            parts[module]._views[name] = _placement(array, whole, where)
+            twins[module]._views[name] = _view_within(array, whole, where)
         tensors[module, name] = tensor
     for module, name, _ in slots:
-        part, tensor = parts[module], tensors[module, name]
+        twin, tensor = twins[module], tensors[module, name]
         if isinstance(tensor, torch.nn.Parameter):
-            part.register_parameter(name, tensor)
+            twin.register_parameter(name, tensor)
         else:
-            part.register_buffer(name, tensor)
-        part._array_names.append(name)
+            twin.register_buffer(name, tensor)
+        twin._array_names.append(name)
 
 
-def _placement(array: Array, whole: Array, where: str) -> tuple[int, Sequence[int], Sequence[int]]:
+def _view_within(
+    array: Array, whole: Array, where: str
+) -> tuple[int, Sequence[int], Sequence[int]]:
     (start, end), (first, last) = byte_bounds(array), byte_bounds(whole)
     if not (whole.flags.c_contiguous and first <= start and end <= last):
         raise T7Error(f"{where} overlaps another weight only in part, which PyTorch cannot tie")

@@ -29,25 +29,25 @@ Weights = Mapping[int, torch.Tensor]
 _PROGRAMS_KEPT = 16
 
 
-class Program:
+class TorchProgram:
     """A graph as a list of PyTorch calls. The arrays that are `live` come with each run."""
 
     def __init__(
         self, graph: Graph, live: Container[int], device: torch.device, gradients: bool = True
     ) -> None:
         if gradients:
-            nodes = [_with_traced_rule(node, graph, live, device) for node in graph.nodes]
+            nodes = [_with_traced_gradient(node, graph, live, device) for node in graph.nodes]
             graph = dataclasses.replace(graph, nodes=nodes)
         self.graph, self.device = simplified(graph, live, gradients=gradients), device
         results = {*leaves(self.graph.outputs), *(value for _, value in self.graph.assignments)}
         last_reader = {value: node.result for node in self.graph.nodes for value in node.inputs}
-        self._done_with = [
+        self._last_uses = [
             {value for value in node.inputs if value and last_reader[value] is node.result}
             - results
             for node in self.graph.nodes
         ]
         self._live: dict[Value, int] = {}
-        self._fixed: dict[Value | None, torch.Tensor] = {}
+        self._constants: dict[Value | None, torch.Tensor] = {}
         for value, array in self.graph.constants.items():
             if value not in last_reader and value not in results:
                 continue
@@ -55,18 +55,18 @@ class Program:
                 self._live[value] = id(array)
             else:
                 with torch.inference_mode(False):  # a later run may need gradients
-                    self._fixed[value] = to_tensor(array, device)
+                    self._constants[value] = to_tensor(array, device)
 
     def __call__(
         self, inputs: Any, tensors: Weights, size_of: Callable[[Symbolic], Any] | None = None
     ) -> Any:
         known: dict[Value | None, Any] = {None: None}
-        known.update(self._fixed)
+        known.update(self._constants)
         known.update((value, tensors[key]) for value, key in self._live.items())
         known.update(zip(leaves(self.graph.inputs), leaves(inputs), strict=True))
-        for node, done_with in zip(self.graph.nodes, self._done_with, strict=True):
+        for node, last_uses in zip(self.graph.nodes, self._last_uses, strict=True):
             known[node.result] = self._apply(node, [known[v] for v in node.inputs], size_of)
-            for value in done_with:
+            for value in last_uses:
                 del known[value]
         self._assign(known, tensors)
         stored = self.graph.constants  # the caller may change what it gets
@@ -93,7 +93,7 @@ class Program:
                 tensors[id(array)].data.copy_(known[value].detach())
 
 
-class Programs:
+class ProgramCache:
     """A model's programs for the input shapes and modes that it has met lately."""
 
     def __init__(self, model: Module) -> None:
@@ -101,7 +101,7 @@ class Programs:
         self._program = functools.lru_cache(_PROGRAMS_KEPT)(self._build)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Programs, (self.model,)
+        return ProgramCache, (self.model,)
 
     def run(
         self,
@@ -114,16 +114,16 @@ class Programs:
         """The outputs, and the graph that gave them. `mode` must differ wherever options do."""
         device = device_of(tensors, inputs)
         inputs = [inputs, stored_states(recurrent, dtype, device)]
-        program = self._program(_signature(inputs), tuple(tensors), dtype, device, mode)
+        program = self._program(_input_types(inputs), tuple(tensors), dtype, device, mode)
         outputs, states = program(inputs, tensors)
         store_states(recurrent, states)
         return outputs, program.graph
 
     def _build(
         self, inputs: Any, live: Sequence[int], dtype: np.dtype, device: torch.device, _: Hashable
-    ) -> Program:
+    ) -> TorchProgram:
         stateful = WithState._from_fields({"model": self.model})
-        return Program(Trace(dtype).follow(stateful, inputs), set(live), device)
+        return TorchProgram(Trace(dtype).follow(stateful, inputs), set(live), device)
 
 
 def device_of(weights: Weights, inputs: Any) -> torch.device:
@@ -140,9 +140,9 @@ def store_states(layers: Sequence[Stateful], states: Any) -> None:
         vars(layer)["state"] = state or None
 
 
-def _signature(inputs: Any) -> Any:
+def _input_types(inputs: Any) -> Any:
     if isinstance(inputs, list):
-        return tuple(map(_signature, inputs))
+        return tuple(map(_input_types, inputs))
     return Input(tuple(map(int, inputs.shape)), numpy_type(inputs.dtype))
 
 
@@ -170,10 +170,10 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
 class _TracedGradient(Op):
     """CustomGradient with its rule as a program. Takes y, x and whatever else the rule reads."""
 
-    program: Program | None
+    program: TorchProgram | None
 
 
-class _RuleModule(Module):
+class _GradientModule(Module):
     def __init__(self, gradient_rule: custom.GradientRule) -> None:
         self.gradient_rule = gradient_rule
 
@@ -181,7 +181,7 @@ class _RuleModule(Module):
         return self.gradient_rule(*input)
 
 
-def _with_traced_rule(node: Node, outer: Graph, live: Container[int], device: Any) -> Node:
+def _with_traced_gradient(node: Node, outer: Graph, live: Container[int], device: Any) -> Node:
     if not isinstance(node.op, custom.CustomGradient):
         return node
     if node.op.rule is None:
@@ -189,7 +189,7 @@ def _with_traced_rule(node: Node, outer: Graph, live: Container[int], device: An
     operands: list[Any] = list(node.inputs)
     inputs = [Input(value.shape, value.dtype) for value in operands]
     try:
-        graph = Trace(node.result.dtype).follow(_RuleModule(node.op.rule), inputs)
+        graph = Trace(node.result.dtype).follow(_GradientModule(node.op.rule), inputs)
     except T7Error as error:
         raise locate(node.modules, error.__cause__ or error) from error  # type: ignore[arg-type]
     weights = {value: array for value, array in graph.constants.items() if id(array) in live}
@@ -199,13 +199,13 @@ def _with_traced_rule(node: Node, outer: Graph, live: Container[int], device: An
     read = [graph.outputs, *(value for inner in graph.nodes for value in inner.inputs)]
     captured = [value for value in dict.fromkeys(read) if value not in own]
     graph.inputs += captured
-    program = Program(graph, (), device)
+    program = TorchProgram(graph, (), device)
     return node._replace(op=_TracedGradient(program), inputs=[*operands, *captured])
 
 
-class _FollowRule(torch.autograd.Function):
+class _CustomBackward(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, program: Program, y: torch.Tensor, *read: torch.Tensor) -> Any:
+    def forward(context: Any, program: TorchProgram, y: torch.Tensor, *read: torch.Tensor) -> Any:
         context.program = program
         context.save_for_backward(*read)
         return y.clone()  # autograd forbids changing a view that a custom function returns
@@ -221,4 +221,4 @@ class _FollowRule(torch.autograd.Function):
 def _custom_gradient(operation: _TracedGradient, y: torch.Tensor, *read: torch.Tensor) -> Any:
     if operation.program is None or not (torch.is_grad_enabled() and read[0].requires_grad):
         return y.detach()
-    return _FollowRule.apply(operation.program, y.detach(), *read)
+    return _CustomBackward.apply(operation.program, y.detach(), *read)

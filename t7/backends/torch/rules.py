@@ -108,7 +108,7 @@ def _last_first(widths: Any) -> list[int]:
     return [width for pair in reversed(list(widths)) for width in pair]
 
 
-def _is_spatial(x: Tensor, leading: Sequence[Any], idle: Any) -> bool:
+def _suits_image_functions(x: Tensor, leading: Sequence[Any], idle: Any) -> bool:
     """Whether PyTorch's own image functions apply: they leave the batch and channels alone."""
     return 3 <= x.ndim <= 5 and x.is_floating_point() and all(item == idle for item in leading)
 
@@ -117,17 +117,17 @@ def _is_spatial(x: Tensor, leading: Sequence[Any], idle: Any) -> bool:
 def _pad(op: layout.Pad, x: Tensor) -> Tensor:
     if op.mode == "constant":
         return F.pad(x, _last_first(op.widths), value=op.value)
-    if op.mode in _NATIVE_PADDING and _is_spatial(x, op.widths[:2], (0, 0)):
+    if op.mode in _NATIVE_PADDING and _suits_image_functions(x, op.widths[:2], (0, 0)):
         return F.pad(x, _last_first(op.widths[2:]), _NATIVE_PADDING[op.mode])
     for axis, (before, after) in enumerate(op.widths):
         if before or after:
             size: Any = x.shape[axis]
             positions = torch.arange(-before, size + after, device=x.device)
-            x = x.index_select(axis, _folded_back(positions, size, op.mode))
+            x = x.index_select(axis, _padding_sources(positions, size, op.mode))
     return x
 
 
-def _folded_back(positions: Tensor, size: int, mode: str) -> Tensor:
+def _padding_sources(positions: Tensor, size: int, mode: str) -> Tensor:
     if mode == "edge":
         return positions.clamp(0, size - 1)
     if mode == "wrap":
@@ -196,14 +196,14 @@ def _sum(op: reductions.Sum, x: Tensor) -> Tensor:
     return (x.mean if op.average else x.sum)(op.axes, keepdim=True) if op.axes else x
 
 
-def _for_rank(name: str, x: Tensor) -> Any:
+def _spatial_function(name: str, x: Tensor) -> Any:
     return getattr(F, f"{name}{x.ndim - 2}d")
 
 
 @rule(convolution.Convolution)
 def _convolve(op: convolution.Convolution, x: Tensor, weight: Tensor, bias: Any) -> Tensor:
     window = op.window
-    return _for_rank("conv", x)(
+    return _spatial_function("conv", x)(
         x, weight, bias, window.stride, window.padding, window.dilation, op.groups
     )
 
@@ -213,7 +213,7 @@ def _convolve_transposed(
     op: convolution.TransposedConvolution, x: Tensor, weight: Tensor, bias: Any
 ) -> Tensor:
     window = op.window
-    return _for_rank("conv_transpose", x)(
+    return _spatial_function("conv_transpose", x)(
         x, weight, bias, window.stride, window.padding, op.extra, op.groups, window.dilation
     )
 
@@ -232,7 +232,7 @@ def _margins(op: pooling.Pool) -> list[int]:
 
 
 def _maxima(op: pooling.Pool, x: Tensor, **options: bool) -> Any:
-    window, pool = op.window, _for_rank("max_pool", x)
+    window, pool = op.window, _spatial_function("max_pool", x)
     if _is_native(op):
         ceil = op.rounding != "floor"
         return pool(x, window.size, window.stride, window.padding, window.dilation, ceil, **options)
@@ -257,7 +257,7 @@ def _max_unpool(op: pooling.MaxUnpool, values: Tensor, pooled: Tensor) -> Tensor
 
 @rule(pooling.AveragePool)
 def _average_pool(op: pooling.AveragePool, x: Tensor) -> Tensor:
-    window, pool = op.window, _for_rank("avg_pool", x)
+    window, pool = op.window, _spatial_function("avg_pool", x)
     overhangs = x.ndim == 5 and any(map(operator.gt, window.size, x.shape[2:]))
     if _is_native(op) and not overhangs:  # in three dimensions the window must fit the input
         ceil = op.rounding != "floor"

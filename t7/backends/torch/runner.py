@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from t7.backends.torch.program import Programs, to_array, to_tensor
+from t7.backends.torch.program import ProgramCache, to_array, to_tensor
 from t7.errors import T7Error
 from t7.layers.recurrent.state import recurrent_layers
 from t7.runtime import storage
@@ -55,7 +55,7 @@ def precision(tf32: bool) -> Iterator[None]:
 class Runner:
     def __init__(self, model: Module, device: torch.device, tf32: bool) -> None:
         self.model, self.device, self.tf32 = model, device, tf32
-        self._programs = Programs(model)
+        self._programs = ProgramCache(model)
         self._watch: Watch | None = None
         self._pending: Any = None
 
@@ -66,7 +66,7 @@ class Runner:
         """The output, with nothing kept. Weights travel again only after a change."""
         if self._watch is None or self._watch.saw_change():
             if self._watch:
-                self._programs = Programs(self.model)
+                self._programs = ProgramCache(self.model)
             self._watch = Watch(self.model)
             self._upload()
         with torch.no_grad():
