@@ -239,7 +239,9 @@ class Module(BaseModule):
 
     def _summary(self) -> str:
         """The options worth showing in a printed model."""
-        options = ((name, self._peek().get(name)) for name in annotations_of(cast(type, type(self))))
+        options = (
+            (name, self._peek().get(name)) for name in annotations_of(cast(type, type(self)))
+        )
         return ", ".join(
             f"{name}={value:g}" if isinstance(value, builtins.float) else f"{name}={value}"
             for name, value in options

@@ -291,13 +291,6 @@ def read_int(address: Any, index: Any) -> Any:
 
 
 @_defines
-def read_bits(address: Any, index: Any) -> Any:
-    return _INT(_INT, _INT), _emitting(
-        lambda builder, at, i: builder.zext(_load(builder, at, i, _I32), _I64)
-    )
-
-
-@_defines
 def write_int(address: Any, index: Any, number: Any) -> Any:
     def emit(builder: Any, address: Any, index: Any, value: Any) -> None:
         builder.store(value, _pointer(builder, address, index, _I64))

@@ -71,10 +71,6 @@ def read_int(address: int, index: int) -> int: ...
 def write_int(address: int, index: int, number: int) -> None: ...
 
 
-def read_bits(address: int, index: int) -> int:
-    """A float's bits as an integer."""
-
-
 def read_record(record_class: type[Record], address: int) -> Record:
     """A NamedTuple of integers, floats and more such tuples, as `jobs.encode` laid it out."""
 
