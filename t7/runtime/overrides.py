@@ -104,20 +104,21 @@ def _forward(module: BaseModule, input: Any, link: Any = None) -> Any:
         raise T7Error("its forward pass returned nothing")
     results = map_nested(lambda item: np.array(as_array(item, None)), returned)
     outputs = link(results) if link else map_nested(as_tensor, results)
-    if isinstance(input, Tensor) and isinstance(outputs, Tensor) and outputs.shape == input.shape:
-        is_changed = not passes.equal(given, input.numpy())
-        if _worked_in_place(module) or (is_changed and passes.equal(given, results)):
-            return input.overwrite(outputs)
-    return outputs
+    if not (isinstance(input, Tensor) and isinstance(outputs, Tensor)):
+        return outputs
+    if outputs.size != input.size or not _gave_its_input(module, given):
+        return outputs
+    if passes.equal(results.ravel(), input.numpy().ravel()):
+        return input.viewed_as(outputs)
+    return input.overwrite(outputs.reshape(*input.shape)).view(*outputs.shape)
 
 
-def _worked_in_place(module: BaseModule) -> bool:
-    """Whether the last pass that the module started gave its input, overwritten."""
-    call = module._call
-    if call is None or not isinstance(call.input, Tensor) or not isinstance(call.output, Tensor):
-        return False
-    with Eager(call.tape.dtype).active():
-        return call.input.value is call.output.value is not call.input_values
+def _gave_its_input(module: BaseModule, given: Array) -> bool:
+    """Whether in Torch7 the output would be in the input's storage."""
+    call, own = module._call, module.output
+    if call and call.output_arrays is own and isinstance(call.input, Tensor):  # from `super()`
+        return isinstance(call.output, Tensor) and call.output.shares_storage(call.input)
+    return isinstance(own, np.ndarray) and own.flags.c_contiguous and storage.overlap(given, own)
 
 
 def _remembered(tape: Tape, module: BaseModule, input: Any) -> Any:

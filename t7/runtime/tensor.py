@@ -116,6 +116,13 @@ class Tensor:
         result = self.reshape(*sizes)
         return self._sharing(result.bound, layout.Reshape(result.shape))
 
+    def viewed_as(self, twin: Tensor) -> Tensor:
+        """`twin`, which has the same numbers in any shape, as a view of this tensor."""
+        return self._sharing(twin.bound, layout.Reshape(twin.shape))
+
+    def shares_storage(self, other: Tensor) -> bool:
+        return self._cell is other._cell
+
     def view_part(self, axis: int, start: Size, length: Size) -> Tensor:
         """Like `narrow`, but shares its storage, as Torch7's SplitTable does."""
         part = layout.Slice(self.axis(axis), start, start + length)

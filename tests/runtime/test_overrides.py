@@ -208,6 +208,17 @@ def test_in_place_work_reaches_a_sibling_but_not_the_caller(layer):
     assert X.min() == -4
 
 
+class Flattening(nn.Module):
+    def updateOutput(self, input):
+        return input.reshape(-1)
+
+
+@pytest.mark.parametrize("view", [Flattening(), filled(Passing(), nn.View(-1))])
+def test_in_place_work_on_a_view_reaches_a_sibling(view):
+    branches = filled(nn.ConcatTable(), chain(view, nn.ReLU(True)), nn.Identity())
+    assert_gives(chain(branches, nn.SelectTable(2)), np.maximum(X, 0))
+
+
 class Cubic(nn.Criterion):
     def updateOutput(self, input, target):
         return ((input - target) ** 3).sum()
