@@ -104,13 +104,23 @@ def _forward(module: BaseModule, input: Any, link: Any = None) -> Any:
         raise T7Error("its forward pass returned nothing")
     results = map_nested(lambda item: np.array(as_array(item, None)), returned)
     outputs = link(results) if link else map_nested(as_tensor, results)
-    if not (isinstance(input, Tensor) and isinstance(outputs, Tensor)):
-        return outputs
-    if outputs.size != input.size or not _gave_its_input(module, given):
+    are_tensors = isinstance(input, Tensor) and isinstance(outputs, Tensor)
+    if not are_tensors or outputs.size != input.size or not _gave_its_input(module, given):
+        _pass_on_changes(module, input, given)
         return outputs
     if passes.equal(results.ravel(), input.numpy().ravel()):
         return input.viewed_as(outputs)
     return input.overwrite(outputs.reshape(*input.shape)).view(*outputs.shape)
+
+
+def _pass_on_changes(module: BaseModule, input: Any, given: Any) -> None:
+    """An input that was changed on the way. As in Torch7, a gradient passes as if it were not."""
+    seen = [tensor.numpy() for tensor in leaves(input)]
+    if (call := module._call) and passes.same_input(call, seen):  # `super()` had its own copy
+        seen, given = call.given, to_arrays(call.input)
+    for tensor, before, now in zip(leaves(input), leaves(seen), leaves(given), strict=False):
+        if np.shape(now) == tensor.shape and not passes.equal(before, now):
+            tensor.overwrite(with_gradient(as_tensor(np.array(now)), tensor, lambda grad, _: grad))
 
 
 def _gave_its_input(module: BaseModule, given: Array) -> bool:

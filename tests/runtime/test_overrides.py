@@ -219,6 +219,12 @@ def test_in_place_work_on_a_view_reaches_a_sibling(view):
     assert_gives(chain(branches, nn.SelectTable(2)), np.maximum(X, 0))
 
 
+def test_in_place_work_within_super_reaches_a_sibling():
+    branch = filled(Passing(), nn.ReLU(True), nn.Square())
+    model = chain(filled(nn.ConcatTable(), branch, nn.Identity()), nn.SelectTable(2))
+    assert_gives(model, np.maximum(X, 0))
+
+
 class Cubic(nn.Criterion):
     def updateOutput(self, input, target):
         return ((input - target) ** 3).sum()
