@@ -170,8 +170,11 @@ def _is_only_read(module: Module) -> bool:
     if recording is None or not recording.stack or module._peek().get("train"):
         return False
     reader = recording.stack[-1]
-    is_ours = is_built_in(type(reader)) and is_built_in(reader.compute)
-    return is_ours and not reader.train and not overridden(reader)
+    key = _is_only_read, id(reader)  # a layer reads its arrays many times in a pass
+    if key not in recording.notes:
+        is_ours = is_built_in(type(reader)) and is_built_in(reader.compute)
+        recording.notes[key] = is_ours and not reader.train and not overridden(reader)
+    return recording.notes[key]
 
 
 def _lasting_fields(module: Module) -> dict[str, Any]:
