@@ -191,7 +191,7 @@ def first_weight(model: Module) -> np.ndarray | None:
 
 def input_planes(model: Module) -> int | None:
     """How many planes the first layer with weights takes, if it is a convolution."""
-    first = next((vars(module) for module, _ in model._parameter_slots()), {})
+    first: dict[str, Any] = next((vars(module) for module, _ in model._parameter_slots()), {})
     return first["nInputPlane"] if isinstance(first.get("nInputPlane"), int) else None
 
 

@@ -15,7 +15,9 @@ from t7.runtime.base_module import BaseModule
 from t7.runtime.loans import borrowed_if_large
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Gradients, Keep, Op, Patch, Saved
+from t7.runtime.ops.custom import CustomGradient
 from t7.runtime.recording import FLOAT32, FLOAT64, Bound, Observer, Recording, Value
+from t7.runtime.sizes import require_same
 from t7.runtime.tensor import Tensor
 
 
@@ -161,7 +163,7 @@ class Tape(Eager):
                 saved = Saved(entry.kept_inputs, entry.kept_output, shapes, wanted)
                 for source in itertools.compress(entry.inputs, wanted):
                     require_room_for(source)
-                grads = entry.op.gradient(grad, saved)
+                grads = _gradients(entry.op, grad, saved)
             else:
                 continue
             for source, is_wanted, passed in zip(entry.inputs, wanted, grads, strict=False):
@@ -183,6 +185,17 @@ class Tape(Eager):
             (fields,), name = self.parameters[value]
             total = storage.gradient_of(fields, name)
             Patch(index, values if scale == 1 else values * scale).add_to(total)
+
+
+def _gradients(op: Op, grad: Array, saved: Saved) -> Gradients:
+    if not isinstance(op, CustomGradient):
+        return op.gradient(grad, saved)
+    if op.rule is None or not saved.wanted[1]:
+        return []
+    with Eager(grad.dtype).active():
+        passed = op.rule(as_tensor(grad), as_tensor(saved.inputs[1]))
+        require_same(passed.shape, saved.shapes[1], "a gradient")
+        return [None, passed.numpy()]
 
 
 class _PendingGradients:

@@ -42,7 +42,8 @@ class RunEagerly(Op):
     nesting: Any  # of its input
     dtype: np.dtype
 
-    def run(self, module: Module, arrays: Sequence[Array]) -> Any:
+    def run(self, module: Module, arrays: Sequence[Array]) -> tuple[Any, bool]:
+        """The output, and whether it is a view of the whole of the one input."""
         recording = Eager(self.dtype)
         recording.stack += self.modules[:-1]
         with recording.active():
@@ -51,10 +52,11 @@ class RunEagerly(Op):
             output = module.call(refill(self.nesting, tensors))
             if before != [tensor.value for tensor in tensors]:
                 raise UnplannedError("a layer changed its input in place")
-            return to_arrays(output)
+            is_whole = isinstance(output, Tensor) and [output.size] == [x.size for x in tensors]
+            return to_arrays(output), is_whole and output.shares_storage(tensors[0])
 
     def evaluate(self, *arrays: Array) -> Any:
-        return list(leaves(self.run(self.modules[-1], arrays)))
+        return list(leaves(self.run(self.modules[-1], arrays)[0]))
 
 
 @op
@@ -114,15 +116,16 @@ class TolerantTrace(ShapeTrace):
                 raise
         if values != map_nested(lambda tensor: tensor.value, input):
             raise UnplannedError("a layer changed its input in place")
-        return self._stand_in(module, values)
+        output, is_view = self._stand_in(module, values)
+        return next(leaves(input)).viewed_as(output) if is_view else output
 
-    def _stand_in(self, module: Module, values: Any) -> Any:
+    def _stand_in(self, module: Module, values: Any) -> tuple[Any, bool]:
         eagerly, inputs = (
             RunEagerly((*self.stack, module), values, self.dtype),
             list(leaves(values)),
         )
         with random.drawing_from(0):
-            arrays = eagerly.run(copy.deepcopy(module), self._evaluate(inputs))
+            arrays, is_view = eagerly.run(copy.deepcopy(module), self._evaluate(inputs))
         together = Value((), np.dtype(object))
         self._numbers[together] = list(leaves(arrays))
         self.graph.nodes.append(Node(eagerly, inputs, together, eagerly.modules))
@@ -130,7 +133,7 @@ class TolerantTrace(ShapeTrace):
         for position, value in enumerate(outputs):
             output = Output(position, value)
             self.graph.nodes.append(Node(output, [together], value, eagerly.modules))
-        return refill(arrays, [Tensor((value, None)) for value in outputs])
+        return refill(arrays, [Tensor((value, None)) for value in outputs]), is_view
 
     def _evaluate(self, values: list[Value]) -> list[Array]:
         numbers = self._numbers
