@@ -18,6 +18,12 @@ from t7.runtime.sizes import example, require
 
 @layer("nn.Threshold")
 class Threshold(Module):
+    """x where x > threshold, and `val` elsewhere.
+
+    Shapes: any -> the same.
+    inplace: write the result over the input.
+    """
+
     threshold: float = 1e-6
     val: float = 0
     inplace: bool = False
@@ -28,6 +34,12 @@ class Threshold(Module):
 
 @layer("nn.ReLU", init=False)
 class ReLU(Threshold):
+    """max(x, 0).
+
+    Shapes: any -> the same.
+    inplace: write the result over the input.
+    """
+
     threshold: float = 0
 
     def __init__(self, inplace: bool = False) -> None:
@@ -36,6 +48,12 @@ class ReLU(Threshold):
 
 @layer("nn.LeakyReLU")
 class LeakyReLU(Module):
+    """x where x > 0, and negval * x elsewhere.
+
+    Shapes: any -> the same.
+    inplace: write the result over the input, unless negval is negative.
+    """
+
     negval: float = 0.01
     inplace: bool = False
 
@@ -50,6 +68,12 @@ class LeakyReLU(Module):
 
 @layer("nn.PReLU")
 class PReLU(Module):
+    """x where x > 0, and weight * x elsewhere. The slopes are learned, and start at 0.25.
+
+    Shapes: (N, nOutputPlane, ...) or (nOutputPlane,) -> the same.
+    nOutputPlane: the number of slopes. With 0, one slope serves an input of any shape.
+    """
+
     nOutputPlane: int = 0  # 0 shares one slope between all planes
 
     def __post_init__(self) -> None:
@@ -68,18 +92,34 @@ class PReLU(Module):
 
 @layer("nn.Tanh")
 class Tanh(Module):
+    """The hyperbolic tangent of each element.
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.tanh(input)
 
 
 @layer("nn.Sigmoid")
 class Sigmoid(Module):
+    """1 / (1 + exp(-x)).
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.sigmoid(input)
 
 
 @layer("nn.HardTanh")
 class HardTanh(Module):
+    """x, held between `min_value` and `max_value`.
+
+    Shapes: any -> the same.
+    inplace: write the result over the input.
+    """
+
     min_val: float = -1
     max_val: float = 1
     inplace: bool = False
@@ -94,12 +134,22 @@ class HardTanh(Module):
 
 @layer("nn.Clamp")
 class Clamp(HardTanh):
+    """x, held between `min_value` and `max_value`: a HardTanh that is never in place.
+
+    Shapes: any -> the same.
+    """
+
     def __init__(self, min_value: float = -1, max_value: float = 1) -> None:
         super().__init__(min_value, max_value)
 
 
 @layer("nn.SoftPlus")
 class SoftPlus(Module):
+    """log(1 + exp(beta * x)) / beta, or x itself where beta * x > 20.
+
+    Shapes: any -> the same.
+    """
+
     beta: float = 1
     threshold: float = 20  # above it, the function is taken to be the identity
 
@@ -113,6 +163,12 @@ class SoftPlus(Module):
 
 @layer("nn.ReLU6")
 class ReLU6(Module):
+    """min(max(x, 0), 6).
+
+    Shapes: any -> the same.
+    inplace: write the result over the input.
+    """
+
     inplace: bool = False
 
     def compute(self, input: Tensor) -> Tensor:
@@ -121,7 +177,12 @@ class ReLU6(Module):
 
 @layer("nn.RReLU")
 class RReLU(Module):
-    """A leaky ReLU whose slopes are random while training."""
+    """A leaky ReLU whose slopes are random while training, and their mean in evaluation.
+
+    Shapes: any -> the same.
+    lower, upper: the range from which each element's slope is drawn.
+    inplace: write the result over the input.
+    """
 
     lower: float = 1 / 8
     upper: float = 1 / 3
@@ -139,7 +200,11 @@ class RReLU(Module):
 
 @layer("nn.CReLU")
 class CReLU(Sequential):
-    """ReLU(x) and ReLU(-x), joined on a sample's first dimension."""
+    """ReLU(x) and ReLU(-x), joined on a sample's first dimension.
+
+    Shapes: ([N,] C, ...) -> ([N,] 2 * C, ...).
+    nInputDims: the dimensions of one sample. inplace: is passed to the inner ReLU.
+    """
 
     nInputDims: int
 
@@ -158,6 +223,12 @@ class CReLU(Sequential):
 
 @layer("nn.ELU")
 class ELU(Module):
+    """x where x > 0, and alpha * (exp(x) - 1) elsewhere.
+
+    Shapes: any -> the same.
+    inplace: write the result over the input.
+    """
+
     alpha: float = 1
     inplace: bool = False
 
@@ -168,30 +239,55 @@ class ELU(Module):
 
 @layer("nn.LogSigmoid")
 class LogSigmoid(Module):
+    """-log(1 + exp(-x)).
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return -ops.softplus(-input)
 
 
 @layer("nn.SoftSign")
 class SoftSign(Module):
+    """x / (1 + |x|).
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return input / (abs(input) + 1)
 
 
 @layer("nn.HardShrink")
 class HardShrink(WithLambda):
+    """x where |x| > lambda_, and 0 elsewhere. lambda_ is 0.5 unless given.
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.where(abs(input) > self.lambda_, input, 0)
 
 
 @layer("nn.SoftShrink")
 class SoftShrink(WithLambda):
+    """Moves x towards 0 by `lambda_` (0.5 unless given), and stops at 0.
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.relu(input - self.lambda_) - ops.relu(-self.lambda_ - input)
 
 
 @layer("nn.TanhShrink")
 class TanhShrink(Module):
+    """x - tanh(x).
+
+    Shapes: any -> the same.
+    """
+
     def __init__(self) -> None:
         self.tanh = Tanh()  # for Torch7, which calls it
 
@@ -201,6 +297,12 @@ class TanhShrink(Module):
 
 @layer("nn.GatedLinearUnit")
 class GatedLinearUnit(Module):
+    """a * sigmoid(b), where a and b are the halves of the input along a dimension.
+
+    Shapes: (..., 2 * D, ...) -> (..., D, ...).
+    dim: that dimension, from 1; the last unless given.
+    """
+
     dim: int | None = None
 
     def compute(self, input: Tensor) -> Tensor:
@@ -213,7 +315,11 @@ class GatedLinearUnit(Module):
 
 @layer("nn.Rack")
 class Rack(Module):
-    """A sawtooth on top of the identity, with one tooth every `alpha`."""
+    """A sawtooth on top of the identity, with one tooth every `alpha`.
+
+    With r = fmod(x, alpha): x + r up to two thirds of alpha, and x + 2 * (alpha - r) beyond.
+    Shapes: any -> the same.
+    """
 
     alpha: float = 1
 

@@ -126,12 +126,26 @@ def _take_or_zero(batch: Tensor, planes: np.ndarray) -> Tensor:
 
 @layer("nn.SpatialConvolutionMap", init=False)
 class SpatialConvolutionMap(ConnectedConvolution):
+    """A convolution with a kernel only for the listed pairs of planes, plus a bias.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H - kH) // dH + 1.
+    conMatrix: a row of 1-based (input plane, output plane) for each kernel; see `nn.tables`.
+    kW, kH: the window's size. dW, dH: its stride.
+    """
+
     def filter_planes(self, batch: Tensor, filters: Tensor, groups: int) -> Tensor:
         return ops.convolution(batch, filters, None, self.window(), groups)
 
 
 @layer("nn.SpatialFullConvolutionMap", init=False)
 class SpatialFullConvolutionMap(ConnectedConvolution):
+    """A transposed convolution with a kernel only for the listed pairs of planes, plus a bias.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H - 1) * dH + kH.
+    conMatrix: a row of 1-based (input plane, output plane) for each kernel; see `nn.tables`.
+    kW, kH: the window's size. dW, dH: its stride.
+    """
+
     def filter_planes(self, batch: Tensor, filters: Tensor, groups: int) -> Tensor:
         by_input = filters.reshape(groups, -1, *filters.shape[1:]).swapaxes(1, 2)
         filters = by_input.reshape(self.nInputPlane, *by_input.shape[2:])

@@ -64,6 +64,15 @@ class FullConvolution(Convolution):
 
 @layer("nn.SpatialConvolution", init=False)
 class SpatialConvolution(SpatialWindow, Convolution):
+    """Slides learned filters over an image, without flipping them, and adds a bias to each plane.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H + 2 * padH - kH)
+        // dH + 1.
+    kW, kH: the window's size. dW, dH: its stride.
+    padW, padH: zeros on each side; padH is padW unless given.
+    groups: split the planes into so many separate convolutions, as cudnn does.
+    """
+
     def __init__(
         self,
         nInputPlane: int,
@@ -86,12 +95,29 @@ class SpatialConvolution(SpatialWindow, Convolution):
 
 @layer("nn.SpatialConvolutionMM", init=False)
 class SpatialConvolutionMM(SpatialConvolution):
+    """A SpatialConvolution whose weight is a matrix, with a row for each output plane.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H + 2 * padH - kH)
+        // dH + 1.
+    kW, kH: the window's size. dW, dH: its stride.
+    padW, padH: zeros on each side; padH is padW unless given.
+    groups: split the planes into so many separate convolutions, as cudnn does.
+    """
+
     def initialise(self, shape: tuple[int, ...], *bias_shape: int) -> None:
         super().initialise((shape[0], math.prod(shape[1:])), *bias_shape)
 
 
 @layer("nn.SpatialDilatedConvolution", init=False)
 class SpatialDilatedConvolution(SpatialConvolution):
+    """A SpatialConvolution whose taps lie `dilationW` and `dilationH` pixels apart.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H + 2 * padH -
+        dilationH * (kH - 1) - 1) // dH + 1.
+    kW, kH: the window's size. dW, dH: its stride.
+    padW, padH: zeros on each side; padH is padW unless given.
+    """
+
     dilationW: int = 1
     dilationH: int = 1
 
@@ -114,7 +140,13 @@ class SpatialDilatedConvolution(SpatialConvolution):
 
 @layer("nn.SpatialDepthWiseConvolution", init=False)
 class SpatialDepthWiseConvolution(SpatialConvolution):
-    """Makes `nOutputPlane` planes from each input plane alone."""
+    """A convolution that makes `nOutputPlane` planes from each input plane alone.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nInputPlane * nOutputPlane, H', W'), where H' = (H + 2
+        * padH - kH) // dH + 1.
+    kW, kH: the window's size. dW, dH: its stride.
+    padW, padH: zeros on each side; padH is padW unless given.
+    """
 
     def initialise(self, shape: tuple[int, ...], *bias_shape: int) -> None:
         super().initialise(shape, *bias_shape, self.nInputPlane)
@@ -131,12 +163,30 @@ class SpatialDepthWiseConvolution(SpatialConvolution):
 
 @layer("nn.SpatialFullConvolution")
 class SpatialFullConvolution(SpatialWindow, FullConvolution):
+    """A transposed convolution: each pixel adds a scaled filter to the output. Then a bias.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H - 1) * dH - 2 *
+        padH + kH + adjH.
+    kW, kH: the window's size. dW, dH: its stride.
+    padW, padH: how much is cut from each side of the output.
+    adjW, adjH: extra columns and rows at the far end. Given [input, target], the layer takes them
+        from the target's size.
+    """
+
     adjW: int = 0
     adjH: int = 0
 
 
 @layer("nn.SpatialFullDilatedConvolution")
 class SpatialFullDilatedConvolution(SpatialWindow, FullConvolution):
+    """A SpatialFullConvolution whose taps lie `dilationW` and `dilationH` pixels apart.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H - 1) * dH - 2 *
+        padH + dilationH * (kH - 1) + 1 + adjH.
+    kW, kH: the window's size. dW, dH: its stride.
+    padW, padH: how much is cut from each side. adjW, adjH: extra size at the far end.
+    """
+
     dilationW: int = 1
     dilationH: int = 1
     adjW: int = 0
@@ -145,6 +195,14 @@ class SpatialFullDilatedConvolution(SpatialWindow, FullConvolution):
 
 @layer("nn.VolumetricConvolution")
 class VolumetricConvolution(VolumetricWindow, Convolution):
+    """Slides learned filters over a volume, without flipping them, and adds a bias to each plane.
+
+    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'), where T' = (T + 2 * padT
+        - kT) // dT + 1.
+    kT, kW, kH: the window's size. dT, dW, dH: its stride.
+    padT, padW, padH: zeros on each side; each is the one before it unless given.
+    """
+
     padW: int | None = None  # type: ignore[assignment]
     padH: int | None = None  # type: ignore[assignment]
 
@@ -156,6 +214,14 @@ class VolumetricConvolution(VolumetricWindow, Convolution):
 
 @layer("nn.VolumetricDilatedConvolution")
 class VolumetricDilatedConvolution(VolumetricConvolution):
+    """A VolumetricConvolution whose taps lie `dilationT`, `dilationW` and `dilationH` apart.
+
+    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'), where T' = (T + 2 * padT
+        - dilationT * (kT - 1) - 1) // dT + 1.
+    kT, kW, kH: the window's size. dT, dW, dH: its stride.
+    padT, padW, padH: zeros on each side; each is the one before it unless given.
+    """
+
     dilationT: int = 1
     dilationW: int = 1
     dilationH: int = 1
@@ -163,6 +229,16 @@ class VolumetricDilatedConvolution(VolumetricConvolution):
 
 @layer("nn.VolumetricFullConvolution")
 class VolumetricFullConvolution(VolumetricWindow, FullConvolution):
+    """A transposed convolution: each voxel adds a scaled filter to the output. Then a bias.
+
+    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'), where T' = (T - 1) * dT
+        - 2 * padT + kT + adjT.
+    kT, kW, kH: the window's size. dT, dW, dH: its stride.
+    padT, padW, padH: how much is cut from each side of the output.
+    adjT, adjW, adjH: extra size at the far end. Given [input, target], the layer takes it from the
+        target's size.
+    """
+
     adjT: int = 0
     adjW: int = 0
     adjH: int = 0
@@ -170,6 +246,14 @@ class VolumetricFullConvolution(VolumetricWindow, FullConvolution):
 
 @layer("nn.VolumetricFullDilatedConvolution")
 class VolumetricFullDilatedConvolution(VolumetricWindow, FullConvolution):
+    """A VolumetricFullConvolution whose taps lie `dilationT`, `dilationW` and `dilationH` apart.
+
+    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'), where T' = (T - 1) * dT
+        - 2 * padT + dilationT * (kT - 1) + 1 + adjT.
+    kT, kW, kH: the window's size. dT, dW, dH: its stride.
+    padT, padW, padH: how much is cut from each side. adjT, adjW, adjH: extra size at the far end.
+    """
+
     dilationT: int = 1
     dilationW: int = 1
     dilationH: int = 1

@@ -11,7 +11,10 @@ from t7.runtime.module import Module
 
 @layer("cudnn.SoftMax")
 class InstanceSoftMax(Module):
-    """Normalises over a whole sample: all its planes, rows and columns together."""
+    """cudnn.SoftMax: a softmax over a whole sample, all its planes, rows and columns together.
+
+    Shapes: ([N,] D) or ([N,] C, H, W) -> the same.
+    """
 
     log: ClassVar[bool] = False
 
@@ -23,12 +26,20 @@ class InstanceSoftMax(Module):
 
 @layer("cudnn.LogSoftMax")
 class InstanceLogSoftMax(InstanceSoftMax):
+    """cudnn.LogSoftMax: the logarithm of a softmax over a whole sample.
+
+    Shapes: ([N,] D) or ([N,] C, H, W) -> the same.
+    """
+
     log = True
 
 
 @layer("cudnn.VolumetricSoftMax")
 class VolumetricSoftMax(Module):
-    """Normalises over the planes of each voxel."""
+    """A softmax over the planes of each voxel.
+
+    Shapes: ([N,] C, T, H, W) -> the same.
+    """
 
     log: ClassVar[bool] = False
 
@@ -38,6 +49,11 @@ class VolumetricSoftMax(Module):
 
 @layer("cudnn.VolumetricLogSoftMax")
 class VolumetricLogSoftMax(VolumetricSoftMax):
+    """The logarithm of a softmax over the planes of each voxel.
+
+    Shapes: ([N,] C, T, H, W) -> the same.
+    """
+
     log = True
 
 
@@ -47,7 +63,10 @@ def _is_in_place(fields: Fields) -> bool:
 
 @layer("cudnn.Tanh", when=_is_in_place)
 class InPlaceTanh(Tanh):
-    """Tanh that also replaces its input, so that a sibling branch reads the result."""
+    """cudnn's Tanh that also replaces its input, so that a sibling branch reads the result.
+
+    Shapes: any -> the same.
+    """
 
     def compute(self, input: Tensor) -> Tensor:
         return input.overwrite(super().compute(input))
@@ -55,7 +74,10 @@ class InPlaceTanh(Tanh):
 
 @layer("cudnn.Sigmoid", when=_is_in_place)
 class InPlaceSigmoid(Sigmoid):
-    """Sigmoid that also replaces its input, so that a sibling branch reads the result."""
+    """cudnn's Sigmoid that also replaces its input, so that a sibling branch reads the result.
+
+    Shapes: any -> the same.
+    """
 
     def compute(self, input: Tensor) -> Tensor:
         return input.overwrite(super().compute(input))

@@ -68,6 +68,12 @@ class LocalNormalization(Enclosing):
 
 @layer("nn.SpatialSubtractiveNormalization")
 class SpatialSubtractiveNormalization(LocalNormalization):
+    """Subtracts from each pixel the weighted mean of its neighbourhood, over all planes.
+
+    Shapes: ([N,] nInputPlane, H, W) -> the same.
+    kernel: the weights, of odd sizes; 9 x 9 ones unless given. A vector serves both axes.
+    """
+
     def __init__(self, nInputPlane: int = 1, kernel: ArrayLike | None = None) -> None:
         self.nInputPlane, self.kernel = nInputPlane, _kernel(kernel)
         self.kernel /= self.kernel.sum() * nInputPlane
@@ -80,6 +86,13 @@ class SpatialSubtractiveNormalization(LocalNormalization):
 
 @layer("nn.SpatialDivisiveNormalization")
 class SpatialDivisiveNormalization(LocalNormalization):
+    """Divides each pixel by the weighted root mean square of its neighbourhood, over all planes.
+
+    Shapes: ([N,] nInputPlane, H, W) -> the same.
+    kernel: the weights, of odd sizes; 9 x 9 ones unless given. A vector serves both axes.
+    threshold, thresval: a divisor up to the first becomes the second, by default the same.
+    """
+
     def __init__(
         self,
         nInputPlane: int = 1,
@@ -102,6 +115,13 @@ class SpatialDivisiveNormalization(LocalNormalization):
 
 @layer("nn.SpatialContrastiveNormalization")
 class SpatialContrastiveNormalization(Module):
+    """SpatialSubtractiveNormalization, then SpatialDivisiveNormalization.
+
+    Shapes: ([N,] nInputPlane, H, W) -> the same.
+    kernel: the weights, of odd sizes; 9 x 9 ones unless given. A vector serves both axes.
+    threshold, thresval: a divisor up to the first becomes the second, by default the same.
+    """
+
     child_names = ("normalizer",)
 
     def __init__(

@@ -20,6 +20,11 @@ def _turned(sequence: Tensor) -> Tensor:
 
 @layer("nn.TemporalConvolution")
 class TemporalConvolution(Windowed, Weighted):
+    """A linear map, with a bias, of each window of `kW` frames. The windows start `dW` apart.
+
+    Shapes: ([N,] T, inputFrameSize) -> ([N,] (T - kW) // dW + 1, outputFrameSize).
+    """
+
     axes = "W"
     inputFrameSize: int
     outputFrameSize: int
@@ -42,7 +47,11 @@ class TemporalConvolution(Windowed, Weighted):
 
 @layer("nn.TemporalRowConvolution")
 class TemporalRowConvolution(Windowed, Weighted):
-    """Filters each feature alone."""
+    """Filters each feature alone over windows of `kW` frames, `dW` apart, and adds a bias.
+
+    Shapes: ([N,] T, inputFrameSize) -> ([N,] (T - kW) // dW + 1, inputFrameSize).
+    featFirst: the features come before the frames, in the input and the output.
+    """
 
     axes = "W"
     inputFrameSize: int
@@ -64,6 +73,11 @@ class TemporalRowConvolution(Windowed, Weighted):
 
 @layer("nn.TemporalSubSampling")
 class TemporalSubSampling(SubSampling):
+    """Sums each window of `kW` frames, `dW` apart, then scales and shifts each feature.
+
+    Shapes: ([N,] T, inputFrameSize) -> ([N,] (T - kW) // dW + 1, inputFrameSize).
+    """
+
     axes = "W"
     inputFrameSize: int
     kW: int
@@ -78,6 +92,11 @@ class TemporalSubSampling(SubSampling):
 
 @layer("nn.TemporalMaxPooling")
 class TemporalMaxPooling(Windowed):
+    """Each feature's maximum over windows of `kW` frames, `dW` apart (by default kW).
+
+    Shapes: ([N,] T, D) -> ([N,] (T - kW) // dW + 1, D).
+    """
+
     axes = "W"
     kW: int
     dW: int | None = None
@@ -91,7 +110,10 @@ class TemporalMaxPooling(Windowed):
 
 @layer("nn.TemporalDynamicKMaxPooling")
 class TemporalDynamicKMaxPooling(Module):
-    """Keeps each feature's largest values in their order: `minK`, or `factor` of the frames."""
+    """Keeps each feature's k largest values in their order, with k = max(minK, ceil(factor * T)).
+
+    Shapes: ([N,] T, D) -> ([N,] k, D).
+    """
 
     minK: int
     factor: float = 0

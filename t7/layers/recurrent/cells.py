@@ -109,7 +109,11 @@ def _at_step(history: Any, step: int) -> Any:
 
 @layer("nn.Recursor", init=False)
 class Recursor(AbstractRecurrent):
-    """Lets any module take a step. Only the recurrent modules inside it have a state."""
+    """Lets any module take one step at each call. Only recurrent modules inside it have a state.
+
+    Shapes: those of `module`, which is run on each step.
+    rho: Torch7's limit on the steps that a gradient goes back; stored, but not applied.
+    """
 
     parts = ()
 
@@ -123,7 +127,13 @@ class Recursor(AbstractRecurrent):
 
 @layer("nn.Recurrence", init=False)
 class Recurrence(AbstractRecurrent):
-    """Its child maps {input, last output} to the output."""
+    """One step of a recurrence: output = recurrentModule([input, last output]), from zeros.
+
+    Shapes: one step -> ([N,] *outputSize).
+    outputSize: a sample's output size or sizes, or a list of those for a table of outputs.
+    nInputDim: the dimensions of one input sample, which tells a batch from a sample.
+    rho: Torch7's limit on the steps that a gradient goes back; stored, but not applied.
+    """
 
     def __init__(
         self, recurrentModule: Module, outputSize: Any, nInputDim: int, rho: int = 9999
@@ -144,7 +154,14 @@ def _zeros(sizes: Any, batch: Shape, like: ops.Tensor) -> Any:
 
 @layer("nn.Recurrent", init=False)
 class Recurrent(AbstractRecurrent):
-    """transfer(merge(input(x), feedback(last output))), but transfer(start(input(x))) at first."""
+    """One step of a simple recurrent network: transfer(merge([input(x), feedback(last output)])).
+
+    The first step gives transfer(start(input(x))).
+    Shapes: one step, as `input` takes it -> what `transfer` gives.
+    start: a module, or the size of a learned bias. input, feedback: modules.
+    transfer: Sigmoid unless given. merge: CAddTable unless given.
+    rho: Torch7's limit on the steps that a gradient goes back; stored, but not applied.
+    """
 
     def __init__(
         self,
@@ -220,6 +237,15 @@ class Gated(AbstractRecurrent):
 
 @layer("nn.LSTM", init=False)
 class LSTM(Gated):
+    """One step of Element-Research's LSTM: c = f * c + i * tanh(W x + U h + b), h = o * tanh(c).
+
+    Each gate i, f and o is a sigmoid of x and the last h. The state lasts until `forget()`.
+    Shapes: ([N,] inputSize) -> ([N,] outputSize), which is inputSize unless given.
+    cell2gate: let the gates see the cell too (peepholes).
+    p: the probability of dropout before each gate's weights. mono: is stored on each Dropout.
+    rho: Torch7's limit on the steps that a gradient goes back; stored, but not applied.
+    """
+
     parts = _OUTPUT, _CELL
 
     def __init__(
@@ -255,7 +281,14 @@ class LSTM(Gated):
 
 @layer("nn.FastLSTM", init=False)
 class FastLSTM(LSTM):
-    """Has no peepholes. Its gates lie in the order input, candidate, forget, output."""
+    """One step of an LSTM without peepholes, with one matrix for all the gates.
+
+    They lie in the order input, candidate, forget, output. The state lasts until `forget()`.
+    Shapes: ([N,] inputSize) -> ([N,] outputSize), which is inputSize unless given.
+    eps, momentum, affine: only stored, since this constructor builds no batch normalisation.
+    p: the probability of dropout before each gate's weights. mono: is stored on each Dropout.
+    rho: Torch7's limit on the steps that a gradient goes back; stored, but not applied.
+    """
 
     def __init__(
         self,
@@ -284,6 +317,14 @@ class FastLSTM(LSTM):
 
 @layer("nn.GRU", init=False)
 class GRU(Gated):
+    """One step of a gated recurrent unit: h = z * h + (1 - z) * tanh(W x + U (r * h) + b).
+
+    The gates r and z are sigmoids of x and the last h. The state lasts until `forget()`.
+    Shapes: ([N,] inputSize) -> ([N,] outputSize).
+    p: the probability of dropout before each gate's weights. mono: is stored on each Dropout.
+    rho: Torch7's limit on the steps that a gradient goes back; stored, but not applied.
+    """
+
     def __init__(
         self, inputSize: int, outputSize: int, rho: int = 9999, p: float = 0, mono: bool = False
     ) -> None:

@@ -41,6 +41,13 @@ def _lstm_unit(inputs: int, hidden: int, dropout: float) -> Module:
 
 @layer("nn.LstmLayer", init=False)
 class LstmLayer(Module):
+    """CRNN's LSTM over a table of steps. Each call starts from a state of zeros.
+
+    Shapes: a table of (N, nIn) -> a table of (N, nHidden).
+    maxT: the most steps that Torch7 will take; t7 takes any number.
+    dropout: the probability of dropping an input. reverse: run from the last step to the first.
+    """
+
     child_names = ("lstmUnit",)
     nHidden: int
     reverse: bool = False
@@ -63,6 +70,12 @@ class LstmLayer(Module):
 
 @layer("nn.BiRnnJoin", init=False)
 class BiRnnJoin(Module):
+    """CRNN's join of two directions: at each step, the sum of a Linear of each.
+
+    Shapes: two tables of (N, nIn), equally long -> a table of (N, nOut).
+    maxT: the most steps that Torch7 will take; t7 takes any number.
+    """
+
     child_names = ("joinUnit",)
 
     def __init__(self, nIn: int, nOut: int, maxT: int) -> None:
@@ -77,6 +90,13 @@ class BiRnnJoin(Module):
 
 @layer("nn.SharedParallelTable", init=False)
 class SharedParallelTable(Module):
+    """CRNN's container that applies one module to each step.
+
+    Shapes: a table of inputs -> a table of outputs.
+    unit: the module. Its weights are drawn afresh, and its biases zeroed.
+    maxT: the most steps that Torch7 will take; t7 takes any number.
+    """
+
     child_names = ("unit",)
 
     def __init__(self, unit: Module, maxT: int) -> None:

@@ -22,7 +22,10 @@ from t7.runtime.sizes import require
 
 @layer("OneHot")
 class CharRnnOneHot(OneHot):
-    pass
+    """char-rnn's OneHot: each 1-based token becomes zeros with a 1 at that position.
+
+    Shapes: (...) -> (..., outputSize).
+    """
 
 
 def _views() -> tuple[View, View]:
@@ -59,7 +62,10 @@ class OverSteps(Module):
 
 @layer("nn.TemporalAdapter", init=False)
 class TemporalAdapter(OverSteps):
-    """Applies a module of rows to every step."""
+    """Applies `module`, which takes a batch of rows, to every step of every sequence.
+
+    Shapes: (N, T, D) -> (N, T, D'), where the module takes (N * T, D) to (N * T, D').
+    """
 
     def __init__(self, module: Module) -> None:
         self.view_in, self.view_out = _views()
@@ -71,7 +77,13 @@ class TemporalAdapter(OverSteps):
 
 @layer("nn.LanguageModel", when=lambda fields: "net" in fields, init=False)
 class LanguageModel(OverSteps):
-    """From 1-based tokens to scores. Takes torch-rnn's table of options, or them as keywords."""
+    """torch-rnn's model: an embedding, recurrent layers that keep their state, and a Linear.
+
+    Shapes: 1-based tokens (N, T) -> scores (N, T, len(idx_to_token)).
+    kwargs, options: torch-rnn's settings, as a dict or as keywords. They are `idx_to_token` (the
+        vocabulary), `model_type` ("lstm" or "rnn"), `wordvec_size`, `rnn_size`, `num_layers` and,
+        optionally, `dropout` (a probability) and `batchnorm` (0 or 1).
+    """
 
     def __init__(self, kwargs: Mapping[str, Any] | None = None, **options: Any) -> None:
         self._configure(**{**(kwargs or {}), **options})

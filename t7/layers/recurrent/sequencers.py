@@ -36,7 +36,10 @@ def _run(module: Module, steps: Iterable[Any], resume: bool) -> list[Any]:
 
 @layer("nn.Sequencer", init=False)
 class Sequencer(Remembering, Container):
-    """Takes a table of steps, or a tensor with the steps along its first dimension."""
+    """Runs `module` on each step of a sequence, starting afresh unless told to `remember()`.
+
+    Shapes: a table of steps -> a table of outputs; or (T, ...) -> (T, ...).
+    """
 
     def __init__(self, module: Module) -> None:
         self.module = _stepping(module)
@@ -51,7 +54,10 @@ class Sequencer(Remembering, Container):
 
 @layer("nn.Repeater", init=False)
 class Repeater(Container):
-    """Gives the same input `rho` times."""
+    """Gives the same input to the recurrent `module` for `rho` steps, starting afresh at each call.
+
+    Shapes: one step -> a table of rho outputs.
+    """
 
     rho: int
 
@@ -65,7 +71,11 @@ class Repeater(Container):
 
 @layer("nn.SequencerCriterion")
 class SequencerCriterion(Criterion):
-    """The sum, or the mean, of a criterion over the steps of a table or a tensor."""
+    """The sum of `criterion` over the steps of a sequence.
+
+    Shapes: input and target are each a table of steps, or a tensor (T, ...) -> a number.
+    sizeAverage: take the mean, not the sum.
+    """
 
     child_names = ("criterion",)
     criterion: Criterion
@@ -94,6 +104,13 @@ class Bidirectional(Container):
 
 @layer("nn.BiSequencer", init=False)
 class BiSequencer(Bidirectional, Decorator):
+    """Runs one module along a sequence and another against it, and merges their outputs by step.
+
+    Shapes: a table of steps -> a table of as many outputs.
+    forward, backward: the modules. The second is by default a copy of the first, drawn afresh.
+    merge: a module that takes the pair, or a sample's number of dimensions to join on its first.
+    """
+
     def __init__(
         self, forward: Module, backward: Module | None = None, merge: Module | int = 1
     ) -> None:
@@ -106,7 +123,12 @@ class BiSequencer(Bidirectional, Decorator):
 
 @layer("nn.BiSequencerLM", init=False)
 class BiSequencerLM(Bidirectional):
-    """Each output sees the steps before and after its own, but not that one."""
+    """A BiSequencer whose output sees the steps before and after its own, but not that one.
+
+    Shapes: a table of two or more steps -> a table of as many outputs.
+    forward, backward: the modules. The second is by default a copy of the first, drawn afresh.
+    merge: a module that takes the pair, or a sample's number of dimensions to join on its first.
+    """
 
     def __init__(
         self, forward: Module, backward: Module | None = None, merge: Module | int = 1
@@ -133,6 +155,12 @@ def _zeros_like(step: Any) -> Any:
 
 @layer("nn.SeqBRNN", init=False)
 class SeqBRNN(Decorator):
+    """Two SeqLSTMs, one along the sequence and one against it, with their outputs merged.
+
+    Shapes: (T, N, inputDim) -> (T, N, hiddenDim), or with N before T if `batchFirst`.
+    merge: a module that takes the pair of outputs; CAddTable unless given.
+    """
+
     def __init__(
         self, inputDim: int, hiddenDim: int, batchFirst: bool = False, merge: Module | None = None
     ) -> None:

@@ -150,6 +150,13 @@ class TorchRnnLayer(SequenceLayer):
 
 @layer("nn.LSTM", when=lambda fields: "hidden_dim" in fields, init=False)
 class TorchRnnLSTM(TorchRnnLayer):
+    """torch-rnn's LSTM over whole sequences: c = f * c + i * g, h = o * tanh(c).
+
+    Each call starts from zeros, or after `remember()` from where the last one ended.
+    Shapes: x, [h0, x] or [c0, h0, x] -> (N, T, hidden_dim), with x (N, T, input_dim) and the
+        starting states (N, hidden_dim).
+    """
+
     parts = Part("c0", "cell"), Part("h0", "output")
     gate_count = 4
 
@@ -159,6 +166,12 @@ class TorchRnnLSTM(TorchRnnLayer):
 
 @layer("nn.VanillaRNN", init=False)
 class VanillaRNN(TorchRnnLayer):
+    """torch-rnn's plain recurrence over whole sequences: h = tanh(W x + U h + b).
+
+    Each call starts from zeros, or after `remember()` from where the last one ended.
+    Shapes: x or [h0, x] -> (N, T, hidden_dim), with x (N, T, input_dim) and h0 (N, hidden_dim).
+    """
+
     parts = (Part("h0", "output"),)
     gate_count = 1
 
@@ -200,6 +213,13 @@ class SeqLayer(Remembering, SequenceLayer):
 
 @layer("nn.SeqLSTM", init=False)
 class SeqLSTM(SeqLayer):
+    """An LSTM without peepholes over whole sequences: c = f * c + i * g, h = o * tanh(c).
+
+    Each call starts from zeros, or after `remember()` from where the last one ended.
+    Shapes: (T, N, inputsize) -> (T, N, hiddensize), or with N before T once `batchfirst` is set.
+    outputsize: for SeqLSTMP; here it can only equal hiddensize.
+    """
+
     parts = Part("c0", "cell", "userPrevCell"), Part("h0", "_output", "userPrevOutput")
     gate_count = 4
 
@@ -214,7 +234,11 @@ class SeqLSTM(SeqLayer):
 
 @layer("nn.SeqLSTMP", init=False)
 class SeqLSTMP(SeqLSTM):
-    """Projects each output to a smaller size."""
+    """A SeqLSTM that projects each output, and so what it feeds back: h = (o * tanh(c)) @ weightO.
+
+    Shapes: (T, N, inputsize) -> (T, N, outputsize), or with N before T once `batchfirst` is set.
+    hiddensize: the size of the cell.
+    """
 
     parameter_names = ("weight", "bias", "weightO")
     weightO: np.ndarray
@@ -242,6 +266,12 @@ class SeqLSTMP(SeqLSTM):
 
 @layer("nn.SeqGRU", init=False)
 class SeqGRU(SeqLayer):
+    """A GRU over whole sequences: h = z * h + (1 - z) * tanh(W x + U (r * h) + b).
+
+    Each call starts from zeros, or after `remember()` from where the last one ended.
+    Shapes: (T, N, inputSize) -> (T, N, outputSize), or with N before T once `batchfirst` is set.
+    """
+
     parts = (Part("h0", "_output", "userPrevOutput"),)
     gate_count = 3
 

@@ -27,12 +27,22 @@ def batch_shape(input: Any, sample_rank: int) -> Shape:
 
 @layer("nn.LinearNoBias", init=False)
 class LinearNoBias(Linear):
+    """A Linear without a bias: x @ weight.T.
+
+    Shapes: ([N,] inputSize) -> ([N,] outputSize).
+    """
+
     def __init__(self, inputSize: int, outputSize: int) -> None:
         super().__init__(inputSize, outputSize, bias=False)
 
 
 @layer("nn.SAdd")
 class SAdd(Module):
+    """x + addend, or -(x + addend) if `negate`.
+
+    Shapes: any -> the same.
+    """
+
     addend: float
     negate: bool = False
 
@@ -42,11 +52,19 @@ class SAdd(Module):
 
 @layer("nn.CopyGrad")
 class CopyGrad(Identity):
-    pass
+    """The identity. In Torch7 it also copies the gradient, to guard it from later changes.
+
+    Shapes: any tensor or table -> the same.
+    """
 
 
 @layer("nn.ExpandAs")
 class ExpandAs(Module):
+    """Repeats the second of two tensors along its dimensions of size 1, to the first one's shape.
+
+    Shapes: [a, b] -> [a, b in the shape of a].
+    """
+
     def compute(self, input: Any) -> list[Tensor]:
         target, small = items_of(input, 2)
         return [target, small.expand(*target.shape)]
@@ -54,6 +72,11 @@ class ExpandAs(Module):
 
 @layer("nn.SeqReverseSequence")
 class SeqReverseSequence(Module):
+    """Reverses the order along the 1-based dimension `dim`.
+
+    Shapes: any -> the same.
+    """
+
     dim: int
 
     def compute(self, input: Tensor) -> Tensor:
@@ -62,7 +85,10 @@ class SeqReverseSequence(Module):
 
 @layer("nn.LookupTableMaskZero", init=False)
 class LookupTableMaskZero(LookupTable):
-    """Index 0 gives zeros, and index k gives row k + 1."""
+    """A LookupTable in which index 0 gives zeros, and index k gives row k + 1.
+
+    Shapes: indices from 0 to nIndex, ([N,] T) -> ([N,] T, nOutput).
+    """
 
     def __init__(self, nIndex: int, nOutput: int) -> None:
         super().__init__(nIndex + 1, nOutput)
@@ -74,7 +100,11 @@ class LookupTableMaskZero(LookupTable):
 
 @layer("nn.MaskZero", init=False)
 class MaskZero(Decorator):
-    """Zeroes the output of each sample whose first input is all zeros."""
+    """Runs `module`, and zeroes the output of each sample whose first input is all zeros.
+
+    Shapes: those of the module.
+    nInputDim: the dimensions of one sample of the first input. silent: has no effect.
+    """
 
     nInputDim: int
 
@@ -98,7 +128,11 @@ def _masked(live: Tensor, output: Any) -> Any:
 
 @layer("nn.TrimZero", init=False)
 class TrimZero(MaskZero):
-    """Like MaskZero, but its module never sees the samples of zeros."""
+    """Like MaskZero, but `module` is given the batch without its samples of zeros.
+
+    Shapes: those of the module.
+    nInputDim: the dimensions of one sample of the first input. silent: has no effect.
+    """
 
     def compute(self, input: Any) -> Any:
         live = self.live_samples(input)
