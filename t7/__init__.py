@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from t7 import nn, ops, optim
-from t7.backends.cpu.executor.thread_count import set_num_threads
+from t7.backends.cpu import eager as _eager
 from t7.errors import T7Error
 from t7.export import to_torch
 from t7.layers.registry import layer
@@ -13,7 +13,9 @@ from t7.loaders.from_torchfile import from_torchfile
 from t7.loaders.loading import load, load_all, load_model
 from t7.loaders.saving import save
 from t7.loaders.weights import load_weights
+from t7.runtime.ops import dispatch as _dispatch
 from t7.runtime.random import manual_seed
+from t7.thread_count import set_num_threads
 
 if TYPE_CHECKING:
     from t7 import compat
@@ -43,6 +45,8 @@ __all__ = [
     "set_num_threads",
     "to_torch",
 ]
+
+_dispatch.install(_eager.evaluate)
 
 # Imported on first use, so that `import t7` stays quick.
 _LAZY = {

@@ -15,7 +15,7 @@ from t7.loaders.format import reader
 from t7.loaders.modules.building import Skipped, to_modules
 from t7.loaders.values import LuaFunction, Storage, TorchObject
 from t7.runtime import storage
-from t7.runtime.graph import Input, Trace, flops_of
+from t7.runtime.graph import Input, Trace
 from t7.runtime.locations import walk
 from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
@@ -153,7 +153,7 @@ def _measure(
         error = str(failure)
     flops: Counter[Lineage] = Counter()
     for node in trace.graph.nodes:
-        if count := flops_of(node):
+        if count := node.flops:
             lineage = tuple(map(id, node.modules))
             flops.update({lineage[: depth + 1]: count for depth in range(len(lineage))})
     places, seen = Counter(lineage for lineage, _ in layers), Counter[Lineage]()

@@ -8,8 +8,8 @@ import pytest
 import threadpoolctl
 
 import t7
-from t7 import machine, nn
-from t7.backends.cpu.executor import buffers, thread_count
+from t7 import machine, nn, thread_count
+from t7.backends.cpu.executor import buffers
 
 MB = 10**6
 NO_V1_QUOTA = 2**63 - 4096

@@ -11,15 +11,14 @@ import numpy as np
 import typer
 
 import t7
-from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.backends.torch import devices
 from t7.cli import options
 from t7.cli.console import columns
 from t7.cli.device import Device, Tf32, check_device
 from t7.errors import T7Error
 from t7.inspection import Report
-from t7.runtime.graph import flops_of
 from t7.runtime.locations import path_of
+from t7.thread_count import get_num_threads
 
 
 def bench(
@@ -72,10 +71,12 @@ def _profiled(compiled: Any, input: Any, runs: int) -> Report:
         {
             "layer": path_of(nodes[0].modules) if nodes else "",
             "classes": list(dict.fromkeys(node.modules[-1].typename for node in nodes)),
-            "output_shape": list(map(int, nodes[-1].result.shape)) if nodes else [],
+            "output_shape": [
+                int(n) for node in nodes[-1:] for y in node.results[:1] for n in y.shape
+            ],
             "algorithm": algorithm,
             "ms": 1000 * seconds * tiles,
-            "flops": sum(map(flops_of, nodes)) * tiles,
+            "flops": sum(node.flops for node in nodes) * tiles,
         }
         for nodes, algorithm, seconds in times
     ]

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from t7.errors import ShapeError, T7Error
-from t7.export.simplify import with_sizes
 from t7.export.tracing import trace
 from t7.layers.unknown import require_known
 from t7.runtime.graph import Graph, Input
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
+from t7.runtime.ops.base import with_sizes
 from t7.runtime.ops.reductions import Linear
 from t7.runtime.recording import Value
 from t7.runtime.sizes import Size, evaluate

@@ -12,9 +12,9 @@ import t7
 from t7.errors import T7Error
 from t7.export import onnx_rules, onnx_windows  # noqa: F401  (they fill RULES)
 from t7.export.onnx_builder import Builder, element_type
-from t7.export.simplify import simplified
 from t7.export.trials import Run, failures_of
 from t7.extras import require_extra
+from t7.runtime import rewriting
 from t7.runtime.graph import Graph
 from t7.runtime.locations import path_of
 from t7.runtime.module import Module
@@ -30,7 +30,7 @@ _ONLY_FATAL = 4  # other errors are raised as well as logged
 
 def build(model: Module, graph: Graph) -> onnx.ModelProto:
     """Tables are flattened into input_0, input_1... Running statistics are not updated."""
-    graph = simplified(dataclasses.replace(graph, assignments=[]))
+    graph = rewriting.for_frameworks(dataclasses.replace(graph, assignments=[]))
     builder = Builder(graph, {id(array): name for name, array in named_arrays(model)})
     inputs, outputs = _named("input", graph.inputs), _named("output", graph.outputs)
     if not outputs:

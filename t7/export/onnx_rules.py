@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from t7.export.onnx_builder import RULES, Builder, Operand, element_type, rule
-from t7.export.simplify import NormalizeBy, Standardize, same_size
 from t7.runtime.graph import Node
 from t7.runtime.ops import indexing, layout, normalization, pointwise, reductions, sources
 from t7.runtime.ops.base import replaced
 from t7.runtime.ops.grid_sampling import GridSample
 from t7.runtime.ops.resampling import Resize, Shuffle
 from t7.runtime.recording import FLOAT32, Value
-from t7.runtime.sizes import Shape, Size, Symbolic, example, product
+from t7.runtime.sizes import Shape, Size, Symbolic, example, product, same_size
 
 _FAR = 2**31 - 1  # past the end of any axis, and within the integers of any runtime
 
@@ -242,16 +241,24 @@ def _affine(x: Value, weight: Value | None, bias: Value | None, channels: int) -
     return [weight or np.ones(channels, x.dtype), bias or np.zeros(channels, x.dtype)]
 
 
-@rule(NormalizeBy)
-def _normalize_by(
-    add: Builder, op: NormalizeBy, x: Value, mean: Value, variance: Value, weight: Any, bias: Any
+@rule(normalization.Normalize)
+def _normalize(
+    add: Builder,
+    op: normalization.Normalize,
+    x: Value,
+    mean: Value,
+    variance: Value,
+    weight: Any,
+    bias: Any,
 ) -> str:
     affine = _affine(x, weight, bias, int(mean.shape[0]))
     return add("BatchNormalization", x, *affine, mean, variance, epsilon=op.eps)
 
 
-@rule(Standardize)
-def _standardize(add: Builder, op: Standardize, x: Value, weight: Any, bias: Any) -> str:
+@rule(normalization.Standardize)
+def _standardize(
+    add: Builder, op: normalization.Standardize, x: Value, moments: None, weight: Any, bias: Any
+) -> str:
     rank, channels = len(x.shape), (weight or bias).shape[0] if weight or bias else x.shape[1]
     if op.per_sample and rank > 2 and isinstance(channels, int):
         return add("InstanceNormalization", x, *_affine(x, weight, bias, channels), epsilon=op.eps)
@@ -270,7 +277,7 @@ def _local_response(add: Builder, op: normalization.LocalResponse, x: Value) -> 
     if op.size % 2 and min(op.alpha, op.beta) > 0:  # ONNX Runtime takes no others
         return add("LRN", x, size=op.size, alpha=op.alpha, beta=op.beta, bias=op.k)
     squares = add("Unsqueeze", add("Mul", x, x), add.sizes([1]))
-    squares = padded(add, squares, [(0, 0), (0, 0), op.reach, (0, 0), (0, 0)])
+    squares = padded(add, squares, [(0, 0), (0, 0), op.neighbours, (0, 0), (0, 0)])
     means = add("AveragePool", squares, kernel_shape=[op.size, 1, 1])
     scaled = add("Mul", add("Squeeze", means, add.sizes([1])), add.number(op.alpha))
     return add("Mul", x, add("Pow", add("Add", scaled, add.number(op.k)), add.number(-op.beta)))

@@ -9,9 +9,9 @@ from typing import Any
 
 from t7.export.onnx_builder import Builder, Operand, rule
 from t7.export.onnx_rules import by_channel, padded, sliced
-from t7.export.simplify import end_padding, same_size
 from t7.runtime.ops import convolution, pooling
 from t7.runtime.recording import Value
+from t7.runtime.sizes import same_size
 from t7.runtime.window import Window
 
 Margins = Sequence[Sequence[int]]  # before and after each spatial axis
@@ -59,10 +59,10 @@ def _margins(op: pooling.Pool, x: Value) -> Margins:
     margins = []
     counts = op.pooled_shape(x.shape)[2:]
     for axis, end, size, count in zip(
-        op.window.axes(), end_padding(op), x.shape[2:], counts, strict=True
+        op.window.axes(), op.end_padding(), x.shape[2:], counts, strict=True
     ):
         if isinstance(size, int) and isinstance(count, int):  # no more than this size needs
-            needed = (count - 1) * axis.stride + axis.reach - axis.padding - size
+            needed = (count - 1) * axis.stride + axis.extent - axis.padding - size
             end = min(end, max(needed, axis.padding))
         margins.append((axis.padding, end))
     return margins

@@ -22,7 +22,7 @@ def columns_of(batch: Tensor, window: Window) -> Tensor:
         span = (count - 1) * axis.stride + 1
         taps = [
             ops.strided(tap, position, start, start + span, axis.stride)
-            for tap, start in itertools.product(taps, range(0, axis.reach, axis.dilation))
+            for tap, start in itertools.product(taps, range(0, axis.extent, axis.dilation))
         ]
     return ops.stack(taps, 2).reshape(batch.shape[0], -1, product(counts))
 
@@ -59,7 +59,7 @@ class Col2Im(SpatialWindow, OutputSize):
         require(planes, f"expected {taps} rows for each plane, got shape {columns.shape}")
         require_same(columns.shape[1:], (planes * taps, product(counts)), "columns")
         rows, across = (
-            np.arange(0, axis.reach, axis.dilation)[:, None] + np.arange(int(count)) * axis.stride
+            np.arange(0, axis.extent, axis.dilation)[:, None] + np.arange(int(count)) * axis.stride
             for axis, count in zip(window.axes(), counts, strict=True)
         )
         height, width = (size + 2 * pad for size, pad in zip(sizes, window.padding, strict=True))

@@ -47,7 +47,7 @@ class MaxPooling(StridedBySize):
         leave_note(self, input)  # for an unpooling layer to find the maxima again
         window = self.window()
         maxima = ops.max_pool(input, window, self.rounding())
-        if self.ceil_mode and any(axis.stride > axis.reach for axis in window.axes()):
+        if self.ceil_mode and any(axis.stride > axis.extent for axis in window.axes()):
             # The last window can miss the input, and Torch7 then gives the lowest finite number.
             return ops.clamp(maxima, low=float(np.finfo(maxima.dtype).min))
         return maxima

@@ -11,7 +11,7 @@ from t7.runtime.sizes import Shape
 def leftovers(window: Window, sizes: Shape) -> Shape:
     """How much of each padded size lies beyond the last whole window."""
     return tuple(
-        (size + (2 * axis.padding - axis.reach)) % axis.stride
+        (size + (2 * axis.padding - axis.extent)) % axis.stride
         for size, axis in zip(sizes, window.axes(), strict=True)
     )
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.errors import T7Error
 from t7.machine import available_memory
 from t7.running.results import Result
 from t7.running.stages import Prepared, Source, Stages
+from t7.thread_count import get_num_threads
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

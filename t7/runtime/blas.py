@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from t7.machine import core_count
-from t7.runtime import kernels
+from t7.thread_count import get_num_threads
 
 ONE_THREAD_WORK = 2**18
 """BLAS does a product of no more multiplications than this on the caller's thread."""
@@ -15,7 +15,7 @@ ONE_THREAD_WORK = 2**18
 def matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """`np.matmul`, where `b` has two axes or more."""
     if a.shape[-1] * b.shape[-1] * (a.shape[-2] if a.ndim > 1 else 1) > ONE_THREAD_WORK:
-        _limit_threads(kernels.thread_count())
+        _limit_threads(get_num_threads())
     return np.matmul(a, b, out=out)
 
 

@@ -224,7 +224,9 @@ def standardize(
 ) -> tuple[Tensor, Tensor]:
     """Normalise each channel by its own moments. Also gives those: (2, samples or 1, channels)."""
     moments = apply(normalization.Moments(per_sample), x)
-    return apply(normalization.Normalize(float(eps), True), x, moments, weight, bias), moments
+    return apply(
+        normalization.Standardize(float(eps), per_sample), x, moments, weight, bias
+    ), moments
 
 
 def normalize(
@@ -236,8 +238,7 @@ def normalize(
     eps: float,
 ) -> Tensor:
     """Normalise each channel by stored moments."""
-    moments = concatenate([mean, variance], 0).reshape(2, 1, -1)
-    return apply(normalization.Normalize(float(eps), False), x, moments, weight, bias)
+    return apply(normalization.Normalize(float(eps)), x, mean, variance, weight, bias)
 
 
 def local_response(x: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,8 +11,6 @@ import numpy as np
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Op
-from t7.runtime.ops.convolution import Convolution, TransposedConvolution
-from t7.runtime.ops.reductions import Linear, MatMul
 from t7.runtime.recording import FLOAT32, Bound, Observer, Recording, Value
 from t7.runtime.sizes import Guard, Size, Symbolic, examples
 from t7.runtime.tensor import Tensor
@@ -30,18 +27,19 @@ class Input:
 class Node(NamedTuple):
     op: Op
     inputs: Sequence[Any]  # Values, and None for an optional one that is absent
-    result: Value
+    results: tuple[Value, ...]
     modules: tuple[Module, ...]  # from the model down to the layer that applied the op
 
+    @property
+    def result(self) -> Value:
+        """That of an op which gives only one."""
+        (result,) = self.results
+        return result
 
-def flops_of(node: Node) -> int:
-    """Two for each multiply-add of a convolution or a matrix product. The rest is left out."""
-    if not isinstance(node.op, Convolution | TransposedConvolution | Linear | MatMul):
-        return 0
-    x, weight = (examples(value.shape) for value in node.inputs[:2] if value)
-    positions = x if isinstance(node.op, TransposedConvolution) else examples(node.result.shape)
-    terms = x[-1] if isinstance(node.op, MatMul) else math.prod(weight[1:])
-    return 2 * math.prod(positions) * terms
+    @property
+    def flops(self) -> int:
+        shapes = (value and examples(value.shape) for value in self.inputs)
+        return sum(self.op.flops(examples(first.shape), *shapes) for first in self.results[:1])
 
 
 @dataclass
@@ -55,25 +53,31 @@ class Graph:
     guards: list[Guard] = field(default_factory=list)
 
     def needed_nodes(self) -> list[Node]:
-        """The nodes that an output or an assignment depends on."""
+        """The nodes that an output or an assignment depends on, and those that keep a state."""
         needed = {*leaves(self.outputs), *(value for _, value in self.assignments)}
         nodes = []
         for node in reversed(self.nodes):
-            if node.result in needed:
+            if node.op.has_effects or not needed.isdisjoint(node.results):
                 needed.update(node.inputs)
                 nodes.append(node)
         return nodes[::-1]
 
+    def largest_result(self) -> int:
+        """In bytes."""
+        return max((v.nbytes for node in self.needed_nodes() for v in node.results), default=0)
+
     def __str__(self) -> str:
         names: dict[Value | None, str] = {None: "-"}
 
-        def name(value: Value | None) -> str:
-            return names.setdefault(value, f"%{len(names)}")
+        def listed(values: Iterable[Value | None]) -> str:
+            return ", ".join(names.setdefault(value, f"%{len(names)}") for value in values)
 
-        return "\n".join(
-            f"{name(node.result)} = {node.op} {' '.join(map(name, node.inputs))}"
-            for node in self.nodes
-        )
+        def declared(values: Iterable[Value]) -> str:
+            return ", ".join(f"{listed([value])}: {value}" for value in values)
+
+        lines = [f"takes {declared(leaves(self.inputs))}"]
+        lines += [f"{declared(n.results)} = {n.op} of {listed(n.inputs)}" for n in self.nodes]
+        return "\n".join([*lines, f"gives {listed(leaves(self.outputs))}"])
 
 
 class Trace(Recording):
@@ -85,7 +89,7 @@ class Trace(Recording):
 
     def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> None:
         values = [bound and bound[0] for bound in inputs]
-        self.graph.nodes.append(Node(op, values, result, tuple(self.stack)))
+        self.graph.nodes.append(Node(op, values, (result,), tuple(self.stack)))
 
     def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
         value = self._leaves.get(id(array))

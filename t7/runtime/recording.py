@@ -39,6 +39,9 @@ class Value:
     def nbytes(self) -> int:
         return math.prod(examples(self.shape)) * self.dtype.itemsize
 
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
 
 # A value with its numbers, which a trace has only for constants.
 Bound = tuple[Value, Array | None]

@@ -1,4 +1,4 @@
-"""The kernels in numpy, for any type and rank. Arrays are (batch, channels, *spatial)."""
+"""The kernels' twins in numpy, for any type and rank. Arrays are (batch, channels, *spatial)."""
 
 import itertools
 import math
@@ -13,10 +13,6 @@ from t7.runtime.window import Window
 Array = np.ndarray
 Sizes = Sequence[int]
 Index = tuple[Any, ...]
-
-add = np.add
-clamp = np.clip
-concatenate = np.concatenate
 
 
 def _taps(window: Window, image: Sizes, counts: Sizes) -> Iterator[tuple[Index, Index, Index]]:
@@ -70,20 +66,12 @@ def convolve_transposed(
     return _biased(y, bias)
 
 
-def input_gradient(grad: Array, weight: Array, window: Window, groups: int, sizes: Sizes) -> Array:
-    return convolve_transposed(grad, weight, None, window, groups, sizes)
-
-
 def weight_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array:
     total = np.zeros((grad.shape[1], x.shape[1] // groups, *window.size), x.dtype)
     for tap, source, target in _taps(window, x.shape[2:], grad.shape[2:]):
         products = blas.matmul(_matrices(grad[target], groups), _matrices(x[source], groups).mT)
         total[tap] = products.sum(0).reshape(total.shape[:2])
     return total
-
-
-def linear(x: Array, weight: Array, bias: Array | None) -> Array:
-    return _biased(blas.matmul(x, weight.T), bias)
 
 
 def max_pool(x: Array, window: Window, sizes: Sizes) -> Array:
@@ -149,10 +137,6 @@ def _sums(x: Array, per_sample: bool) -> Array:
     return sums if per_sample else sums.sum(0, keepdims=True)
 
 
-def channel_sums(x: Array) -> Array:
-    return _sums(x, per_sample=False)[0].astype(x.dtype)
-
-
 def moments(x: Array, per_sample: bool) -> Array:
     count = math.prod(x.shape[2:]) * (1 if per_sample else len(x))
     mean = _sums(x, per_sample) / count
@@ -161,19 +145,14 @@ def moments(x: Array, per_sample: bool) -> Array:
 
 
 def centred_sums(x: Array, grad: Array, mean: Array) -> Array:
-    """The sums of grad and of grad * (x - mean), over what each mean covers."""
     terms = (grad, grad * (x - _per_channel(mean, x)))
     return np.stack([_sums(term, per_sample=len(mean) > 1) for term in terms]).astype(x.dtype)
 
 
-def normalize(x: Array, mean: Array, scale: Array, shift: Array) -> Array:
-    return (x - _per_channel(mean, x)) * _per_channel(scale, x) + _per_channel(shift, x)
-
-
-def normalize_gradient(
-    x: Array, grad: Array, mean: Array, slope: Array, shift: Array, scale: Array
-) -> Array:
-    return normalize(x, mean, slope, shift) + grad * _per_channel(scale, x)
+def channel_affine(x: Array, table: Array, other: Array | None = None) -> Array:
+    centre, scale, shift, *rest = _per_channel(table, x)
+    y = (x - centre) * scale + shift
+    return y if other is None else y + other * rest[0]
 
 
 def sum_neighbours(x: Array, before: int, after: int) -> Array:
@@ -184,36 +163,3 @@ def sum_neighbours(x: Array, before: int, after: int) -> Array:
     for distance in range(1, min(after + 1, x.shape[1])):
         total[:, :-distance] += x[:, distance:]
     return total
-
-
-def local_response(x: Array, before: int, after: int, alpha: float, beta: float, k: float) -> Array:
-    return x * (k + alpha * sum_neighbours(x * x, before, after)) ** -beta
-
-
-def threshold(x: Array, level: float, value: float) -> Array:
-    return np.where(x <= level, value, x)
-
-
-def clamp_gradient(y: Array, grad: Array, low: float, high: float) -> Array:
-    return np.where((y <= low) | (y >= high), 0, grad)
-
-
-def leaky(x: Array, slope: Array) -> Array:
-    return np.where(x > 0, x, x * slope)
-
-
-def pad(x: Array, widths: Any, mode: Any, value: float) -> Array:
-    return (
-        np.pad(x, widths, constant_values=value) if mode == "constant" else np.pad(x, widths, mode)
-    )
-
-
-def repeat(x: Array, factors: Sizes) -> Array:
-    for axis, factor in enumerate(factors):
-        x = x.repeat(factor, axis) if factor > 1 else x
-    return x
-
-
-def copy(x: Array) -> Array:
-    """A new array in C order."""
-    return np.array(x, order="C")

@@ -209,6 +209,16 @@ def product(sizes: Sequence[Size]) -> Size:
     return total
 
 
+def same_size(first: Size, second: Size) -> bool:
+    """Whether two sizes are known to be equal. Asking leaves no guard."""
+    both_fixed = not isinstance(first, Symbolic) and not isinstance(second, Symbolic)
+    return bool(first == second) if both_fixed else first is second
+
+
+def same_shape(first: Shape, second: Shape) -> bool:
+    return len(first) == len(second) and all(map(same_size, first, second))
+
+
 def require(condition: object, message: str) -> None:
     """Refuse bad sizes. This is no guard: sizes that fail it have no right result."""
     if not (condition.example if isinstance(condition, Condition) else condition):

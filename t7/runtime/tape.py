@@ -10,12 +10,15 @@ import numpy as np
 
 from t7.errors import ShapeError, T7Error
 from t7.limits import require_memory
-from t7.runtime import kernels, storage
+from t7.runtime import storage
 from t7.runtime.base_module import BaseModule
 from t7.runtime.loans import borrowed_if_large
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Gradients, Keep, Op, Patch, Saved
 from t7.runtime.ops.custom import CustomGradient
+from t7.runtime.ops.dispatch import run
+from t7.runtime.ops.layout import Contiguous
+from t7.runtime.ops.pointwise import Add
 from t7.runtime.recording import FLOAT32, FLOAT64, Bound, Observer, Recording, Value
 from t7.runtime.sizes import require_same
 from t7.runtime.tensor import Tensor
@@ -31,7 +34,7 @@ class Eager(Recording):
 
     def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> Array:
         require_room_for(result)
-        return np.asarray(op.evaluate(*(bound and bound[1] for bound in inputs)))
+        return np.asarray(run(op, *(bound and bound[1] for bound in inputs)))
 
     def leaf(self, array: Array, owner: BaseModule | None, name: str | None) -> Value:
         return Value(array.shape, array.dtype)
@@ -217,7 +220,7 @@ class _PendingGradients:
             self._private.add(value)
         else:
             grad = np.asarray(grad, value.dtype)
-            total = grad if total is None else np.asarray(kernels.for_glue(grad).add(total, grad))
+            total = grad if total is None else np.asarray(run(Add(), total, grad))
         self.totals[value] = total
 
 
@@ -248,7 +251,7 @@ def as_tensor(array: Array, needs_gradient: bool = False) -> Tensor:
 
 def detached(array: Array) -> Array:
     """A C-ordered copy, so that the user and the pass cannot change each other's arrays."""
-    return kernels.for_glue(array).copy(array)
+    return run(Contiguous(), array)
 
 
 def to_arrays(tensors: Any) -> Any:

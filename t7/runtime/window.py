@@ -19,12 +19,16 @@ class Axis(NamedTuple):
     dilation: int = 1
 
     @property
-    def reach(self) -> int:
+    def extent(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
     def positions(self, length: Any) -> Any:
         """How many whole windows fit on a length, which may be symbolic."""
-        return (length + (2 * self.padding - self.reach)) // self.stride + 1
+        return (length + (2 * self.padding - self.extent)) // self.stride + 1
+
+    def remainder(self, length: Any) -> Any:
+        """What is left of a padded length after the last whole window."""
+        return (length + (2 * self.padding - self.extent)) % self.stride
 
 
 @dataclass(frozen=True)
@@ -67,12 +71,13 @@ class Window:
 
     @property
     def overlaps(self) -> bool:
-        return any(axis.reach > axis.stride for axis in self.axes())
+        return any(axis.extent > axis.stride for axis in self.axes())
 
     @property
     def planar(self) -> "Window":
         """A window over a sequence is one over an image of height 1."""
-        return Window(*zip(*[Axis(1), *self.axes()][-2:], strict=True))
+        down, across = [Axis(1)] * (2 - len(self.size)) + self.axes()
+        return Window(*zip(down, across, strict=True))
 
     def __str__(self) -> str:
         def joined(values: tuple[int, ...]) -> str:

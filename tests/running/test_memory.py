@@ -8,8 +8,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import t7
-from t7 import nn
-from t7.backends.cpu.executor import thread_count
+from t7 import nn, thread_count
 from t7.backends.cpu.plan import tiling
 from t7.data import images, strips
 from t7.running import engine, feeding, streaming

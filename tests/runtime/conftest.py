@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from t7.backends.cpu.executor import buffers, pool, routines
+from t7.backends.cpu import eager
+from t7.backends.cpu.executor import buffers, pool
 from t7.backends.cpu.kernels import images
 from tests.runtime.guard_bands import GuardedMemory
 
@@ -18,11 +19,11 @@ def guarded(monkeypatch):
     def table(*arguments, unguarded=images._table):
         return memory.copy(unguarded(*arguments).view(np.float32)).view(np.int64)
 
-    monkeypatch.setattr(buffers, "empty", memory.empty)
+    monkeypatch.setattr(buffers, "block", memory.block)
     monkeypatch.setattr(buffers, "zeros", lambda length: memory.copy(np.zeros(length)))
     monkeypatch.setattr(buffers, "filled", lambda value, n: memory.copy(np.full(n, value)))
     monkeypatch.setattr(images, "_table", table)
     monkeypatch.setattr(pool, "_working_memory", working_memory)
-    routines._made.cache_clear()  # its jobs hold buffers that have no guards
+    eager.routine_for.cache_clear()  # its jobs hold buffers that have no guards
     yield memory
     memory.assert_intact()

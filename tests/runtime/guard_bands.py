@@ -28,6 +28,9 @@ class GuardedMemory:
         self.bands.append(floats[:start])
         return floats[start : start + count].reshape(shape)
 
+    def block(self, size):
+        return self.empty([-(size // -4)]).view(np.uint8)
+
     def copy(self, array):
         guarded = self.empty(array.shape)
         guarded[...] = array

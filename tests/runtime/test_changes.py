@@ -103,7 +103,7 @@ def test_a_model_that_nobody_touches_is_never_read(model, hashed):
 
 def test_reading_stops_once_the_array_is_let_go(model, hashed):
     fast = t7.compile(model)
-    route, view = fast._route(X)[1], model[0].weight[0]
+    route, view = fast.plan(X), model[0].weight[0]
     model.forward(X)
     fast(X)
     assert hashed
@@ -111,7 +111,7 @@ def test_reading_stops_once_the_array_is_let_go(model, hashed):
     for _ in range(3):
         fast(X)
     hashed.clear()
-    assert fast._route(X)[1] is route and not hashed
+    assert fast.plan(X) is route and not hashed
 
 
 class Mixin:

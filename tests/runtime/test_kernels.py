@@ -1,14 +1,15 @@
-"""Each tuned kernel against its plain twin in float64, on seeded random problems."""
+"""Each op's kernels against its reference in float64, on seeded random problems."""
 
 import numpy as np
 import pytest
 
-from t7.backends.cpu import tuned
-from t7.backends.cpu.executor import routines
 from t7.backends.cpu.kernels.winograd import costs, tiles
+from t7.backends.cpu.routine import lowered
+from t7.backends.cpu.rules import convolution as convolution_rules
 from t7.runtime import reference
-from t7.runtime.ops.pooling import AveragePool, MaxPool
-from t7.runtime.window import Window
+from t7.runtime.ops import convolution, layout, normalization, pointwise, pooling, reductions
+from t7.runtime.ops.resampling import Resize
+from t7.runtime.window import Axis, Window
 
 seeds = pytest.mark.parametrize("seed", range(40))
 
@@ -43,7 +44,7 @@ class Problem:
         return Window.of(size, stride, [self.number(0, k // 2) for k in size], dilation)
 
     def sizes_for(self, window):
-        return [axis.reach + self.number(0, 14) for axis in window.axes()]
+        return [axis.extent + self.number(0, 14) for axis in window.axes()]
 
 
 @pytest.fixture
@@ -51,30 +52,34 @@ def problem(seed, guarded):
     return Problem(seed, guarded)
 
 
-def assert_twins_agree(name, *arguments, tolerance=1e-5):
-    def wide(value):
-        if isinstance(value, list):
-            return list(map(wide, value))
-        return value.astype(np.float64) if isinstance(value, np.ndarray) else value
+def by_kernels(op, *arrays):
+    """However small the arrays are."""
+    layouts = [None if a is None else (a.shape, a.strides, a.dtype) for a in arrays]
+    return lowered(op, layouts)(arrays)
 
-    got, expected = (
-        getattr(tuned, name)(*arguments),
-        getattr(reference, name)(*map(wide, arguments)),
-    )
+
+def assert_twins_agree(op, *arrays, tolerance=1e-5):
+    got = by_kernels(op, *arrays)
+    with np.errstate(invalid="ignore"):
+        expected = op.evaluate(*(None if a is None else a.astype(np.float64) for a in arrays))
     assert (got.shape, got.dtype) == (expected.shape, np.float32)
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
-    np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * largest, err_msg=name)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * largest, err_msg=str(op))
 
 
 def check_convolution(problem, window, groups, inputs, outputs, sizes):
     x = problem.images(problem.number(1, 3), inputs * groups, *sizes)
     weight = problem.array(outputs * groups, inputs, *window.size)
     grad = problem.images(len(x), outputs * groups, *window.positions(sizes))
-    assert_twins_agree("convolve", x, weight, problem.array(len(weight)), window, groups)
-    bias = problem.array(x.shape[1])
-    assert_twins_agree("convolve_transposed", grad, weight, bias, window, groups, sizes)
-    assert_twins_agree("input_gradient", grad, weight, window, groups, sizes)
-    assert_twins_agree("weight_gradient", x, grad, window, groups)
+    assert_twins_agree(
+        convolution.Convolution(window, groups), x, weight, problem.array(len(weight))
+    )
+    unread = tuple(map(Axis.remainder, window.axes(), sizes))
+    for bias in (problem.array(x.shape[1]), None):
+        assert_twins_agree(
+            convolution.TransposedConvolution(window, unread, groups), grad, weight, bias
+        )
+    assert_twins_agree(convolution.WeightGradient(window, groups), x, grad)
 
 
 @seeds
@@ -102,10 +107,8 @@ def always_winograd(monkeypatch, seed):
             tiles.scheme_of(4 if taps < 4 and seed % 2 else 6, taps, stride) if taps > 1 else None
         )
 
-    monkeypatch.setattr(tuned, "_WORTH_WINOGRAD", 0)
+    monkeypatch.setattr(convolution_rules, "_WORTH_WINOGRAD", 0)
     monkeypatch.setattr(costs, "best_scheme", scheme)
-    yield
-    routines._made.cache_clear()
 
 
 @seeds
@@ -138,10 +141,10 @@ def test_linear(problem):
         problem.channels(),
     )
     x, weight = problem.array(rows, inputs), problem.array(outputs, inputs)
-    assert_twins_agree("linear", x, weight, problem.array(outputs))
+    assert_twins_agree(reductions.Linear(), x, weight, problem.array(outputs))
     grad = problem.array(rows, outputs)
-    assert_twins_agree("linear", grad, weight.T, None)
-    assert_twins_agree("linear", grad.T, x.T, None)
+    assert_twins_agree(reductions.Linear(), grad, weight.T, None)
+    assert_twins_agree(reductions.Linear(), grad.T, x.T, None)
 
 
 @seeds
@@ -153,13 +156,13 @@ def test_pooling(problem, seed):
     x = problem.images(2, problem.channels(), *problem.sizes_for(window), mean=-5)
     x[...] = np.round(x)  # ties go to the first maximum
     x[0, 0, ..., 0] = np.nan
-    sizes = MaxPool(window, rounding).shape(x.shape)[2:]
+    sizes = pooling.MaxPool(window, rounding).shape(x.shape)[2:]
     grad = problem.images(*x.shape[:2], *sizes)
-    shares = AveragePool(window, rounding, seed % 4 == 0).shares(x.shape, np.float32)
-    assert_twins_agree("max_pool", x, window, sizes)
-    assert_twins_agree("max_pool_gradient", x, grad, window)
-    assert_twins_agree("sum_pool", x, window, shares)
-    assert_twins_agree("sum_pool_gradient", grad, window, shares, x.shape[2:])
+    average = window, rounding, seed % 4 == 0
+    assert_twins_agree(pooling.MaxPool(window, rounding), x)
+    assert_twins_agree(pooling.MaxPoolGradient(window), grad, x)
+    assert_twins_agree(pooling.AveragePool(*average), x)
+    assert_twins_agree(pooling.AveragePoolGradient(*average, x.shape), grad)
 
 
 @seeds
@@ -168,14 +171,17 @@ def test_normalization(problem, seed):
     x = problem.images(problem.number(2, 4), problem.channels(), *sizes, mean=1000)
     grad, per_sample = problem.images(*x.shape), bool(sizes) and seed % 2 == 0
     moments = reference.moments(x.astype(np.float64), per_sample)
-    np.testing.assert_allclose(tuned.moments(x, per_sample), moments, rtol=1e-4)
+    np.testing.assert_allclose(by_kernels(normalization.Moments(per_sample), x), moments, rtol=1e-4)
     mean = moments[0].astype(np.float32)
-    scale, shift, slope = problem.array(3, *mean.shape)
-    assert_twins_agree("centred_sums", x, grad, mean)
-    assert_twins_agree("channel_sums", x)
-    assert_twins_agree("normalize", x, mean, scale, shift)
-    assert_twins_agree("normalize_gradient", x, grad, mean, slope, shift, scale)
-    assert_twins_agree("local_response", grad, seed % 3, seed % 4, 0.3, (0.75, 0.6)[seed % 2], 2.0)
+    table = np.stack([mean, *problem.array(3, *mean.shape)])
+    assert_twins_agree(normalization.CentredSums(), x, grad, mean)
+    assert_twins_agree(normalization.ChannelAffine(), x, table[:3], None)
+    assert_twins_agree(normalization.ChannelAffine(), x, table, grad)
+    weight, bias, variance = problem.array(3, x.shape[1])
+    assert_twins_agree(normalization.Normalize(1e-5), x, mean[0], abs(variance), weight, bias)
+    assert_twins_agree(normalization.Standardize(1e-2, per_sample), grad, None, weight, bias)
+    response = normalization.LocalResponse(1 + seed % 6, 0.9, (0.75, 0.6)[seed % 2], 2.0)
+    assert_twins_agree(response, grad)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -186,13 +192,17 @@ def test_glue(problem, seed):
         ("constant", "edge", "reflect", "symmetric", "wrap")[seed % 5],
     )
     x[0, 0, 0, :3] = np.nan, np.inf, -np.inf
-    assert_twins_agree("add", x, other)
-    assert_twins_agree("clamp", x, 0, np.inf)
-    assert_twins_agree("clamp", x, -0.5, 0.25)
-    assert_twins_agree("threshold", x, 0.5, -2)
-    assert_twins_agree("leaky", x, problem.array(x.shape[1], 1, 1))
-    assert_twins_agree("clamp_gradient", x, other, -0.5, 0.25)
-    assert_twins_agree("concatenate", [x, other], seed % 4)
-    assert_twins_agree("pad", x, [(0, 0), (0, seed % 2), (1, 3), (2, 0)], mode, 1.5)
-    assert_twins_agree("repeat", x, (1, 1, 2, 3))
-    assert_twins_agree("copy", x)
+    assert_twins_agree(pointwise.Add(), x, other)
+    assert_twins_agree(pointwise.Clamp(0, np.inf), x)
+    assert_twins_agree(pointwise.Clamp(-0.5, 0.25), x)
+    assert_twins_agree(pointwise.Threshold(0.5, -2), x)
+    assert_twins_agree(pointwise.Leaky(), x, problem.array(x.shape[1], 1, 1))
+    assert_twins_agree(pointwise.Leaky(), x, problem.array())
+    assert_twins_agree(pointwise.ClampGradient(-0.5, 0.25), x, other)
+    assert_twins_agree(pointwise.Unary(("tanh", "sigmoid", "sqrt", "square")[seed % 4]), x)
+    assert_twins_agree(reductions.Softmax(1, log=bool(seed % 2)), x)
+    assert_twins_agree(reductions.Sum((2, 3), average=bool(seed % 2)), other)
+    assert_twins_agree(layout.Concatenate(seed % 4), x, other)
+    assert_twins_agree(layout.Pad(((0, 0), (0, 0), (1, 3), (2, 0)), mode, 1.5), x)
+    assert_twins_agree(Resize("nearest", (2 * x.shape[2], 3 * x.shape[3])), x)
+    assert_twins_agree(layout.Contiguous(), x)

@@ -52,7 +52,9 @@ def test_the_cases_cover_every_op():
     def concrete(cls):
         own = (
             {cls}
-            if hasattr(cls, "evaluate") and cls.__module__.startswith("t7.runtime.ops")
+            if hasattr(cls, "evaluate")
+            and cls.is_traced
+            and cls.__module__.startswith("t7.runtime.ops")
             else set()
         )
         return own.union(*map(concrete, cls.__subclasses__()))

@@ -1,17 +1,17 @@
 """Winograd keeps what direct convolution guarantees: outputs see only their windows, and ties."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import t7
 from t7 import nn
-from t7.backends.cpu.executor.placeholders import channels_last
-from t7.backends.cpu.executor.routines import routine
-from t7.backends.cpu.kernels.convolution import Convolver, Operands
-from t7.backends.cpu.kernels.epilogue import Epilogue
-from t7.backends.cpu.kernels.images import as_images, lookup_for
 from t7.backends.cpu.kernels.winograd import costs, tiles
+from t7.backends.cpu.routine import lowered
+from t7.backends.cpu.rules import convolution as rules
+from t7.runtime.ops.convolution import Convolution
 from t7.runtime.window import Window
 from tests.runtime.plan.networks import chain, picture, same_convolution
 
@@ -20,16 +20,12 @@ seeds = pytest.mark.parametrize("seed", range(40))
 OUTLIERS = [np.nan, np.inf, -np.inf, 1e9, -9999.0, 3e38]
 
 
-@routine
 def _convolve(x, weight, window):
-    y, convolver = (
-        channels_last((len(x), len(weight), *window.positions(x.shape[2:]))),
-        Convolver(True),
-    )
-    operands = Operands(as_images(x), lookup_for(as_images(x)), as_images(y), Epilogue())
-    job = convolver.convolve(operands, weight[None], window)
-    assert convolver.algorithm.startswith("winograd")
-    return y, [*convolver.preparations, job]
+    layouts = [(array.shape, array.strides, array.dtype) for array in (x, weight)]
+    with mock.patch.object(rules, "_WORTH_WINOGRAD", 0):
+        routine = lowered(Convolution(window), [*layouts, None])
+    assert routine.steps[-1].algorithm.startswith("winograd")
+    return routine([x, weight])
 
 
 class Problem:

@@ -103,7 +103,7 @@ class HookedPass(Trace):
     def _evaluated(self, handles: Any) -> Any:
         """Run the ops that were traced since the last time, and give these handles' tensors."""
         wanted, graph = map_nested(lambda handle: handle.value, handles), self.graph
-        results = [node.result for node in graph.nodes]
+        results = [result for node in graph.nodes for result in node.results]
         results += [value for value in leaves(wanted) if value in graph.constants]
         if results or graph.assignments:
             known = dict(self._computed)

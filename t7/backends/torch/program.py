@@ -12,15 +12,15 @@ import torch
 
 from t7.backends.torch.rules import RULES, rule
 from t7.errors import T7Error
-from t7.export.simplify import free_options, simplified, with_sizes
 from t7.layers.recurrent.state import Stateful, WithState
 from t7.runtime.graph import Graph, Input, Node, Trace
 from t7.runtime.locations import locate
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops import custom, sources
-from t7.runtime.ops.base import Op, op
+from t7.runtime.ops.base import Op, free_options, op, with_sizes
 from t7.runtime.recording import Value
+from t7.runtime.rewriting import for_frameworks
 from t7.runtime.sizes import Symbolic
 
 # The tensor that stands for each of a model's arrays, by the array's id.
@@ -38,7 +38,7 @@ class TorchProgram:
         if gradients:
             nodes = [_with_traced_gradient(node, graph, live, device) for node in graph.nodes]
             graph = dataclasses.replace(graph, nodes=nodes)
-        self.graph, self.device = simplified(graph, live, gradients=gradients), device
+        self.graph, self.device = for_frameworks(graph, live, gradients=gradients), device
         results = {*leaves(self.graph.outputs), *(value for _, value in self.graph.assignments)}
         last_reader = {value: node.result for node in self.graph.nodes for value in node.inputs}
         self._last_uses = [
@@ -76,7 +76,7 @@ class TorchProgram:
 
     def _apply(self, node: Node, inputs: list[Any], size_of: Any) -> torch.Tensor:
         operation = node.op
-        if size_of and any(True for _ in free_options(operation)):
+        if size_of and free_options(operation):
             operation = with_sizes(operation, size_of)
         if isinstance(operation, sources.Source):
             inputs = [self.device]

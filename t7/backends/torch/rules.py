@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from t7.export.simplify import NormalizeBy, Standardize, end_padding
 from t7.runtime.ops import (
     convolution,
     grid_sampling,
@@ -223,12 +222,12 @@ def _convolve_transposed(
 
 def _is_native(op: pooling.Pool) -> bool:
     """PyTorch allows less padding than Torch7, and drops every window that misses the image."""
-    pairs = zip(op.window.axes(), end_padding(op), strict=True)
-    return all(axis.padding <= axis.size // 2 and end < axis.reach for axis, end in pairs)
+    pairs = zip(op.window.axes(), op.end_padding(), strict=True)
+    return all(axis.padding <= axis.size // 2 and end < axis.extent for axis, end in pairs)
 
 
 def _margins(op: pooling.Pool) -> list[int]:
-    return _last_first(zip(op.window.padding, end_padding(op), strict=True))
+    return _last_first(zip(op.window.padding, op.end_padding(), strict=True))
 
 
 def _maxima(op: pooling.Pool, x: Tensor, **options: bool) -> Any:
@@ -279,22 +278,24 @@ def _moments(op: normalization.Moments, x: Tensor) -> Tensor:
     return torch.stack(moments[::-1]).squeeze(3)
 
 
-@rule(Standardize)
-def _standardize(op: Standardize, x: Tensor, weight: Any, bias: Any) -> Tensor:
+@rule(normalization.Standardize)
+def _standardize(
+    op: normalization.Standardize, x: Tensor, moments: None, weight: Any, bias: Any
+) -> Tensor:
     normalize = torch.instance_norm if op.per_sample else torch.batch_norm
     return normalize(x, weight, bias, None, None, True, 0.0, op.eps, True)
 
 
-@rule(NormalizeBy)
-def _normalize_by(
-    op: NormalizeBy, x: Tensor, mean: Tensor, variance: Tensor, weight: Any, bias: Any
+@rule(normalization.Normalize)
+def _normalize(
+    op: normalization.Normalize, x: Tensor, mean: Tensor, variance: Tensor, weight: Any, bias: Any
 ) -> Tensor:
     return torch.batch_norm(x, weight, bias, mean, variance, False, 0.0, op.eps, True)
 
 
 @rule(normalization.LocalResponse)
 def _local_response(op: normalization.LocalResponse, x: Tensor) -> Tensor:
-    squares = F.pad(x.square().reshape(*x.shape[:2], -1), (0, 0, *op.reach))
+    squares = F.pad(x.square().reshape(*x.shape[:2], -1), (0, 0, *op.neighbours))
     means = F.avg_pool2d(squares.unsqueeze(1), (op.size, 1), 1).reshape(x.shape)
     return x * (op.k + op.alpha * means) ** -op.beta
 

@@ -3,11 +3,12 @@
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
-from t7.runtime.sizes import Shape
+from t7.runtime.sizes import Shape, Symbolic
 
 Array = np.ndarray
 OpClass = TypeVar("OpClass", bound=type)
@@ -46,17 +47,39 @@ class Patch(NamedTuple):
 Gradients = Sequence[Array | Patch | None]
 
 
+class Along(NamedTuple):
+    """An axis of one of an op's inputs, and the axis of the result that grows with it."""
+
+    input: int
+    axis: int
+    shape: Shape  # of that input
+    result_axis: int
+
+
+class Reach(NamedTuple):
+    """Position i of a result reads its input only from i * step + first to i * step + last."""
+
+    step: Fraction | int = 1
+    first: Fraction | int = 0
+    last: Fraction | int = 0
+    mirrored: int = 0  # positions at each end of the input that padding copies
+
+
 class Op:
     """A pure function from arrays to one array. An optional input is None in all three rules.
 
-    `shape` takes the inputs' shapes, which may be symbolic, and refuses those that `evaluate`
-    could not work on safely. Neither `evaluate` nor `gradient` may change its arguments.
+    `shape` takes the inputs' shapes, which may be symbolic, and refuses those that a kernel could
+    not work on safely. `evaluate` is the reference, in plain numpy. Neither it nor `gradient` may
+    change its arguments.
     """
 
     keeps: ClassVar[Keep] = Keep.INPUTS
     index_inputs: ClassVar[tuple[int, ...]] = ()  # positions that hold 0-based int64 indices
     differentiable: ClassVar[bool] = True
     moves_values: ClassVar[bool] = False  # does no arithmetic, so integers stay integers
+    is_pure: ClassVar[bool] = True  # the same inputs always give the same result
+    has_effects: ClassVar[bool] = False  # it must run even if nothing reads its results
+    is_traced: ClassVar[bool] = True  # or else only the tape applies it, and no graph holds it
 
     shape: Callable[..., Shape]
     evaluate: Callable[..., Array]
@@ -68,11 +91,41 @@ class Op:
         """One entry per input; trailing and unwanted ones may be None or left out."""
         raise NotImplementedError
 
+    def flops(self, result: tuple[int, ...], *inputs: Any) -> int:
+        """Two for each multiply-add of a convolution or a matrix product, given the shapes."""
+        return 0
+
+    def reach(self, along: Along) -> Reach | None:
+        """None if the result may depend on the whole axis, which then cannot be cut into tiles."""
+        return None
+
+    def batched(self) -> "Op | None":
+        """The op that does the same to a batch of one, if there is such an op."""
+        return None
+
 
 @dataclass_transform(eq_default=False, frozen_default=True)
 def op(cls: OpClass) -> OpClass:
     """Declare an op, whose annotated fields are its options."""
     return dataclass(frozen=True, eq=False)(cls)  # type: ignore[return-value]
+
+
+def free_options(operation: Op) -> list[Symbolic]:
+    """The symbolic sizes among an op's options."""
+    found: list[Symbolic] = []
+    with_sizes(operation, found.append)
+    return found
+
+
+def with_sizes(operation: Op, value_of: Callable[[Symbolic], Any]) -> Op:
+    """The op with a number in the place of each symbolic size."""
+
+    def resolved(option: Any) -> Any:
+        if type(option) is tuple:
+            return tuple(map(resolved, option))
+        return value_of(option) if isinstance(option, Symbolic) else option
+
+    return type(operation)(**{name: resolved(v) for name, v in vars(operation).items()})
 
 
 def sum_to_shape(grad: Array, shape: tuple[int, ...]) -> Array:
@@ -84,7 +137,7 @@ def sum_to_shape(grad: Array, shape: tuple[int, ...]) -> Array:
     return grad.sum(axes).reshape(shape)
 
 
-def along(axis: int, index: Any) -> tuple[Any, ...]:
+def at(axis: int, index: Any) -> tuple[Any, ...]:
     return (slice(None),) * axis + (index,)
 
 

@@ -1,10 +1,16 @@
 """Convolution and its transpose, on batches with any number of spatial axes."""
 
+import math
+from fractions import Fraction
+from typing import Any
+
 from t7.errors import ShapeError
-from t7.runtime import kernels
-from t7.runtime.ops.base import Array, Gradients, Op, Saved, op
+from t7.runtime import reference
+from t7.runtime.ops.base import Along, Array, Gradients, Op, Reach, Saved, op
+from t7.runtime.ops.dispatch import run
+from t7.runtime.ops.normalization import channel_sums
 from t7.runtime.sizes import Shape, Size, examples, require, require_same
-from t7.runtime.window import Window
+from t7.runtime.window import Axis, Window
 
 
 def check_batch(x: Shape, window: Window) -> None:
@@ -17,6 +23,15 @@ def check_fit(sizes: Shape, x: Shape, window: Window) -> Shape:
     if min(examples(sizes)) <= 0:
         raise ShapeError(f"shape {x} is too small for a {window} window")
     return sizes
+
+
+def sliding_reach(axis: Axis) -> Reach:
+    return Reach(axis.stride, -axis.padding, axis.extent - 1 - axis.padding)
+
+
+def transposed_reach(axis: Axis) -> Reach:
+    step = Fraction(1, axis.stride)
+    return Reach(step, (axis.padding - axis.extent + 1) * step, axis.padding * step)
 
 
 class _Filtering(Op):
@@ -34,6 +49,14 @@ class _Filtering(Op):
         if bias is not None:
             require_same(bias, (outputs,), "a bias")
 
+    def reach(self, along: Along) -> Reach | None:
+        if along.input or along.axis == 1:
+            return None
+        return self._spatial_reach(self.window.axes()[along.axis - 2]) if along.axis else Reach()
+
+    def _spatial_reach(self, axis: Axis) -> Reach:
+        return sliding_reach(axis)
+
 
 @op
 class Convolution(_Filtering):
@@ -48,17 +71,21 @@ class Convolution(_Filtering):
         return (x[0], weight[0], *check_fit(self.window.positions(x[2:]), x, self.window))
 
     def evaluate(self, x: Array, weight: Array, bias: Array | None) -> Array:
-        return kernels.for_work(x).convolve(x, weight, bias, self.window, self.groups)
+        return reference.convolve(x, weight, bias, self.window, self.groups)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         x, weight, _ = saved.inputs
-        chosen, geometry = kernels.for_work(x), (self.window, self.groups)
         for_x, for_weight, for_bias = saved.wanted
+        unread = tuple(map(Axis.remainder, self.window.axes(), x.shape[2:]))
+        transposed = TransposedConvolution(self.window, unread, self.groups)
         return [
-            chosen.input_gradient(grad, weight, *geometry, x.shape[2:]) if for_x else None,
-            chosen.weight_gradient(x, grad, *geometry) if for_weight else None,
-            chosen.channel_sums(grad) if for_bias else None,
+            run(transposed, grad, weight, None) if for_x else None,
+            run(WeightGradient(self.window, self.groups), x, grad) if for_weight else None,
+            channel_sums(grad) if for_bias else None,
         ]
+
+    def flops(self, result: tuple[int, ...], *inputs: Any) -> int:
+        return 2 * math.prod(result) * math.prod(inputs[1][1:])
 
 
 @op
@@ -77,21 +104,44 @@ class TransposedConvolution(_Filtering):
         for size, extra, axis in zip(x[2:], self.extra, self.window.axes(), strict=True):
             fits = 0 <= examples([extra])[0] < max(axis.stride, axis.dilation)
             require(fits, f"the output adjustment {self.extra} must be less than the stride")
-            sizes.append((size - 1) * axis.stride + (axis.reach - 2 * axis.padding) + extra)
+            sizes.append((size - 1) * axis.stride + (axis.extent - 2 * axis.padding) + extra)
         return (x[0], planes, *check_fit(tuple(sizes), x, self.window))
 
     def evaluate(self, x: Array, weight: Array, bias: Array | None) -> Array:
-        sizes = self.shape(x.shape, weight.shape, None)[2:]
-        chosen = kernels.for_work(x)
-        return chosen.convolve_transposed(x, weight, bias, self.window, self.groups, sizes)
+        sizes = examples(self.shape(x.shape, weight.shape, None)[2:])
+        return reference.convolve_transposed(x, weight, bias, self.window, self.groups, sizes)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         x, weight, _ = saved.inputs
-        chosen, geometry = kernels.for_work(x), (self.window, self.groups)
+        geometry = self.window, self.groups
         for_x, for_weight, for_bias = saved.wanted
         inside = tuple(slice(size) for size in x.shape)  # with dilation, `extra` can add positions
         return [
-            chosen.convolve(grad, weight, None, *geometry)[inside] if for_x else None,
-            chosen.weight_gradient(grad, x, *geometry) if for_weight else None,
-            chosen.channel_sums(grad) if for_bias else None,
+            run(Convolution(*geometry), grad, weight, None)[inside] if for_x else None,
+            run(WeightGradient(*geometry), grad, x) if for_weight else None,
+            channel_sums(grad) if for_bias else None,
         ]
+
+    def flops(self, result: tuple[int, ...], *inputs: Any) -> int:
+        return 2 * math.prod(inputs[0]) * math.prod(inputs[1][1:])
+
+    def _spatial_reach(self, axis: Axis) -> Reach:
+        return transposed_reach(axis)
+
+
+@op
+class WeightGradient(Op):
+    """The gradient of a Convolution's weight, from its input and its output's gradient."""
+
+    window: Window
+    groups: int
+    is_traced = False
+
+    def shape(self, x: Shape, grad: Shape) -> Shape:
+        return (grad[1], x[1] // self.groups, *self.window.size)
+
+    def evaluate(self, x: Array, grad: Array) -> Array:
+        return reference.weight_gradient(x, grad, self.window, self.groups)
+
+    def flops(self, result: tuple[int, ...], *inputs: Any) -> int:
+        return 2 * math.prod(inputs[1]) * math.prod(result[1:])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from t7.runtime.ops.base import Array, Op, op
+from t7.runtime.ops.base import Along, Array, Op, Reach, op
 from t7.runtime.sizes import Shape
 
 # Written with ops, so that an exporter can trace it: the Tensors gradOutput and x to x's gradient.
@@ -24,3 +24,6 @@ class CustomGradient(Op):
 
     def evaluate(self, y: Array, x: Array) -> Array:
         return y
+
+    def reach(self, along: Along) -> Reach:
+        return Reach()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t7.runtime.ops.base import Array, Gradients, Op, Saved, op
+from t7.runtime.ops.base import Along, Array, Gradients, Op, Reach, Saved, op
 from t7.runtime.sizes import Shape, examples, require, require_same
 
 
@@ -53,6 +53,9 @@ class GridSample(Op):
         samples, channels, height, width = images.shape
         to_images = to_pixels[:-1].reshape(samples, height, width, channels).transpose(0, 3, 1, 2)
         return [to_images, to_grid]
+
+    def reach(self, along: Along) -> Reach | None:
+        return Reach() if along.axis == 0 or along.input == 1 else None
 
 
 def _pixels(images: Array) -> Array:

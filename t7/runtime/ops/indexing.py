@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from t7.runtime.ops.base import Array, Gradients, Op, Patch, Saved, along, op, replaced
+from t7.runtime.ops.base import Array, Gradients, Op, Patch, Saved, at, op, replaced
 from t7.runtime.sizes import Shape, Size, require, require_same
 
 
@@ -33,7 +33,7 @@ class Take(Op):
         return x.take(checked(indices, x.shape[self.axis]), self.axis)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
-        return [Patch(along(self.axis, saved.inputs[1]), grad)]
+        return [Patch(at(self.axis, saved.inputs[1]), grad)]
 
 
 @op

@@ -1,16 +1,22 @@
 """Ops that rearrange values without arithmetic."""
 
+import dataclasses
+import math
+from fractions import Fraction
+from typing import Any, Self
+
 import numpy as np
 
-from t7.runtime import kernels
 from t7.runtime.ops.base import (
+    Along,
     Array,
     Gradients,
     Keep,
     Op,
     Patch,
+    Reach,
     Saved,
-    along,
+    at,
     op,
     replaced,
     sum_to_shape,
@@ -31,6 +37,22 @@ class Layout(Op):
     keeps = Keep.NOTHING
     moves_values = True
 
+    def reach(self, along: Along) -> Reach | None:
+        return Reach()
+
+
+@op
+class OnAxis(Op):
+    """An op that works along one axis, and treats all positions on the others alike."""
+
+    axis: int
+
+    def reach(self, along: Along) -> Reach | None:
+        return None if along.axis == self.axis else Reach()
+
+    def batched(self) -> Self:
+        return dataclasses.replace(self, axis=self.axis + 1)
+
 
 @op
 class Alias(Layout):
@@ -44,6 +66,16 @@ class Alias(Layout):
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         return [grad]
+
+
+@op
+class Contiguous(Alias):
+    """A new array in C order."""
+
+    is_traced = False
+
+    def evaluate(self, x: Array) -> Array:
+        return np.array(x, order="C")
 
 
 @op
@@ -62,6 +94,17 @@ class Reshape(Layout):
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         return [grad.reshape(saved.shapes[0])]
 
+    def reach(self, along: Along) -> Reach | None:
+        """An axis that takes in those after it is as if enlarged by their size."""
+        sizes, axis = examples(self.sizes), along.result_axis
+        factor, rest = divmod(sizes[axis], example(along.shape[along.axis]))
+        leads_alike = math.prod(sizes[:axis]) == math.prod(examples(along.shape[: along.axis]))
+        return repeating_reach(factor) if leads_alike and not rest else None
+
+
+def repeating_reach(factor: int) -> Reach:
+    return Reach(Fraction(1, factor), Fraction(1 - factor, factor))
+
 
 @op
 class Transpose(Layout):
@@ -79,15 +122,14 @@ class Transpose(Layout):
 
 
 @op
-class Slice(Layout):
-    axis: int
+class Slice(OnAxis, Layout):
     start: Size
     stop: Size
     step: int = 1
 
     @property
     def index(self) -> tuple[slice, ...]:
-        return along(self.axis, slice(self.start, self.stop, self.step))
+        return at(self.axis, slice(self.start, self.stop, self.step))
 
     def shape(self, x: Shape) -> Shape:
         fits = 0 <= example(self.start) < example(self.stop) <= example(x[self.axis])
@@ -101,11 +143,13 @@ class Slice(Layout):
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         return [Patch(self.index, grad)]
 
+    def reach(self, along: Along) -> Reach | None:
+        start = example(self.start)
+        return Reach(self.step, start, start) if along.axis == self.axis else Reach()
+
 
 @op
-class Flip(Layout):
-    axis: int
-
+class Flip(OnAxis, Layout):
     def shape(self, x: Shape) -> Shape:
         return x
 
@@ -133,9 +177,7 @@ class Expand(Layout):
 
 
 @op
-class Concatenate(Layout):
-    axis: int
-
+class Concatenate(OnAxis, Layout):
     def shape(self, *parts: Shape) -> Shape:
         across = {(len(part), examples(replaced(part, self.axis))) for part in parts}
         listed = ", ".join(map(str, parts))
@@ -143,7 +185,7 @@ class Concatenate(Layout):
         return replaced(parts[0], self.axis, sum(part[self.axis] for part in parts))
 
     def evaluate(self, *parts: Array) -> Array:
-        return kernels.for_glue(parts[0]).concatenate(parts, self.axis)
+        return np.concatenate(parts, self.axis)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         ends = np.cumsum([shape[self.axis] for shape in saved.shapes])
@@ -153,7 +195,7 @@ class Concatenate(Layout):
 @op
 class Pad(Layout):
     widths: tuple[tuple[Size, Size], ...]  # before and after, on every axis
-    mode: str = "constant"  # or numpy's "edge", "reflect", "symmetric" and "wrap"
+    mode: Any = "constant"  # or numpy's "edge", "reflect", "symmetric" and "wrap"
     value: float = 0.0
 
     def shape(self, x: Shape) -> Shape:
@@ -165,16 +207,25 @@ class Pad(Layout):
         return tuple(size + sum(pair) for size, pair in zip(x, self.widths, strict=True))
 
     def evaluate(self, x: Array) -> Array:
-        return kernels.for_glue(x).pad(x, self.widths, self.mode, self.value)
+        options: Any = {"constant_values": self.value} if self.mode == "constant" else {}
+        return np.pad(x, [examples(pair) for pair in self.widths], self.mode, **options)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         for axis, (size, pair) in enumerate(zip(saved.shapes[0], self.widths, strict=True)):
             before, after = examples(pair)
-            inner = grad[along(axis, slice(before, before + size))]
+            inner = grad[at(axis, slice(before, before + size))]
             if self.mode != "constant" and before + after:
                 inner = inner.copy(order="K")
-                sources = kernels.reference.pad(np.arange(size), [pair], self.mode, 0)
+                sources = np.pad(np.arange(size), (before, after), self.mode)
                 for border in (*range(before), *range(before + size, len(sources))):
-                    inner[along(axis, sources[border])] += grad[along(axis, border)]
+                    inner[at(axis, sources[border])] += grad[at(axis, border)]
             grad = inner
         return [grad]
+
+    def reach(self, along: Along) -> Reach | None:
+        before, after = examples(self.widths[along.axis])
+        mirrored = 0 if self.mode == "constant" else max(before, after)
+        return None if self.mode == "wrap" else Reach(1, -before, -before, mirrored)
+
+    def batched(self) -> Self:
+        return dataclasses.replace(self, widths=((0, 0), *self.widths))

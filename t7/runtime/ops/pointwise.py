@@ -1,12 +1,12 @@
 """Ops that treat each element alone."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from t7.runtime import kernels
-from t7.runtime.ops.base import Array, Gradients, Keep, Op, Saved, op, sum_to_shape
+from t7.runtime.ops.base import Along, Array, Gradients, Keep, Op, Reach, Saved, op, sum_to_shape
+from t7.runtime.ops.dispatch import run
 from t7.runtime.sizes import Shape, broadcast, require
 
 
@@ -39,6 +39,12 @@ class Elementwise(Op):
     def shape(self, *shapes: Shape) -> Shape:
         return broadcast(*shapes)
 
+    def reach(self, along: Along) -> Reach:
+        return Reach()
+
+    def batched(self) -> Self:
+        return self
+
 
 @op
 class Unary(Elementwise):
@@ -68,7 +74,7 @@ class Add(Elementwise):
     keeps = Keep.NOTHING
 
     def evaluate(self, a: Array, b: Array) -> Array:
-        return kernels.for_glue(a).add(a, b)
+        return a + b
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         pairs = zip(saved.shapes, saved.wanted, strict=True)
@@ -148,10 +154,22 @@ class Clamp(Elementwise):
         return shapes[0]
 
     def evaluate(self, x: Array) -> Array:
-        return kernels.for_glue(x).clamp(x, self.low, self.high)
+        return np.clip(x, self.low, self.high)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
-        return [kernels.for_glue(grad).clamp_gradient(saved.output, grad, self.low, self.high)]
+        return [run(ClampGradient(self.low, self.high), saved.output, grad)]
+
+
+@op
+class ClampGradient(Elementwise):
+    """Passes a gradient where the values lie strictly between low and high."""
+
+    low: float
+    high: float
+    is_traced = False
+
+    def evaluate(self, values: Array, grad: Array) -> Array:
+        return np.where((values <= self.low) | (values >= self.high), 0, grad)
 
 
 @op
@@ -162,11 +180,10 @@ class Threshold(Elementwise):
     value: float
 
     def evaluate(self, x: Array) -> Array:
-        return kernels.for_glue(x).threshold(x, self.threshold, self.value)
+        return np.where(x <= self.threshold, self.value, x)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
-        x = saved.inputs[0]
-        return [kernels.for_glue(grad).clamp_gradient(x, grad, self.threshold, np.inf)]
+        return [run(ClampGradient(self.threshold, np.inf), saved.inputs[0], grad)]
 
 
 @op
@@ -174,7 +191,7 @@ class Leaky(Elementwise):
     """Scales what is not positive by a slope that broadcasts over the input."""
 
     def evaluate(self, x: Array, slope: Array) -> Array:
-        return kernels.for_glue(x).leaky(x, slope)
+        return np.where(x > 0, x, x * slope)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         x, slope = saved.inputs

@@ -4,10 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from t7.runtime import kernels
-from t7.runtime.ops.base import Array, Gradients, Keep, Op, Saved, op
-from t7.runtime.ops.convolution import check_batch, check_fit
-from t7.runtime.sizes import Shape, minimum, require, require_same
+from t7.runtime import reference
+from t7.runtime.ops.base import Along, Array, Gradients, Keep, Op, Reach, Saved, op
+from t7.runtime.ops.convolution import check_batch, check_fit, sliding_reach, transposed_reach
+from t7.runtime.ops.dispatch import run
+from t7.runtime.sizes import Shape, examples, minimum, require, require_same
 from t7.runtime.window import Window
 
 # "ceil" is nn's: with padding, it drops a last window that would start past the image.
@@ -24,13 +25,24 @@ class Pool(Op):
         check_batch(x, self.window)
         sizes = []
         for size, axis in zip(x[2:], self.window.axes(), strict=True):
-            require(2 * axis.padding <= axis.reach, f"a {self.window} window has too much padding")
+            require(2 * axis.padding <= axis.extent, f"a {self.window} window has too much padding")
             overhang = 0 if self.rounding == "floor" else axis.stride - 1
             count = axis.positions(size + overhang)
             if self.rounding == "ceil" and any(self.window.padding):
                 count = minimum(count, (size + (axis.padding - 1)) // axis.stride + 1)
             sizes.append(count)
         return (*x[:2], *check_fit(tuple(sizes), x, self.window))
+
+    def end_padding(self) -> list[int]:
+        """The padding after each axis with which rounding down counts the same windows."""
+        ends, drops_empty = [], self.rounding == "ceil" and any(self.window.padding)
+        for axis in self.window.axes():
+            end = axis.padding + (0 if self.rounding == "floor" else axis.stride - 1)
+            ends.append(min(end, axis.extent - 1) if drops_empty else end)
+        return ends
+
+    def reach(self, along: Along) -> Reach:
+        return Reach() if along.axis < 2 else sliding_reach(self.window.axes()[along.axis - 2])
 
 
 @op
@@ -39,28 +51,49 @@ class MaxPool(Pool):
         return self.pooled_shape(x)
 
     def evaluate(self, x: Array) -> Array:
-        return kernels.for_work(x).max_pool(x, self.window, self.shape(x.shape)[2:])
+        return reference.max_pool(x, self.window, examples(self.shape(x.shape)[2:]))
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
-        return [kernels.for_work(grad).max_pool_gradient(saved.inputs[0], grad, self.window)]
+        return [run(MaxPoolGradient(self.window), grad, saved.inputs[0])]
+
+
+@op
+class MaxPoolGradient(Op):
+    """Adds each gradient where pooling `pooled` found its first maximum."""
+
+    window: Window
+    is_traced = False
+
+    def shape(self, grad: Shape, pooled: Shape) -> Shape:
+        return pooled
+
+    def evaluate(self, grad: Array, pooled: Array) -> Array:
+        return reference.max_pool_gradient(pooled, grad, self.window)
 
 
 @op
 class MaxUnpool(Pool):
-    """Puts each value where pooling `pooled` found its maximum, and zeros elsewhere."""
+    """Puts each value where pooling `pooled` found its maximum, and zeros elsewhere.
+
+    Where windows share a maximum, the last one's value stays.
+    """
 
     def shape(self, values: Shape, pooled: Shape) -> Shape:
         require_same(values, self.pooled_shape(pooled), "an input")
         return pooled
 
     def evaluate(self, values: Array, pooled: Array) -> Array:
-        if self.window.overlaps:  # where windows share a maximum, the last one's value stays
-            return kernels.reference.max_unpool(pooled, values, self.window)
-        return kernels.for_work(values).max_pool_gradient(pooled, values, self.window)
+        return reference.max_unpool(pooled, values, self.window)
+
+    def reach(self, along: Along) -> Reach:
+        if along.axis < 2:
+            return Reach()
+        axis = self.window.axes()[along.axis - 2]
+        return Reach(1, 1 - axis.extent, axis.extent - 1) if along.input else transposed_reach(axis)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         values, pooled = saved.inputs
-        return [kernels.reference.take_at_maxima(pooled, grad, self.window, values.shape[2:])]
+        return [reference.take_at_maxima(pooled, grad, self.window, values.shape[2:])]
 
 
 @op
@@ -72,12 +105,10 @@ class AveragePool(Pool):
         return self.pooled_shape(x)
 
     def evaluate(self, x: Array) -> Array:
-        return kernels.for_work(x).sum_pool(x, self.window, self.shares(x.shape, x.dtype))
+        return reference.sum_pool(x, self.window, self.shares(x.shape, x.dtype))
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
-        shape, chosen = saved.shapes[0], kernels.for_work(grad)
-        shares = self.shares(shape, grad.dtype)
-        return [chosen.sum_pool_gradient(grad, self.window, shares, shape[2:])]
+        return [run(AveragePoolGradient(**vars(self), sizes=saved.shapes[0]), grad)]
 
     def shares(self, x: tuple[int, ...], dtype: np.dtype) -> list[Array]:
         """Per axis, one over the number of elements that each window counts."""
@@ -88,3 +119,24 @@ class AveragePool(Pool):
             counted = np.minimum(starts + axis.size, size + margin) - np.maximum(starts, -margin)
             shares.append((1 / np.maximum(counted, 1)).astype(dtype))
         return shares
+
+
+@op
+class AveragePoolGradient(Op):
+    """Spreads each gradient evenly over its window of an input of these sizes."""
+
+    window: Window
+    rounding: Rounding
+    count_padding: bool
+    sizes: tuple[int, ...]
+    is_traced = False
+
+    def shape(self, grad: Shape) -> Shape:
+        return self.sizes
+
+    def shares(self, dtype: np.dtype) -> list[Array]:
+        return AveragePool(self.window, self.rounding, self.count_padding).shares(self.sizes, dtype)
+
+    def evaluate(self, grad: Array) -> Array:
+        shares = self.shares(grad.dtype)
+        return reference.sum_pool_gradient(grad, self.window, shares, self.sizes[2:])

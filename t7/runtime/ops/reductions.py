@@ -1,11 +1,14 @@
 """Ops that sum along axes."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from t7.runtime import blas, kernels
-from t7.runtime.ops.base import Array, Gradients, Keep, Op, Saved, op, sum_to_shape
+from t7.runtime import blas
+from t7.runtime.ops.base import Along, Array, Gradients, Keep, Op, Reach, Saved, op, sum_to_shape
+from t7.runtime.ops.dispatch import run
+from t7.runtime.ops.layout import OnAxis
 from t7.runtime.sizes import Shape, broadcast, examples, require, require_same
 
 
@@ -28,13 +31,15 @@ class Sum(Op):
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         return [np.broadcast_to(grad / self._divisor(saved.shapes[0]), saved.shapes[0])]
 
+    def reach(self, along: Along) -> Reach | None:
+        return None if along.axis in self.axes else Reach()
+
     def _divisor(self, shape: tuple[int, ...]) -> int:
         return math.prod(shape[axis] for axis in self.axes) if self.average else 1
 
 
 @op
-class Softmax(Op):
-    axis: int
+class Softmax(OnAxis):
     log: bool = False
     keeps = Keep.OUTPUT
 
@@ -69,16 +74,22 @@ class Linear(Op):
         return (x[0], outputs)
 
     def evaluate(self, x: Array, weight: Array, bias: Array | None) -> Array:
-        return kernels.for_work(x).linear(x, weight, bias)
+        product = blas.matmul(x, weight.T)
+        return product if bias is None else product + bias
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         x, weight, _ = saved.inputs
-        linear = kernels.for_work(x).linear
         return [
-            linear(grad, weight.T, None) if saved.wanted[0] else None,
-            linear(grad.T, x.T, None) if saved.wanted[1] else None,
+            run(self, grad, weight.T, None) if saved.wanted[0] else None,
+            run(self, grad.T, x.T, None) if saved.wanted[1] else None,
             grad.sum(0) if saved.wanted[2] else None,
         ]
+
+    def flops(self, result: tuple[int, ...], *inputs: Any) -> int:
+        return 2 * math.prod(result) * inputs[0][-1]
+
+    def reach(self, along: Along) -> Reach | None:
+        return None if along.input or along.axis else Reach()
 
 
 @op
@@ -99,3 +110,5 @@ class MatMul(Op):
             sum_to_shape(blas.matmul(grad, b.mT), a.shape) if saved.wanted[0] else None,
             sum_to_shape(blas.matmul(a.mT, grad), b.shape) if saved.wanted[1] else None,
         ]
+
+    flops = Linear.flops

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from t7.runtime import kernels
-from t7.runtime.ops.base import Array, Gradients, Keep, Op, Saved, op
+from t7.runtime.ops.base import Along, Array, Gradients, Keep, Op, Reach, Saved, op
+from t7.runtime.ops.layout import repeating_reach
 from t7.runtime.sizes import Shape, examples, require
 
 Mode = Literal["nearest", "linear", "cubic"]
@@ -70,7 +70,9 @@ class Resize(Op):
         if x.shape[2:] == self.sizes:
             return x
         if self.mode == "nearest":
-            return kernels.for_glue(x).repeat(x, (1, 1, *self.factors(x.shape)))
+            for axis, factor in enumerate(self.factors(x.shape), 2):
+                x = x.repeat(factor, axis)
+            return x
         for axis, taps in reversed(list(enumerate(self.taps(x.shape, x.dtype), 2))):
             x = filtered(x, axis, taps)
         return x
@@ -85,6 +87,13 @@ class Resize(Op):
         for axis, taps in enumerate(self.taps(x, grad.dtype), 2):
             grad = filtered(grad, axis, taps.transposed(x[axis]))
         return [grad]
+
+    def reach(self, along: Along) -> Reach | None:
+        """Between fixed corners, where a sample falls depends on the whole length."""
+        if along.axis < 2:
+            return Reach()
+        factor = self.factors(examples(along.shape))[along.axis - 2]
+        return repeating_reach(factor) if self.mode == "nearest" else None
 
 
 def _taps(mode: Mode, length: int, size: int, dtype: np.dtype) -> Taps:
@@ -156,6 +165,9 @@ class Shuffle(Op):
         for planes, pixels in self._places():
             passed[planes] = grad[pixels]
         return [passed]
+
+    def reach(self, along: Along) -> Reach | None:
+        return None if along.axis == 1 else repeating_reach(self.factor if along.axis else 1)
 
     def _places(self) -> list[tuple[tuple[slice, ...], tuple[slice, ...]]]:
         """The planes of the input, and the pixels of the result, for each place in a block."""

@@ -40,6 +40,7 @@ class Count(Source):
 @op
 class Noise(Source):
     normal: bool  # standard normal, or else uniform in [0, 1)
+    is_pure = False
 
     def evaluate(self) -> Array:
         draw = random.generator().standard_normal if self.normal else random.generator().random

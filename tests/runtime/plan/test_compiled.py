@@ -68,10 +68,10 @@ def test_it_changes_neither_the_model_nor_earlier_outputs(model):
 
 def test_other_models_and_gradients_cause_no_new_plan(model):
     compiled = t7.compile(model)
-    route = compiled._route(X)[1]
+    route = compiled.plan(X)
     nn.Linear(2, 2).training()
     model.backward(X, model.forward(X))
-    assert compiled._route(X)[1] is route
+    assert compiled.plan(X) is route
 
 
 def test_new_sizes_share_weights_and_old_plans_go(model):
@@ -134,7 +134,7 @@ def test_a_recurrent_layer_runs_eagerly_inside_and_keeps_its_state():
     for step in range(3):
         x = picture(2, 5, seed=step)
         assert_close(compiled(x), twin.forward(x))
-    algorithms = [step.algorithm for step in compiled._route(x)[1].plan.steps]
+    algorithms = [step.algorithm for step in compiled.plan(x).steps]
     assert (algorithms.count("eager"), algorithms.count("rows")) == (1, 2)
 
 

@@ -30,7 +30,7 @@ def assert_replays(case, tolerance):
     compiled = t7.compile(model)
     with seeded(case.seed):
         assert compare("output", case.output, compiled(given), tolerance).passed
-    assert compiled._route(given)[1] is not None, "the whole model ran eagerly"
+    assert compiled.plan(given) is not None, "the whole model ran eagerly"
     np.testing.assert_equal(given, case.input)
 
 
@@ -82,13 +82,13 @@ def test_a_block_is_one_step_for_each_convolution(shape):
     model = chain(model, same_convolution(16, 16, 1), container=nn.Concat(len(shape) - 2))
     compiled, x = t7.compile(model), picture(*shape)
     assert_close(compiled(x), infer(model, x))
-    algorithms = [step.algorithm.split()[0] for step in compiled._route(x)[1].plan.steps]
+    algorithms = [step.algorithm.split()[0] for step in compiled.plan(x).steps]
     assert algorithms == ["copy", "winograd", "winograd", "direct", "copy"]
 
 
 def test_buffers_are_reused():
     model, x = chain(*(same_convolution(16, 16) for _ in range(10))), picture(1, 16, 32, 32)
-    assert t7.compile(model)._route(x)[1].plan.arena_size == 2 * x.nbytes
+    assert t7.compile(model).plan(x).arena_size == 2 * x.nbytes
 
 
 @pytest.mark.parametrize("planes", [3, 16, 70])
@@ -101,5 +101,5 @@ def test_pooling_within_a_convolution(planes, scale, ceil, guarded):
     x = picture(2, planes, 27, 34)
     compiled = t7.compile(model.add(nn.MulConstant(-1)).add(nn.LeakyReLU()))
     assert_close(compiled(x), infer(model, x))
-    is_fused = "pool" not in [step.algorithm for step in compiled._route(x)[1].plan.steps]
+    is_fused = "pool" not in [step.algorithm for step in compiled.plan(x).steps]
     assert is_fused == (scale > 0 and not ceil)

@@ -6,6 +6,7 @@ import pytest
 import t7
 from t7 import nn
 from t7.backends.cpu.plan import tiling
+from t7.backends.cpu.plan.profile import profile
 from t7.runtime.passes import infer
 from tests.runtime.plan.networks import RandomNetwork, assert_close, chain, picture
 from tests.runtime.plan.networks import same_convolution as convolution
@@ -21,8 +22,7 @@ def count_tiles(model, x):
     """Also checks the result."""
     compiled = t7.compile(model.evaluate())
     assert_close(compiled(x), infer(model, x))
-    divided = compiled._route(x)[1].tiling
-    return len(divided.tiles) if divided else 1
+    return profile(compiled, x, runs=0)[1]
 
 
 def test_random_networks():

@@ -12,7 +12,7 @@ import numpy as np
 from t7.limits import limits, memory_releasers, require_memory
 
 ALIGNMENT = 64
-_FLOAT32 = np.dtype(np.float32)
+FLOAT32 = np.dtype(np.float32)
 _SMALLEST_RECYCLED = 1 << 16
 _MOST_KEPT = 1 << 30  # bytes
 
@@ -68,18 +68,20 @@ class _Lease:
             self._returned.append(self._block)
 
 
-def empty(shape: Sequence[int]) -> np.ndarray:
-    """An uninitialised float32 array that starts on a cache line."""
-    size = math.prod(shape) * _FLOAT32.itemsize
+def block(size: int) -> np.ndarray:
+    """So many uninitialised bytes, from the start of a cache line."""
     limits.check("tensor_bytes", size, "the working memory in bytes")
     is_small = size < _SMALLEST_RECYCLED
-    block = _aligned(size) if is_small else np.asarray(_Lease(_recycler.take(size)))
-    return np.ndarray(shape, _FLOAT32, block)
+    return _aligned(size) if is_small else np.asarray(_Lease(_recycler.take(size)))
+
+
+def empty(shape: Sequence[int], dtype: np.dtype = FLOAT32) -> np.ndarray:
+    return np.ndarray(shape, dtype, block(math.prod(shape) * dtype.itemsize))
 
 
 def zeros(length: int) -> np.ndarray:
     """A short vector for a kernel to read. It is made here so that tests can guard its ends."""
-    return np.zeros(length, _FLOAT32)
+    return np.zeros(length, FLOAT32)
 
 
 def filled(value: float, length: int) -> np.ndarray:

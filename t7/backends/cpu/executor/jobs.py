@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.backends.cpu.jit.object_cache import Kernel, inlined
 from t7.backends.cpu.jit.target import CACHE_LINE
+from t7.thread_count import get_num_threads
 
 INT = 8  # bytes
 Allocator = Callable[[Sequence[int]], np.ndarray]

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from t7.backends.cpu.executor.buffers import FLOAT32
 from t7.backends.cpu.executor.jobs import Address, Job
 from t7.backends.cpu.executor.pool import Program
 
-_ANCHOR = np.zeros(1, np.float32)  # where every buffer seems to start
+ARENA = 0  # the region of new placeholders
+_ANCHOR = np.zeros(8, np.uint8)  # where every buffer seems to start
 
 
 @dataclass(eq=False)
@@ -20,13 +22,13 @@ class Buffer:
     """A stretch of one of the regions of memory that a run is given."""
 
     size: int
-    region: int = 0
+    region: int = ARENA
     offset: int = 0
     may_replace: "Buffer | None" = None  # one that is read only where this is then first written
 
 
 class Placeholder(np.ndarray):
-    """The shape and strides of an array in a Buffer. It has no values, so never read it."""
+    """The type, shape and strides of an array in a Buffer. It has no values, so never read it."""
 
     buffer: Buffer
 
@@ -46,23 +48,29 @@ class Placeholder(np.ndarray):
     def within(self, regions: Sequence[np.ndarray]) -> np.ndarray:
         """The real array."""
         region, start = regions[self.buffer.region], self.buffer.offset + self._start
+        if not region.flags.forc:  # numpy lends only dense memory, and this can only be the input
+            return as_strided(region, self.shape, self.strides)
         return np.ndarray(self.shape, self.dtype, region, start, self.strides)
 
 
-def strided_placeholder(shape: Sequence[int], strides: Sequence[int], region: int) -> Any:
-    array: Any = as_strided(_ANCHOR, shape, strides).view(Placeholder)
+def strided_placeholder(
+    shape: Sequence[int], strides: Sequence[int], dtype: np.dtype, region: int = ARENA
+) -> Any:
+    array: Any = as_strided(_ANCHOR.view(dtype), shape, strides).view(Placeholder)
     array.buffer = Buffer(array.nbytes, region)
     return array
 
 
-def placeholder(shape: Sequence[Any], region: int = 0) -> Any:
-    """A float32 array in C order, in a new buffer."""
-    return strided_placeholder([math.prod(shape)], _ANCHOR.strides, region).reshape(shape)
+def placeholder(shape: Sequence[Any], dtype: np.dtype = FLOAT32, region: int = ARENA) -> Any:
+    """An array in C order, in a new buffer."""
+    return strided_placeholder([math.prod(shape)], [dtype.itemsize], dtype, region).reshape(shape)
 
 
-def channels_last(shape: Sequence[Any]) -> Any:
+def channels_last(shape: Sequence[Any], dtype: np.dtype = FLOAT32) -> Any:
     """Like `placeholder`, for a (batch, channels, ...) array whose channels lie side by side."""
-    return np.moveaxis(placeholder((shape[0], *shape[2:], shape[1])), -1, 1)
+    if len(shape) < 3:
+        return placeholder(shape, dtype)
+    return np.moveaxis(placeholder((shape[0], *shape[2:], shape[1]), dtype), -1, 1)
 
 
 class MovableProgram(Program):

@@ -17,7 +17,6 @@ import numpy as np
 
 from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.jobs import INT, Address, Job, addresses_in, encode, round_up
-from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.backends.cpu.jit.intrinsics import (
     atomic_add,
     atomic_read,
@@ -28,6 +27,7 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT
+from t7.thread_count import get_num_threads
 
 _SPINS_BEFORE_YIELDING = 200
 _SPINS_BEFORE_SLEEPING = 3000  # a millisecond or two: enough to span the Python between two ops

@@ -1,5 +1,6 @@
 """What a kernel does to a value on its way out: scale, bias, residual and activation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.jobs import Address
+from t7.backends.cpu.executor.placeholders import Placeholder
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
     fma,
@@ -42,19 +44,19 @@ class Finish(NamedTuple):
     slopes: Address
 
 
-def per_channel(values: np.ndarray, shape: Sequence[Any]) -> PerChannel | None:
-    """What broadcasts over an array of this shape as a number or a vector, or else None."""
-    if values.ndim > len(shape):
-        return None
-    if values.size == 1:
-        return float(values.item())
-    padded = (1,) * (len(shape) - values.ndim) + values.shape
-    return values.ravel() if len(shape) > 1 and values.size == padded[1] == shape[1] else None
+def is_per_channel(shape: Sequence[Any], whole: Sequence[Any]) -> bool:
+    """Whether a shape broadcasts over the whole as one number, or as one for each channel."""
+    padded = (1,) * (len(whole) - len(shape)) + tuple(shape)
+    return len(shape) <= len(whole) and math.prod(shape) == padded[1] and padded[1] in (1, whole[1])
+
+
+def per_channel(values: np.ndarray) -> PerChannel:
+    return float(values.item()) if values.size == 1 else values.ravel()
 
 
 def with_slack(values: np.ndarray, channels: int) -> np.ndarray:
     """A value for each channel, in an array that can be read a register past them."""
-    if values.size >= channels + LANES:
+    if isinstance(values, Placeholder):  # a `table_placeholder` has the room
         return values
     padded = buffers.zeros(channels + LANES)
     padded[:channels] = values

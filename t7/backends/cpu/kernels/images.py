@@ -144,7 +144,7 @@ class Lookup:
     def under(self, window: Window, counts: Any) -> Self:
         """All that a window reads in so many positions along each axis."""
         axes = zip(window.axes(), counts, strict=True)
-        stops = [(count - 1) * axis.stride + axis.reach - axis.padding for axis, count in axes]
+        stops = [(count - 1) * axis.stride + axis.extent - axis.padding for axis, count in axes]
         return self.spanning([-padding for padding in window.padding], stops)
 
     def source(self, array: np.ndarray, fill: float | None = None, span: int = 1) -> Source:

@@ -7,6 +7,7 @@ import numpy as np
 
 from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.jobs import Address, Job, ceil_div, items_per_task
+from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
     fma,
@@ -25,7 +26,7 @@ from t7.backends.cpu.jit.intrinsics import (
     write,
     zeros,
 )
-from t7.backends.cpu.jit.object_cache import gradient_kernel, inlined, kernel, plan_kernel
+from t7.backends.cpu.jit.object_cache import gradient_kernel, inlined, kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES
 from t7.backends.cpu.kernels.epilogue import Epilogue, Finish, activate
 from t7.backends.cpu.kernels.images import (
@@ -140,6 +141,12 @@ def statistics_table(rows: int, samples: int, channels: int) -> np.ndarray:
     return buffers.zeros(size + LANES)[:size].reshape(rows, samples, channels)
 
 
+def table_placeholder(rows: int, samples: int, channels: int) -> np.ndarray:
+    """A `statistics_table` that an earlier step fills."""
+    size = rows * samples * channels
+    return placeholder([size + LANES])[:size].reshape(rows, samples, channels)
+
+
 def mapping_job(
     source: Source, target: np.ndarray, finish: Finish, norm: Norm | None = None, function: str = ""
 ) -> Job:
@@ -247,7 +254,7 @@ class _Softmax(NamedTuple):
     log: int
 
 
-@plan_kernel
+@kernel
 def _softmax(address: int, task: int, powers: int) -> None:
     job = read_record(_Softmax, address)
     target, end = job.rows.target, job.rows.target.channels

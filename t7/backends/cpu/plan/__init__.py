@@ -1,5 +1,1 @@
-"""A traced graph, rewritten for this machine: what `t7.compile` runs.
-
-tracing -> simplifying -> fusion -> lowering -> plan. `tiling` divides large inputs, `watch`
-notices new weights, and `compiled` keeps a plan for each input shape.
-"""
+"""A traced graph, rewritten and lowered for this machine: what `t7.compile` runs."""

@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.backends.cpu.kernels.convolution import Convolver
+from t7.backends.cpu.lowering.steps import UnplannedError
 from t7.backends.cpu.plan.memory import out_of_memory
 from t7.backends.cpu.plan.plan import Plan
 from t7.backends.cpu.plan.tiling import Pieces, Shapes, Tiling
@@ -19,17 +19,17 @@ from t7.backends.cpu.plan.tracing import (
     RunEagerly,
     ShapeTrace,
     TolerantTrace,
-    UnplannedError,
     refill,
 )
 from t7.errors import T7Error
 from t7.limits import reporting_memory_errors
 from t7.runtime import passes
 from t7.runtime.changes import Watch
-from t7.runtime.graph import Graph, Input, flops_of
+from t7.runtime.graph import Graph, Input
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.tape import as_array, working_type
+from t7.thread_count import get_num_threads
 
 _MOST_PLANS = 16
 # Winograd's weights are larger, and each further megabyte must save about 0.1% of a model's work.
@@ -102,6 +102,11 @@ class Compiled:
             pass
         return passes.infer(self.model, arrays)
 
+    def plan(self, input: Any) -> Plan | None:
+        """The steps for such an input, or for one of its tiles. None if the model runs eagerly."""
+        route = self._route(input)[1]
+        return route.plan if route else None
+
     def pieces(self, input: np.ndarray) -> Pieces | None:
         """The output a tile at a time, if it is one array that is computed in tiles."""
         array, route = self._route(input)
@@ -149,7 +154,7 @@ class Compiled:
         tiling = Tiling(graph, retrace)
         planned = tiling.tile_graph() if tiling else graph
         samples = max([x.shape[0] for x in leaves(planned.inputs) if len(x.shape) == 4] + [1])
-        weight_cost = sum(map(flops_of, planned.nodes)) / samples * _PRICE_OF_MEMORY
+        weight_cost = sum(node.flops for node in planned.nodes) / samples * _PRICE_OF_MEMORY
         # Where the graph shows that ties matter, the plan computes as `forward` does. What an
         # eager layer does with them is unknown.
         convolver = Convolver(self._winograd, snapshot.weights, weight_cost, keeps_ties=bool(eager))

@@ -4,24 +4,10 @@ Of two nearly equal values in a pool's window, the last bit picks the place that
 plan must therefore compute them exactly as `forward` does: op by op, with nothing folded.
 """
 
-import dataclasses
-
-from t7.backends.cpu.plan.tracing import Output, RunEagerly
 from t7.runtime.graph import Graph, Node
 from t7.runtime.nested import leaves
 from t7.runtime.ops import indexing, pooling
-from t7.runtime.ops.base import Array, Op, op
 from t7.runtime.recording import Value
-
-
-@op
-class AsInForward(Op):
-    """Hides an op from fusion and lowering, so that the plan evaluates it."""
-
-    inner: Op
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return self.inner.evaluate(*arrays)
 
 
 def _takes_maximum(node: Node, producers: dict[Value, Node]) -> bool:
@@ -34,7 +20,7 @@ def _takes_maximum(node: Node, producers: dict[Value, Node]) -> bool:
 
 def deciding_values(graph: Graph) -> set[Value]:
     """The results that lead to unpooling's choice of places, or to an argmax or a sort."""
-    producers = {node.result: node for node in graph.nodes}
+    producers = {result: node for node in graph.nodes for result in node.results}
     used = set(leaves(graph.outputs))
     used.update(
         x for node in graph.nodes if not _takes_maximum(node, producers) for x in node.inputs
@@ -45,19 +31,5 @@ def deciding_values(graph: Graph) -> set[Value]:
             compared.append(node.inputs[1])
         elif isinstance(node.op, indexing.Positions) and node.result in used:
             compared.append(node.inputs[0])
-    return {node.result for node in Graph(outputs=compared, nodes=graph.nodes).needed_nodes()}
-
-
-def with_forward_rounding(graph: Graph) -> Graph:
-    deciding = deciding_values(graph)
-    nodes = [
-        node._replace(op=AsInForward(node.op))
-        if node.result in deciding and not isinstance(node.op, RunEagerly | Output)
-        else node
-        for node in graph.nodes
-    ]
-    return dataclasses.replace(graph, nodes=nodes)
-
-
-def unwrapped(node: Node) -> Node:
-    return node._replace(op=node.op.inner) if isinstance(node.op, AsInForward) else node
+    leading = Graph(outputs=compared, nodes=graph.nodes).needed_nodes() if compared else []
+    return {result for node in leading for result in node.results}

@@ -8,8 +8,6 @@ from t7.backends.cpu.executor.placeholders import Buffer
 from t7.errors import LimitError
 from t7.limits import limits, require_memory
 
-ARENA = 0  # the region of new placeholders. Each input and output is a region of its own.
-
 
 def lay_out(steps_using: Mapping[Buffer, list[int]]) -> int:
     """Give each buffer the lowest place in the arena that is free while it lives. Gives its size.

@@ -5,9 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from t7.backends.cpu.lowering.steps import stages_for
 from t7.backends.cpu.plan.compiled import Compiled
-from t7.backends.cpu.plan.decisions import unwrapped
-from t7.backends.cpu.plan.plan import stages_for
 from t7.runtime.graph import Node
 from t7.runtime.nested import leaves
 
@@ -28,13 +27,10 @@ def profile(compiled: Compiled, input: Any, runs: int) -> tuple[list[StepTime], 
     steps = route.plan.steps
     stages, best = [stages_for([step])[0] for step in steps], [math.inf] * len(steps)
     for _ in range(runs):
-        call = route.plan.start(first)
+        frame = route.plan.start(first)
         for position, stage in enumerate(stages):
             start = time.perf_counter()
-            stage(call)
+            stage(frame)
             best[position] = min(best[position], time.perf_counter() - start)
-    times = [
-        StepTime(list(map(unwrapped, step.nodes)), step.algorithm, seconds)
-        for step, seconds in zip(steps, best, strict=True)
-    ]
-    return times, len(tiles)
+    pairs = zip(steps, best, strict=True)
+    return [StepTime(step.nodes, step.algorithm, seconds) for step, seconds in pairs], len(tiles)

@@ -16,16 +16,15 @@ import numpy as np
 
 from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.jobs import ceil_div, round_up
-from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.backends.cpu.plan.decisions import deciding_values
 from t7.backends.cpu.plan.margins import Margins, UntileableError, margins_along
-from t7.backends.cpu.plan.simplifying import needed
 from t7.errors import T7Error
 from t7.limits import require_memory
 from t7.runtime.graph import Graph, Node
 from t7.runtime.nested import leaves
 from t7.runtime.ops import layout
 from t7.runtime.recording import Value
+from t7.thread_count import get_num_threads
 
 Array = np.ndarray
 Arrays = Sequence[Array]
@@ -96,7 +95,7 @@ class _Division:
 
 def _cores(graph: Graph) -> list[Value]:
     """The outputs before their last Reshapes, which may flatten the axes that are tiled."""
-    producers: dict[Value, Node] = {node.result: node for node in graph.nodes}
+    producers: dict[Value, Node] = {v: node for node in graph.nodes for v in node.results}
     cores = []
     for value in leaves(graph.outputs):
         while value in producers and isinstance(producers[value].op, layout.Reshape | layout.Alias):
@@ -106,7 +105,7 @@ def _cores(graph: Graph) -> list[Value]:
 
 
 def _peeled(graph: Graph) -> Graph:
-    return dataclasses.replace(graph, outputs=_cores(graph))
+    return dataclasses.replace(graph, outputs=_cores(graph), assignments=[])
 
 
 class Tiling:
@@ -117,7 +116,7 @@ class Tiling:
         self._shapes: Shapes = [value.shape for value in leaves(graph.inputs)]
         self._outputs: list[Any] = list(leaves(graph.outputs))
         self._divisions: list[_Division] = []
-        largest: float = max((node.result.nbytes for node in needed(graph)), default=0)
+        largest: float = self._graph.largest_result()
         weights = sum(array.nbytes for array in graph.constants.values())
         cached = _LARGEST_BATCH * get_num_threads()
         wanted = min(max(cached, weights // 8), _LARGEST_TILE)  # each part reads all the weights
@@ -206,7 +205,7 @@ class Tiling:
 
     def run(self, plan: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
         require_memory(sum(core.nbytes for core in self._graph.outputs), "the output")
-        wholes = [_empty(core) for core in self._graph.outputs]
+        wholes = [buffers.empty(core.shape, core.dtype) for core in self._graph.outputs]
         for tile in self.tiles:
             parts = plan([array[tile.taken] for array in inputs])
             for whole, part, kept, placed in zip(
@@ -232,8 +231,3 @@ class Tiling:
 
 def _index(bounds: dict[int, Any]) -> Index:
     return tuple(slice(*bounds.get(axis, [None])) for axis in range(max(bounds) + 1))
-
-
-def _empty(value: Any) -> Array:
-    is_float32 = value.dtype == np.float32
-    return buffers.empty(value.shape) if is_float32 else np.empty(value.shape, value.dtype)

@@ -1,17 +1,21 @@
 """Tracing for real inputs. A layer that cannot be traced becomes one op, which runs it eagerly."""
 
 import copy
+import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from t7.backends.cpu.lowering.steps import UnplannedError
 from t7.errors import T7Error
 from t7.runtime import random
 from t7.runtime.graph import Graph, Input, Node, Trace
 from t7.runtime.loans import borrowed
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
+from t7.runtime.ops import dispatch
 from t7.runtime.ops.base import Array, Op, op
 from t7.runtime.recording import Bound, Computation, Value
 from t7.runtime.tape import Eager, as_tensor, require_room_for, to_arrays
@@ -22,10 +26,6 @@ _ROUTERS = {
     f"nn.{name}"
     for name in ("Sequential", "Concat", "DepthConcat", "ConcatTable", "ParallelTable", "gModule")
 }
-
-
-class UnplannedError(T7Error):
-    """The model did something that its plan did not foresee, so it must run eagerly."""
 
 
 def refill(nested: Any, items: Sequence[Any]) -> Any:
@@ -41,6 +41,8 @@ class RunEagerly(Op):
     modules: tuple[Module, ...]  # from the model down to it
     nesting: Any  # of its input
     dtype: np.dtype
+    expected: Sequence[tuple[tuple[int, ...], np.dtype]] = ()
+    is_pure, has_effects = False, True
 
     def run(self, module: Module, arrays: Sequence[Array]) -> tuple[Any, bool]:
         """The output, and whether it is a view of the whole of the one input."""
@@ -56,21 +58,10 @@ class RunEagerly(Op):
             return to_arrays(output), is_whole and output.shares_storage(tensors[0])
 
     def evaluate(self, *arrays: Array) -> Any:
-        return list(leaves(self.run(self.modules[-1], arrays)[0]))
-
-
-@op
-class Output(Op):
-    """One of RunEagerly's arrays."""
-
-    position: int
-    expected: Value
-
-    def evaluate(self, outputs: Any) -> Array:
-        found = [(array.shape, array.dtype) for array in outputs[self.position : self.position + 1]]
-        if found != [(self.expected.shape, self.expected.dtype)]:
+        outputs = list(leaves(self.run(self.modules[-1], arrays)[0]))
+        if [(array.shape, array.dtype) for array in outputs] != self.expected:
             raise UnplannedError("a layer's output changed its shape")
-        return outputs[self.position]
+        return outputs
 
 
 class ShapeTrace(Trace):
@@ -120,19 +111,15 @@ class TolerantTrace(ShapeTrace):
         return next(leaves(input)).viewed_as(output) if is_view else output
 
     def _stand_in(self, module: Module, values: Any) -> tuple[Any, bool]:
-        eagerly, inputs = (
-            RunEagerly((*self.stack, module), values, self.dtype),
-            list(leaves(values)),
-        )
+        inputs = list(leaves(values))
+        eagerly = RunEagerly((*self.stack, module), values, self.dtype)
         with random.drawing_from(0):
             arrays, is_view = eagerly.run(copy.deepcopy(module), self._evaluate(inputs))
-        together = Value((), np.dtype(object))
-        self._numbers[together] = list(leaves(arrays))
-        self.graph.nodes.append(Node(eagerly, inputs, together, eagerly.modules))
-        outputs = [Value(array.shape, array.dtype) for array in leaves(arrays)]
-        for position, value in enumerate(outputs):
-            output = Output(position, value)
-            self.graph.nodes.append(Node(output, [together], value, eagerly.modules))
+        expected = [(array.shape, array.dtype) for array in leaves(arrays)]
+        outputs = tuple(itertools.starmap(Value, expected))
+        self._numbers.update(zip(outputs, leaves(arrays), strict=True))
+        eagerly = dataclasses.replace(eagerly, expected=expected)
+        self.graph.nodes.append(Node(eagerly, inputs, outputs, eagerly.modules))
         return refill(arrays, [Tensor((value, None)) for value in outputs]), is_view
 
     def _evaluate(self, values: list[Value]) -> list[Array]:
@@ -140,8 +127,8 @@ class TolerantTrace(ShapeTrace):
         numbers.update(zip(leaves(self.graph.inputs), self._arrays, strict=True))
         numbers.update(self.graph.constants.items())
         for node in Graph(outputs=values, nodes=self.graph.nodes).needed_nodes():
-            if node.result not in numbers:
+            if not all(result in numbers for result in node.results):
                 Trace.admit(self, node.result)
                 require_room_for(node.result)
-                numbers[node.result] = node.op.evaluate(*map(numbers.__getitem__, node.inputs))
+                numbers[node.result] = dispatch.run(node.op, *map(numbers.__getitem__, node.inputs))
         return [numbers[value] for value in values]

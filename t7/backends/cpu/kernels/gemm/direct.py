@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
-from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.backends.cpu.jit.intrinsics import prefetch, read_int, read_record
 from t7.backends.cpu.jit.object_cache import inlined, kernel
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES, WIDE
@@ -26,6 +25,7 @@ from t7.backends.cpu.kernels.gemm.patches import (
     listing_of,
     targets_of,
 )
+from t7.thread_count import get_num_threads
 
 _CACHED_BYTES = 160_000  # of weights, and as much again of inputs, that stay in a core's L2
 _FEWEST_PIXELS, _MOST_PIXELS = 48, 240  # in a task

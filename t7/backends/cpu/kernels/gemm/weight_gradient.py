@@ -6,7 +6,6 @@ import numpy as np
 
 from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.backends.cpu.executor.placeholders import placeholder
-from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.backends.cpu.jit.intrinsics import load, load_before, read_record, store, store_before
 from t7.backends.cpu.jit.object_cache import gradient_kernel, inlined
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES, WIDE
@@ -26,6 +25,7 @@ from t7.backends.cpu.kernels.gemm.patches import (
     spare_size,
 )
 from t7.backends.cpu.kernels.images import Image, image_of, pixel
+from t7.thread_count import get_num_threads
 
 _PIXELS_PER_PASS = 128
 _MOST_TERMS, _MOST_OUTPUTS = 192, 128  # in a task

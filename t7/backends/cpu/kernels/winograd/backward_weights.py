@@ -6,7 +6,6 @@ import numpy as np
 
 from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.backends.cpu.executor.placeholders import placeholder
-from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.backends.cpu.jit.intrinsics import (
     fma,
     lane_sum,
@@ -41,6 +40,7 @@ from t7.backends.cpu.kernels.winograd.tiles import (
 )
 from t7.backends.cpu.kernels.winograd.transforms import filter_line, output_line
 from t7.runtime.window import Window
+from t7.thread_count import get_num_threads
 
 _POINTS, _TILE, _TAPS = 6, 4, 3  # along each axis
 _VECTOR = LANES * FLOAT

@@ -18,7 +18,6 @@ from t7.backends.cpu.executor.jobs import (
     ceil_div,
     round_up,
 )
-from t7.backends.cpu.executor.thread_count import get_num_threads
 from t7.backends.cpu.jit.intrinsics import (
     call_address,
     load,
@@ -56,6 +55,7 @@ from t7.backends.cpu.kernels.winograd.tiles import (
 )
 from t7.backends.cpu.kernels.winograd.transforms import output_line
 from t7.runtime.window import Window
+from t7.thread_count import get_num_threads
 
 _DIRECT = -1  # in place of a tile's row in the GEMMs
 

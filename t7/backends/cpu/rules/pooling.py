@@ -1,0 +1,95 @@
+"""Pooling, unpooling and their gradients."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from t7.backends.cpu.executor.placeholders import channels_last
+from t7.backends.cpu.kernels import pooling as kernels
+from t7.backends.cpu.kernels.convolution import HALVING
+from t7.backends.cpu.kernels.images import as_images
+from t7.backends.cpu.lowering.builder import Builder
+from t7.backends.cpu.lowering.chain import Chain, Fusable
+from t7.backends.cpu.rules.base import Constants, Eagerly, Rule, rule
+from t7.runtime.graph import Node
+from t7.runtime.ops import pooling, reductions
+from t7.runtime.recording import FLOAT32, Value
+from t7.runtime.window import Window
+
+_LARGEST_FLOAT32_SUM = 4096  # terms; numpy sums more, in float64
+
+
+class _Pooling(Rule):
+    def accepts(self, node: Node, constants: Constants) -> Fusable | None:
+        """No bias, which would have to cancel a pool's mean in float32."""
+        return Fusable.RESIDUAL | Fusable.ACTIVATION
+
+    def pool(self, chain: Chain, builder: Builder, window: Window, shares: Any = None) -> None:
+        operands = builder.operands(chain, follows_lookup=False, is_pointwise=False)
+        x, lookup, target, epilogue, residual = operands
+        finish = epilogue.finish(target, residual)
+        job = kernels.pooling_job(x, lookup, window.planar, target, finish, shares)
+        builder.add(chain, "pool", job)
+
+
+@rule(pooling.MaxPool)
+class MaxPool(_Pooling):
+    def join(self, chain: Chain, node: Any, x: Value, constants: Constants) -> bool:
+        rounds_down = node.result.shape[2:] == HALVING.positions(x.shape[2:])
+        return node.op.window == HALVING and rounds_down and chain.pool()
+
+    def lower(self, chain: Chain, op: pooling.MaxPool, builder: Builder) -> None:
+        self.pool(chain, builder, op.window)
+
+
+@rule(pooling.AveragePool)
+class AveragePool(_Pooling):
+    def lower(self, chain: Chain, op: pooling.AveragePool, builder: Builder) -> None:
+        self.pool(chain, builder, op.window, op.shares(chain.source.shape, FLOAT32))
+
+
+@rule(reductions.Sum)
+class Sum(_Pooling):
+    """Over each plane, as a pool with one window."""
+
+    eagerly = Eagerly.IF_LARGE
+
+    def accepts(self, node: Any, constants: Constants) -> Fusable | None:
+        is_short = math.prod(node.inputs[0].shape[2:]) <= _LARGEST_FLOAT32_SUM
+        return super().accepts(node, constants) if node.op.axes == (2, 3) and is_short else None
+
+    def lower(self, chain: Chain, op: reductions.Sum, builder: Builder) -> None:
+        sizes = chain.source.shape[2:]
+        shares = [np.full(1, 1 / size if op.average else 1, FLOAT32) for size in sizes]
+        self.pool(chain, builder, Window.of(sizes), shares)
+
+
+def _unpool(chain: Chain, op: Any, builder: Builder, shares: Any = None) -> None:
+    values, *pooled = map(builder.images, chain.nodes[0].inputs)
+    # The kernel clears whole rows, so it cannot write inside a concatenation.
+    builder.places[chain.result] = channels_last(chain.result.shape)
+    target = as_images(builder.places[chain.result])
+    job = kernels.unpooling_job(
+        pooled[0] if pooled else target, values, op.window.planar, target, shares
+    )
+    builder.add(chain, "unpool", job)
+
+
+@rule(pooling.MaxPoolGradient)
+class MaxPoolGradient(Rule):
+    def lower(self, chain: Chain, op: Any, builder: Builder) -> None:
+        _unpool(chain, op, builder)
+
+
+@rule(pooling.MaxUnpool)
+class MaxUnpool(MaxPoolGradient):
+    def accepts(self, node: Any, constants: Constants) -> Fusable | None:
+        """Where windows share a maximum, the kernel would add their values."""
+        return None if node.op.window.overlaps else Fusable.NOTHING
+
+
+@rule(pooling.AveragePoolGradient)
+class AveragePoolGradient(Rule):
+    def lower(self, chain: Chain, op: pooling.AveragePoolGradient, builder: Builder) -> None:
+        _unpool(chain, op, builder, op.shares(FLOAT32))
