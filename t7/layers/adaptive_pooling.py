@@ -82,6 +82,11 @@ class AdaptiveAveragePooling(AdaptivePooling):
 
 @layer("nn.SpatialAdaptiveMaxPooling")
 class SpatialAdaptiveMaxPooling(AdaptiveMaxPooling):
+    """Divides an image of any size into `H` by `W` bins, and gives each one's maximum.
+
+    Shapes: ([N,] C, height, width) -> ([N,] C, H, W).
+    """
+
     W: int
     H: int
 
@@ -91,12 +96,22 @@ class SpatialAdaptiveMaxPooling(AdaptiveMaxPooling):
 
 @layer("nn.SpatialAdaptiveAveragePooling")
 class SpatialAdaptiveAveragePooling(AdaptiveAveragePooling):
+    """Divides an image of any size into `H` by `W` bins, and gives each one's mean.
+
+    Shapes: ([N,] C, height, width) -> ([N,] C, H, W).
+    """
+
     W: int
     H: int
 
 
 @layer("nn.VolumetricAdaptiveMaxPooling")
 class VolumetricAdaptiveMaxPooling(AdaptiveMaxPooling):
+    """Divides a volume of any size into `T` by `H` by `W` bins, and gives each one's maximum.
+
+    Shapes: ([N,] C, frames, height, width) -> ([N,] C, T, H, W).
+    """
+
     axes = "THW"
     T: int
     W: int
@@ -105,6 +120,11 @@ class VolumetricAdaptiveMaxPooling(AdaptiveMaxPooling):
 
 @layer("nn.VolumetricAdaptiveAveragePooling")
 class VolumetricAdaptiveAveragePooling(AdaptiveAveragePooling):
+    """Divides a volume of any size into `T` by `H` by `W` bins, and gives each one's mean.
+
+    Shapes: ([N,] C, frames, height, width) -> ([N,] C, T, H, W).
+    """
+
     axes = "THW"
     T: int
     W: int

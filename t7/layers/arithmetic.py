@@ -16,6 +16,12 @@ from t7.runtime.sizes import examples, product, require, require_same
 
 @layer("nn.MulConstant")
 class MulConstant(Module):
+    """x * constant_scalar.
+
+    Shapes: any -> the same.
+    inplace: write the result over the input.
+    """
+
     constant_scalar: float
     inplace: bool = False
 
@@ -25,6 +31,12 @@ class MulConstant(Module):
 
 @layer("nn.AddConstant")
 class AddConstant(Module):
+    """x + constant_scalar, which is a number or a vector as long as the last dimension.
+
+    Shapes: any -> the same.
+    inplace: write the result over the input.
+    """
+
     constant_scalar: float | np.ndarray  # a number, or one for each column
     inplace: bool = False
 
@@ -37,12 +49,23 @@ class AddConstant(Module):
 
 @layer("nn.Square")
 class Square(Module):
+    """x ** 2.
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return input**2
 
 
 @layer("nn.Sqrt")
 class Sqrt(Module):
+    """The square root of each element.
+
+    Shapes: any -> the same.
+    eps: is only stored, as in Torch7 since 2015.
+    """
+
     eps: float = 0  # Torch7 stores it and, since 2015, does not use it
 
     def compute(self, input: Tensor) -> Tensor:
@@ -51,6 +74,11 @@ class Sqrt(Module):
 
 @layer("nn.Power")
 class Power(Module):
+    """x ** pow.
+
+    Shapes: any -> the same.
+    """
+
     pow: float
 
     def compute(self, input: Tensor) -> Tensor:
@@ -59,18 +87,33 @@ class Power(Module):
 
 @layer("nn.Abs")
 class Abs(Module):
+    """|x|.
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return abs(input)
 
 
 @layer("nn.Exp")
 class Exp(Module):
+    """exp(x).
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.exp(input)
 
 
 @layer("nn.Log")
 class Log(Module):
+    """The natural logarithm of each element.
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.log(input)
 
@@ -95,6 +138,12 @@ def _expanded(weights: np.ndarray, x: Tensor) -> Tensor:
 
 @layer("nn.Add")
 class Add(EvenlyDrawn):
+    """x + bias, with a learned bias for each element of a sample.
+
+    Shapes: ([N,] *inputSize) -> the same.
+    scalar: learn one bias for all elements, of an input of any shape.
+    """
+
     bias: np.ndarray
     scalar: bool | None = None
 
@@ -112,6 +161,11 @@ class Add(EvenlyDrawn):
 
 @layer("nn.Mul")
 class Mul(EvenlyDrawn):
+    """x * weight, with one learned number.
+
+    Shapes: any -> the same.
+    """
+
     weight: np.ndarray
 
     def __init__(self) -> None:
@@ -142,6 +196,11 @@ class Componentwise(EvenlyDrawn):
 
 @layer("nn.CAdd", init=False)
 class CAdd(Componentwise):
+    """x + bias, with a learned bias of shape `sizes`.
+
+    Shapes: ([N,] *sizes) -> the same. A bias of the input's rank repeats along its sizes of 1.
+    """
+
     parameter_names = ("bias",)
     bias: np.ndarray
 
@@ -151,6 +210,11 @@ class CAdd(Componentwise):
 
 @layer("nn.CMul", init=False)
 class CMul(Componentwise):
+    """x * weight, with a learned weight of shape `sizes`.
+
+    Shapes: ([N,] *sizes) -> the same. A weight of the input's rank repeats along its sizes of 1.
+    """
+
     parameter_names = ("weight",)
     weight: np.ndarray
 

@@ -27,7 +27,12 @@ _INTEGER_TYPES: dict[str | None, type] = {
 
 @layer("nn.Copy")
 class Copy(Module):
-    """Gives its input in the model's floating type, or in the integer type that it was told."""
+    """Gives its input in the model's floating type, or in an integer type.
+
+    Shapes: any -> the same.
+    outtype: a name such as "torch.LongTensor". Only those of integer types have an effect.
+    intype, forceCopy, dontCast: have no effect.
+    """
 
     dontCast: bool | None = None
 
@@ -55,7 +60,13 @@ class Copy(Module):
 
 @layer("nn.DontCast")
 class DontCast(Decorator):
-    """Keeps its module's type when the model's changes, and can cast on the way in and out."""
+    """Runs `module`, which keeps its type when `float()` or `double()` changes the model's.
+
+    Shapes: those of the module.
+    castin: convert the input to `moduleType`, a name such as "torch.FloatTensor" that is by default
+        the module's own.
+    castout: convert the output to the model's type; as castin unless given.
+    """
 
     _casts_children = False
     castin: bool | None = None
@@ -88,7 +99,12 @@ def _cast(tensors: Any, dtype: np.dtype) -> Any:
 
 @layer("nn.Convert")
 class Convert(Container):
-    """Changes layouts named as in "bchw" and "bf", where b is the batch and f flat features."""
+    """Changes a tensor's layout, and gives it the model's floating type.
+
+    Shapes: inputShape
+        -> outputShape, which is the same unless given. Each has a letter for each dimension, as in
+        "bchw" and "bf": b is the batch, and f flat features. "b*" is any layout.
+    """
 
     inputShape: str = "b*"
     outputShape: str = "b*"

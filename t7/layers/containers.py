@@ -15,7 +15,11 @@ from t7.runtime.tensor import Tensor
 
 @layer("nn.Container", init=False)
 class Container(Module):
-    """Python's indexing counts from 0. `get`, `insert` and `remove` count from 1, as in Lua."""
+    """The base of the modules that hold a list of others. It computes nothing itself.
+
+    Python's indexing counts from 0. `get`, `insert` and `remove` count from 1, as in Lua.
+    Shapes: each subclass has its own.
+    """
 
     child_names = ("modules",)
 
@@ -88,6 +92,11 @@ def _checked(module: Module) -> Module:
 
 @layer("nn.Sequential")
 class Sequential(Container):
+    """Runs its modules in turn, each on the output of the one before.
+
+    Shapes: the first module's input -> the last one's output.
+    """
+
     def compute(self, input: Any) -> Any:
         for module in self.modules:
             input = module.call(input)
@@ -96,12 +105,22 @@ class Sequential(Container):
 
 @layer("nn.ConcatTable")
 class ConcatTable(Container):
+    """Gives the same input to each of its modules.
+
+    Shapes: one input -> a table with each module's output.
+    """
+
     def compute(self, input: Any) -> list[Any]:
         return [module.call(input) for module in self.modules]
 
 
 @layer("nn.ParallelTable")
 class ParallelTable(Container):
+    """Gives the first item to its first module, the second to the second, and so on.
+
+    Shapes: a table, or a tensor's rows -> a table with each module's output.
+    """
+
     def compute(self, input: Any) -> list[Any]:
         items = indexable(input)  # Torch7 ignores those beyond the last module
         require(len(items) >= len(self), f"expected {len(self)} inputs, got {len(items)}")
@@ -110,6 +129,13 @@ class ParallelTable(Container):
 
 @layer("nn.Concat", init=False)
 class Concat(Container):
+    """Gives the same input to each of its modules, and joins their outputs.
+
+    Shapes: one input
+        -> one tensor. The outputs may differ in size only along `dimension`, which counts from 1
+        and includes the batch.
+    """
+
     dimension: int
 
     def __init__(self, dimension: int) -> None:
@@ -126,7 +152,12 @@ class Concat(Container):
 
 @layer("nn.DepthConcat", init=False)
 class DepthConcat(Concat):
-    """Centres each smaller output in zeros."""
+    """A Concat that centres each smaller output in zeros.
+
+    Shapes: one input
+        -> the outputs joined along the 1-based `dimension`, and as large as the largest along the
+        others.
+    """
 
     def join(self, parts: list[Tensor], axis: int) -> Tensor:
         require(len({part.ndim for part in parts}) == 1, "the outputs differ in their dimensions")
@@ -144,7 +175,12 @@ class DepthConcat(Concat):
 
 @layer("nn.Parallel")
 class Parallel(Container):
-    """Gives each module one slice of the input, and joins their outputs."""
+    """Gives each module one slice of the input, and joins their outputs.
+
+    Shapes: a tensor with a slice for each module along `inputDimension`
+        -> the outputs joined along `outputDimension`. Both count from 1, and a slice loses its
+        dimension.
+    """
 
     inputDimension: int
     outputDimension: int

@@ -66,8 +66,8 @@ class FullConvolution(Convolution):
 class SpatialConvolution(SpatialWindow, Convolution):
     """Slides learned filters over an image, without flipping them, and adds a bias to each plane.
 
-    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H + 2 * padH - kH)
-        // dH + 1.
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'),
+        where H' = (H + 2 * padH - kH) // dH + 1.
     kW, kH: the window's size. dW, dH: its stride.
     padW, padH: zeros on each side; padH is padW unless given.
     groups: split the planes into so many separate convolutions, as cudnn does.
@@ -97,8 +97,8 @@ class SpatialConvolution(SpatialWindow, Convolution):
 class SpatialConvolutionMM(SpatialConvolution):
     """A SpatialConvolution whose weight is a matrix, with a row for each output plane.
 
-    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H + 2 * padH - kH)
-        // dH + 1.
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'),
+        where H' = (H + 2 * padH - kH) // dH + 1.
     kW, kH: the window's size. dW, dH: its stride.
     padW, padH: zeros on each side; padH is padW unless given.
     groups: split the planes into so many separate convolutions, as cudnn does.
@@ -112,8 +112,8 @@ class SpatialConvolutionMM(SpatialConvolution):
 class SpatialDilatedConvolution(SpatialConvolution):
     """A SpatialConvolution whose taps lie `dilationW` and `dilationH` pixels apart.
 
-    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H + 2 * padH -
-        dilationH * (kH - 1) - 1) // dH + 1.
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'),
+        where H' = (H + 2 * padH - dilationH * (kH - 1) - 1) // dH + 1.
     kW, kH: the window's size. dW, dH: its stride.
     padW, padH: zeros on each side; padH is padW unless given.
     """
@@ -142,8 +142,8 @@ class SpatialDilatedConvolution(SpatialConvolution):
 class SpatialDepthWiseConvolution(SpatialConvolution):
     """A convolution that makes `nOutputPlane` planes from each input plane alone.
 
-    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nInputPlane * nOutputPlane, H', W'), where H' = (H + 2
-        * padH - kH) // dH + 1.
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nInputPlane * nOutputPlane, H', W'),
+        where H' = (H + 2 * padH - kH) // dH + 1.
     kW, kH: the window's size. dW, dH: its stride.
     padW, padH: zeros on each side; padH is padW unless given.
     """
@@ -165,8 +165,8 @@ class SpatialDepthWiseConvolution(SpatialConvolution):
 class SpatialFullConvolution(SpatialWindow, FullConvolution):
     """A transposed convolution: each pixel adds a scaled filter to the output. Then a bias.
 
-    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H - 1) * dH - 2 *
-        padH + kH + adjH.
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'),
+        where H' = (H - 1) * dH - 2 * padH + kH + adjH.
     kW, kH: the window's size. dW, dH: its stride.
     padW, padH: how much is cut from each side of the output.
     adjW, adjH: extra columns and rows at the far end. Given [input, target], the layer takes them
@@ -181,8 +181,8 @@ class SpatialFullConvolution(SpatialWindow, FullConvolution):
 class SpatialFullDilatedConvolution(SpatialWindow, FullConvolution):
     """A SpatialFullConvolution whose taps lie `dilationW` and `dilationH` pixels apart.
 
-    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'), where H' = (H - 1) * dH - 2 *
-        padH + dilationH * (kH - 1) + 1 + adjH.
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H', W'),
+        where H' = (H - 1) * dH - 2 * padH + dilationH * (kH - 1) + 1 + adjH.
     kW, kH: the window's size. dW, dH: its stride.
     padW, padH: how much is cut from each side. adjW, adjH: extra size at the far end.
     """
@@ -197,8 +197,8 @@ class SpatialFullDilatedConvolution(SpatialWindow, FullConvolution):
 class VolumetricConvolution(VolumetricWindow, Convolution):
     """Slides learned filters over a volume, without flipping them, and adds a bias to each plane.
 
-    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'), where T' = (T + 2 * padT
-        - kT) // dT + 1.
+    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'),
+        where T' = (T + 2 * padT - kT) // dT + 1.
     kT, kW, kH: the window's size. dT, dW, dH: its stride.
     padT, padW, padH: zeros on each side; each is the one before it unless given.
     """
@@ -216,8 +216,8 @@ class VolumetricConvolution(VolumetricWindow, Convolution):
 class VolumetricDilatedConvolution(VolumetricConvolution):
     """A VolumetricConvolution whose taps lie `dilationT`, `dilationW` and `dilationH` apart.
 
-    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'), where T' = (T + 2 * padT
-        - dilationT * (kT - 1) - 1) // dT + 1.
+    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'),
+        where T' = (T + 2 * padT - dilationT * (kT - 1) - 1) // dT + 1.
     kT, kW, kH: the window's size. dT, dW, dH: its stride.
     padT, padW, padH: zeros on each side; each is the one before it unless given.
     """
@@ -231,8 +231,8 @@ class VolumetricDilatedConvolution(VolumetricConvolution):
 class VolumetricFullConvolution(VolumetricWindow, FullConvolution):
     """A transposed convolution: each voxel adds a scaled filter to the output. Then a bias.
 
-    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'), where T' = (T - 1) * dT
-        - 2 * padT + kT + adjT.
+    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'),
+        where T' = (T - 1) * dT - 2 * padT + kT + adjT.
     kT, kW, kH: the window's size. dT, dW, dH: its stride.
     padT, padW, padH: how much is cut from each side of the output.
     adjT, adjW, adjH: extra size at the far end. Given [input, target], the layer takes it from the
@@ -248,8 +248,8 @@ class VolumetricFullConvolution(VolumetricWindow, FullConvolution):
 class VolumetricFullDilatedConvolution(VolumetricWindow, FullConvolution):
     """A VolumetricFullConvolution whose taps lie `dilationT`, `dilationW` and `dilationH` apart.
 
-    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'), where T' = (T - 1) * dT
-        - 2 * padT + dilationT * (kT - 1) + 1 + adjT.
+    Shapes: ([N,] nInputPlane, T, H, W) -> ([N,] nOutputPlane, T', H', W'),
+        where T' = (T - 1) * dT - 2 * padT + dilationT * (kT - 1) + 1 + adjT.
     kT, kW, kH: the window's size. dT, dW, dH: its stride.
     padT, padW, padH: how much is cut from each side. adjT, adjW, adjH: extra size at the far end.
     """

@@ -20,6 +20,11 @@ from t7.text import printable
 
 @layer("nn.Decorator")
 class Decorator(Container):
+    """Runs `module`. It is the base of the containers that wrap just one.
+
+    Shapes: those of the module.
+    """
+
     def __init__(self, module: Module) -> None:
         super().__init__()
         self.add(module)
@@ -30,7 +35,11 @@ class Decorator(Container):
 
 @layer("nn.GPU")
 class GPU(Decorator):
-    """Runs its module on the CPU, like any other."""
+    """Runs `module`, wherever the rest of the model runs.
+
+    Shapes: those of the module.
+    device, outdevice: Torch7's GPU numbers, which are only stored.
+    """
 
     def __init__(self, module: Module, device: int, outdevice: int | None = None) -> None:
         super().__init__(module)
@@ -39,7 +48,11 @@ class GPU(Decorator):
 
 @layer("nn.Bottle")
 class Bottle(Decorator):
-    """Folds leading dimensions into one, for a module that takes `nInputDim`, and unfolds them."""
+    """Folds the leading dimensions into one batch for `module`, and unfolds them afterwards.
+
+    Shapes: (A, B, ..., D) -> (A, B, ..., D'), for a module that takes (N, D) to (N, D').
+    nInputDim, nOutputDim: the dimensions of the module's input and output, by default equal.
+    """
 
     nInputDim: int = 2
     nOutputDim: int = 2
@@ -64,7 +77,12 @@ class Bottle(Decorator):
 
 @layer("nn.NaN")
 class NaN(Decorator):
-    """Stops a forward pass whose output holds a NaN. A trace has no numbers to check."""
+    """Runs `module`, and raises an error if its output holds a NaN.
+
+    A compiled or exported model does not check.
+    Shapes: those of the module.
+    id: a number to tell it from other NaN layers; counted up unless given.
+    """
 
     _ids = itertools.count(1)
 
@@ -97,7 +115,11 @@ class NamesItsModule(Container):
 
 @layer("nn.Profile")
 class Profile(NamesItsModule, Decorator):
-    """Runs its module, without the timing."""
+    """Runs `module`, without Torch7's timing.
+
+    Shapes: those of the module.
+    print_interval, name: are only stored.
+    """
 
     def __init__(self, module: Module, print_interval: int = 100, name: str | None = None) -> None:
         super().__init__(module)
@@ -107,7 +129,11 @@ class Profile(NamesItsModule, Decorator):
 
 @layer("nn.MapTable")
 class MapTable(NamesItsModule):
-    """Runs a clone of its module on each item. It makes the clones when it first needs them."""
+    """Runs a clone of `module` on each item. It makes the clones when it first needs them.
+
+    Shapes: a table of inputs -> a table of as many outputs.
+    shared: the clones share their weights and gradients.
+    """
 
     shared: bool = True
     sharedparams: Sequence[str] = ("weight", "bias", "gradWeight", "gradBias")
@@ -136,6 +162,11 @@ class MapTable(NamesItsModule):
 
 @layer("nn.PrintSize")
 class PrintSize(Module):
+    """The identity, which prints `prefix` and its input's shapes on standard error.
+
+    Shapes: any tensor or table -> the same.
+    """
+
     prefix: str = "PrintSize"
 
     def compute(self, input: Any) -> Any:

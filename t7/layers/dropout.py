@@ -32,6 +32,13 @@ class Dropping(Module):
 
 @layer("nn.Dropout")
 class Dropout(Dropping):
+    """While training, zeroes each element with probability `p`, and divides the rest by 1 - p.
+
+    Shapes: any -> the same.
+    v1: do not divide, but multiply by 1 - p in evaluation.
+    inplace: write the result over the input. stochasticInference: drop in evaluation too.
+    """
+
     v2: bool = False  # scale while training, so that evaluating is the identity
     inplace: bool = False
     # Element-Research's rnn adds these two.
@@ -71,7 +78,11 @@ class Dropout(Dropping):
 
 @layer("nn.SpatialDropout")
 class SpatialDropout(Dropping):
-    """Drops whole planes. Unlike Dropout, it scales when evaluating and not when training."""
+    """While training, zeroes whole planes with probability `p`. Evaluation multiplies by 1 - p.
+
+    Shapes: ([N,] C, H, W) -> the same.
+    stochasticInference: evaluate as in training.
+    """
 
     plane_rank: ClassVar[int] = 2
 
@@ -92,11 +103,22 @@ class SpatialDropout(Dropping):
 
 @layer("nn.VolumetricDropout", init=False)
 class VolumetricDropout(SpatialDropout):
+    """While training, zeroes whole planes with probability `p`. Evaluation multiplies by 1 - p.
+
+    Shapes: ([N,] C, T, H, W) -> the same.
+    stochasticInference: evaluate as in training.
+    """
+
     plane_rank: ClassVar[int] = 3
 
 
 @layer("nn.WhiteNoise")
 class WhiteNoise(Module):
+    """While training, adds normal noise of the given `mean` and `std`. Evaluation adds the mean.
+
+    Shapes: any -> the same.
+    """
+
     mean: float = 0
     std: float = 0.1
     train = True  # Torch7 adds noise unless this is present and false

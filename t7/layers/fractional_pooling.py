@@ -83,6 +83,13 @@ def _largest_from(batch: Tensor, axis: int, starts: Tensor, size: int) -> Tensor
 
 @layer("nn.SpatialFractionalMaxPooling")
 class SpatialFractionalMaxPooling(FractionalMaxPooling):
+    """Max pooling over windows of `poolSizeW` by `poolSizeH` that are spaced at random.
+
+    Each plane draws new windows on every pass, until `fixPoolingRegions()`.
+    Shapes: ([N,] C, H, W) -> ([N,] C, H', W').
+    arg1, arg2: W' and H' or, if below 1, their ratios to W and H.
+    """
+
     axes = "WH"
 
     def __init__(self, poolSizeW: int, poolSizeH: int, arg1: float, arg2: float) -> None:
@@ -91,7 +98,12 @@ class SpatialFractionalMaxPooling(FractionalMaxPooling):
 
 @layer("nn.VolumetricFractionalMaxPooling")
 class VolumetricFractionalMaxPooling(FractionalMaxPooling):
-    """Unlike the other volumetric layers, it takes time to be the last axis."""
+    """Max pooling over windows of `poolSizeT` by `poolSizeW` by `poolSizeH`, spaced at random.
+
+    Each plane draws new windows on every pass, until `fixPoolingRegions()`.
+    Shapes: ([N,] C, H, W, T) -> ([N,] C, H', W', T'). Unlike elsewhere, time comes last.
+    arg1, arg2, arg3: T', W' and H' or, if below 1, their ratios to T, W and H.
+    """
 
     axes = "TWH"
 

@@ -14,6 +14,11 @@ from t7.runtime.nested import map_nested
 
 @layer("nn.GradientReversal", init=False)
 class GradientReversal(WithLambda):
+    """The identity, whose backward pass multiplies the gradient by -lambda_ (by default -1).
+
+    Shapes: any -> the same.
+    """
+
     default_lambda: ClassVar[float] = 1
 
     def compute(self, input: Tensor) -> Tensor:
@@ -22,13 +27,24 @@ class GradientReversal(WithLambda):
 
 @layer("nn.ZeroGrad")
 class ZeroGrad(Module):
+    """The identity, whose backward pass gives zeros.
+
+    Shapes: any tensor or table -> the same.
+    """
+
     def compute(self, input: Any) -> Any:
         return map_nested(ops.stop_gradient, input)
 
 
 @layer("nn.L1Penalty")
 class L1Penalty(Module):
-    """Adds the gradient of `l1weight` times its input's L1 norm, and keeps that in `loss`."""
+    """The identity, whose backward pass adds the gradient of l1weight * sum(|x|).
+
+    It keeps that penalty in `loss`.
+    Shapes: any -> the same.
+    sizeAverage: take the mean, not the sum.
+    provideOutput: if false, pass back the penalty's gradient alone.
+    """
 
     l1weight: float
     sizeAverage: bool = False

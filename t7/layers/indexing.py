@@ -15,6 +15,11 @@ from t7.runtime.sizes import require
 
 @layer("nn.Index")
 class Index(Module):
+    """Takes the slices at the given indices along `dimension`. Both count from 1.
+
+    Shapes: [(..., D, ...), indices (K,)] -> (..., K, ...).
+    """
+
     dimension: int
 
     def compute(self, input: Any) -> Tensor:
@@ -25,6 +30,11 @@ class Index(Module):
 
 @layer("nn.MaskedSelect")
 class MaskedSelect(Module):
+    """The elements of a tensor at which a mask is not zero.
+
+    Shapes: [x, mask], with equal numbers of elements -> a vector.
+    """
+
     def compute(self, input: Any) -> Tensor:
         source, mask = items_of(input, 2)
         return ops.take(source.reshape(-1), np.flatnonzero(shaped_like(mask, source).numpy()), 0)
@@ -32,6 +42,11 @@ class MaskedSelect(Module):
 
 @layer("nn.OneHot")
 class OneHot(Module):
+    """Each 1-based index becomes zeros with a 1 at that position.
+
+    Shapes: (...) -> (..., outputSize).
+    """
+
     outputSize: int
 
     def compute(self, input: Tensor) -> Tensor:
@@ -41,6 +56,12 @@ class OneHot(Module):
 
 @layer("nn.Constant")
 class Constant(Module):
+    """Gives `value`, an array or a number, whatever the input holds.
+
+    Shapes: any -> the value's shape.
+    nInputDim: the dimensions of one sample. Given more, the value is repeated for each sample.
+    """
+
     value: np.ndarray
     nInputDim: int | None = None
 

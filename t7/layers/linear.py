@@ -23,6 +23,12 @@ from t7.runtime.sizes import require, require_same
 
 @layer("nn.Linear", init=False)
 class Linear(Weighted):
+    """A fully connected layer: x @ weight.T + bias.
+
+    Shapes: ([N,] inputSize) -> ([N,] outputSize). The weight is (outputSize, inputSize).
+    bias: learn a bias.
+    """
+
     def __init__(self, inputSize: int, outputSize: int, bias: bool = True) -> None:
         self.initialise((outputSize, inputSize), outputSize)
         if not bias:
@@ -41,6 +47,12 @@ class Linear(Weighted):
 
 @layer("nn.Bilinear")
 class Bilinear(Weighted):
+    """a @ weight[k] @ b + bias[k], for each output k.
+
+    Shapes: [a (N, inputSize1), b (N, inputSize2)] -> (N, outputSize).
+    bias: learn a bias.
+    """
+
     def __init__(
         self, inputSize1: int, inputSize2: int, outputSize: int, bias: bool = True
     ) -> None:
@@ -66,7 +78,11 @@ class Bilinear(Weighted):
 
 @layer("nn.PartialLinear")
 class PartialLinear(Linear):
-    """Gives only the outputs listed in `partition`. Files keep the weight inside `network`."""
+    """A Linear that computes only the 1-based outputs given to `setPartition`: at first, all.
+
+    Shapes: (N, inputsize) -> (N, the number chosen of the `outputsize`).
+    bias: learn a bias.
+    """
 
     def __init__(self, inputsize: int, outputsize: int, bias: bool = True) -> None:
         self.inputsize, self.outputsize = inputsize, outputsize
@@ -101,6 +117,12 @@ class PartialLinear(Linear):
 
 @layer("nn.Maxout")
 class Maxout(Sequential):
+    """For each output, the largest of `maxoutNumber` linear functions of the input.
+
+    Shapes: ([N,] inputSize) -> ([N,] outputSize).
+    preprocess: a module to run before the maximum, on ([N,] maxoutNumber, outputSize).
+    """
+
     def __init__(
         self, inputSize: int, outputSize: int, maxoutNumber: int, preprocess: Module | None = None
     ) -> None:

@@ -14,7 +14,13 @@ from t7.runtime.sizes import require
 
 @layer("nn.LookupTable", init=False)
 class LookupTable(Module):
-    """The rows of `weight` for 1-based indices. The row `paddingValue` gets no gradient."""
+    """An embedding: the rows of `weight` for indices from 1 to `nIndex`.
+
+    Shapes: ([N,] T) -> ([N,] T, nOutput).
+    paddingValue: an index whose row gets no gradient; 0 for none.
+    maxNorm, normType: a row that is read is first shortened, in `weight` too, to at most maxNorm in
+        the normType-norm (by default 2).
+    """
 
     weight: np.ndarray
     paddingValue: int = 0

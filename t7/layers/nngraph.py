@@ -22,6 +22,12 @@ class Step(NamedTuple):
 
 @layer("nn.gModule", init=False)
 class gModule(Container):
+    """A network wired as a graph. Calling a module on nodes, or on nothing, makes a node.
+
+    Shapes: one input, or a table with one for each input node -> likewise for the output nodes.
+    inputs, outputs: lists of the nodes at the graph's two ends.
+    """
+
     steps: list[Step]  # in run order: the first takes the input, and the last gives the output
     nInputs: int = 1
 

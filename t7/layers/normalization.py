@@ -21,6 +21,14 @@ from t7.runtime.sizes import Size, require
 
 @layer("nn.BatchNormalization", init=False)
 class BatchNormalization(Module):
+    """(x - mean) / sqrt(variance + eps) * weight + bias, for each feature.
+
+    Training uses the batch's mean and variance, and evaluation the running ones.
+    Shapes: (N, nOutput) -> the same.
+    eps: is added to the variance. momentum: the share of each batch in the running values.
+    affine: learn a weight and a bias.
+    """
+
     train_effect = "batch_statistics"
     sample_rank: ClassVar[int] = 1
     running_mean: np.ndarray
@@ -76,16 +84,37 @@ class BatchNormalization(Module):
 
 @layer("nn.SpatialBatchNormalization", init=False)
 class SpatialBatchNormalization(BatchNormalization):
+    """(x - mean) / sqrt(variance + eps) * weight + bias, for each plane.
+
+    Training uses the batch's mean and variance, and evaluation the running ones.
+    Shapes: (N, nOutput, H, W) -> the same.
+    eps: is added to the variance. momentum: the share of each batch in the running values.
+    affine: learn a weight and a bias.
+    """
+
     sample_rank = 3
 
 
 @layer("nn.VolumetricBatchNormalization", init=False)
 class VolumetricBatchNormalization(BatchNormalization):
+    """(x - mean) / sqrt(variance + eps) * weight + bias, for each plane of a volume.
+
+    Training uses the batch's mean and variance, and evaluation the running ones.
+    Shapes: (N, nOutput, T, H, W) -> the same.
+    eps: is added to the variance. momentum: the share of each batch in the running values.
+    affine: learn a weight and a bias.
+    """
+
     sample_rank = 4
 
 
 @layer("nn.SpatialCrossMapLRN")
 class SpatialCrossMapLRN(Module):
+    """x / (k + alpha * sum(x ** 2) / size) ** beta, with the sum over `size` neighbouring planes.
+
+    Shapes: ([N,] C, H, W) -> the same.
+    """
+
     size: int
     alpha: float = 1e-4
     beta: float = 0.75
@@ -98,7 +127,10 @@ class SpatialCrossMapLRN(Module):
 
 @layer("nn.Normalize")
 class Normalize(Module):
-    """Gives each row a p-norm of 1."""
+    """Gives each row a p-norm of 1: x / (sum(|x| ** p) + eps) ** (1 / p). p may be infinite.
+
+    Shapes: ([N,] D) -> the same.
+    """
 
     p: float
     eps: float = 1e-10
@@ -121,6 +153,13 @@ class Normalize(Module):
 
 @layer("nn.LayerNormalization")
 class LayerNormalization(Sequential):
+    """Gives each sample a mean of 0 and a variance of 1 over its features.
+
+    Shapes: ([N,] nOutput) -> the same.
+    eps: is added to the sum of squares.
+    affine: then apply a learned gain, which starts at 1, and shift, which starts at `bias`.
+    """
+
     def __init__(
         self, nOutput: int, bias: float = 0, eps: float = 1e-10, affine: bool = True
     ) -> None:

@@ -45,21 +45,47 @@ class SpatialBorder(Border):
 
 @layer("nn.SpatialZeroPadding", init=False)
 class SpatialZeroPadding(SpatialBorder):
-    pass
+    """Adds a border of zeros to an image.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, pad_t + H + pad_b, pad_l + W + pad_r).
+    pad_l, pad_r, pad_t, pad_b: left, right, top and bottom, each pad_l unless given. A negative
+        width crops.
+    """
 
 
 @layer("nn.SpatialReflectionPadding", init=False)
 class SpatialReflectionPadding(SpatialBorder):
+    """Adds a border that mirrors the image, without repeating the edge pixel.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, pad_t + H + pad_b, pad_l + W + pad_r).
+    pad_l, pad_r, pad_t, pad_b: left, right, top and bottom, each pad_l unless given. A negative
+        width crops.
+    """
+
     mode = "reflect"
 
 
 @layer("nn.SpatialReplicationPadding", init=False)
 class SpatialReplicationPadding(SpatialBorder):
+    """Adds a border that repeats the image's edge pixels.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, pad_t + H + pad_b, pad_l + W + pad_r).
+    pad_l, pad_r, pad_t, pad_b: left, right, top and bottom, each pad_l unless given. A negative
+        width crops.
+    """
+
     mode = "edge"
 
 
 @layer("nn.VolumetricReplicationPadding", init=False)
 class VolumetricReplicationPadding(Border):
+    """Adds a border that repeats the volume's edge voxels.
+
+    Shapes: ([N,] C, T, H, W)
+        -> ([N,] C, pfront + T + pback, ptop + H + pbottom, pleft + W + pright).
+    Each width is pleft unless given, and a negative one crops.
+    """
+
     mode = "edge"
     pleft: int
     pright: int
@@ -88,7 +114,12 @@ class VolumetricReplicationPadding(Border):
 
 @layer("nn.Padding")
 class Padding(Module):
-    """Inserts |pad| values at `index`, which counts from the end if `pad` is positive."""
+    """Inserts |pad| slices of `value` along the 1-based `dim`: last if pad > 0, and else first.
+
+    Shapes: (..., D, ...) -> (..., D + |pad|, ...).
+    nInputDim: the dimensions of one sample. Given a batch, dim skips it.
+    index: where to insert, counted from 1 at that end.
+    """
 
     dim: int
     pad: int

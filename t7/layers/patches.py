@@ -29,6 +29,13 @@ def columns_of(batch: Tensor, window: Window) -> Tensor:
 
 @layer("nn.Im2Col")
 class Im2Col(SpatialWindow):
+    """Lays out each window of an image as a column.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C * kH * kW, the number of windows).
+    kW, kH: the window's size. dW, dH: its stride.
+    padW, padH: zeros on each side. dilationW, dilationH: the distance between taps.
+    """
+
     dilationW: int = 1
     dilationH: int = 1
 
@@ -44,7 +51,12 @@ class OutputSize(Module):
 
 @layer("nn.Col2Im")
 class Col2Im(SpatialWindow, OutputSize):
-    """Adds each column back where Im2Col would have found it."""
+    """Adds each column back into an image, where Im2Col would have found it.
+
+    Shapes: ([N,] C * kH * kW, the number of windows) -> ([N,] C, outputHeight, outputWidth).
+    kW, kH: the window's size. dW, dH: its stride.
+    padW, padH: how much is cut from each side. dilationW, dilationH: the distance between taps.
+    """
 
     dilationW: int = 1
     dilationH: int = 1
@@ -78,7 +90,13 @@ class Col2Im(SpatialWindow, OutputSize):
 
 @layer("nn.SpatialConvolutionLocal")
 class SpatialConvolutionLocal(Windowed, Weighted):
-    """Has separate filters for each position, and so takes one size of image."""
+    """A convolution with separate filters and biases for each position, for one size of image.
+
+    Shapes: ([N,] nInputPlane, iH, iW) -> ([N,] nOutputPlane, oH, oW),
+        where oH = (iH + 2 * padH - kH) // dH + 1.
+    kW, kH: the window's size. dW, dH: its stride.
+    padW, padH: zeros on each side; padH is padW unless given.
+    """
 
     nInputPlane: int
     nOutputPlane: int

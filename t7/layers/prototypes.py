@@ -28,6 +28,11 @@ def _differences(rows: Tensor, columns: Tensor) -> Tensor:
 
 @layer("nn.Cosine")
 class Cosine(EvenlyDrawn):
+    """The cosine of the angle between the input and each of `outputSize` learned vectors.
+
+    Shapes: ([N,] inputSize) -> ([N,] outputSize).
+    """
+
     def __init__(self, inputSize: int, outputSize: int) -> None:
         self.weight = blank(outputSize, inputSize)
         self.reset()
@@ -45,6 +50,11 @@ class Cosine(EvenlyDrawn):
 
 @layer("nn.Euclidean")
 class Euclidean(EvenlyDrawn):
+    """The distance from the input to each of `outputSize` learned centres.
+
+    Shapes: ([N,] inputSize) -> ([N,] outputSize).
+    """
+
     def __init__(self, inputSize: int, outputSize: int) -> None:
         self.weight, self.fastBackward = blank(inputSize, outputSize), True
         self.reset()
@@ -67,6 +77,11 @@ class Euclidean(EvenlyDrawn):
 
 @layer("nn.WeightedEuclidean")
 class WeightedEuclidean(Euclidean):
+    """The length of diagCov[:, j] * (x - weight[:, j]), for each learned centre j and its scales.
+
+    Shapes: ([N,] inputSize) -> ([N,] outputSize).
+    """
+
     parameter_names = ("weight", "diagCov")
 
     def __init__(self, inputSize: int, outputSize: int) -> None:
@@ -83,7 +98,12 @@ class WeightedEuclidean(Euclidean):
 
 @layer("nn.Kmeans")
 class Kmeans(Module):
-    """Gives each row's nearest centre. Backward ignores gradOutput and pulls the centres in."""
+    """The 1-based number of the nearest of `k` learned centres, for each row.
+
+    The backward pass ignores gradOutput, and pulls each centre towards the mean of its rows.
+    Shapes: (N, dim) -> (N,).
+    scale: a factor for that pull.
+    """
 
     k: int
     dim: int

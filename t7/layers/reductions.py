@@ -9,6 +9,13 @@ from t7.runtime.module import Module
 
 @layer("nn.Sum")
 class Sum(Module):
+    """The sum along `dimension`, which counts from 1, or from the end if negative.
+
+    Shapes: (..., D, ...) -> (..., ...), or (..., 1, ...) without `squeeze`.
+    nInputDims: the dimensions of one sample. Given one more, `dimension` skips the batch.
+    sizeAverage: take the mean, not the sum.
+    """
+
     dimension: int = 1
     nInputDims: int | None = None
     sizeAverage: bool = False
@@ -22,6 +29,12 @@ class Sum(Module):
 
 @layer("nn.Mean")
 class Mean(Sum):
+    """The mean along `dimension`, which counts from 1, or from the end if negative.
+
+    Shapes: (..., D, ...) -> (..., ...).
+    nInputDims: the dimensions of one sample. Given one more, `dimension` skips the batch.
+    """
+
     sizeAverage: bool = True  # absent in files from before Mean was a Sum
 
     def __init__(self, dimension: int = 1, nInputDims: int | None = None) -> None:
@@ -30,6 +43,12 @@ class Mean(Sum):
 
 @layer("nn.Max")
 class Max(Module):
+    """The largest value along `dimension`, which counts from 1, or from the end if negative.
+
+    Shapes: (..., D, ...) -> (..., ...).
+    nInputDims: the dimensions of one sample. Given one more, `dimension` skips the batch.
+    """
+
     dimension: int = 1
     nInputDims: int | None = None
 
@@ -40,5 +59,11 @@ class Max(Module):
 
 @layer("nn.Min")
 class Min(Max):
+    """The smallest value along `dimension`, which counts from 1, or from the end if negative.
+
+    Shapes: (..., D, ...) -> (..., ...).
+    nInputDims: the dimensions of one sample. Given one more, `dimension` skips the batch.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return -super().compute(-input)

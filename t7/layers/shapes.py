@@ -20,13 +20,21 @@ from t7.runtime.sizes import Size, example, product, require
 
 @layer("nn.Identity")
 class Identity(Module):
+    """Gives its input.
+
+    Shapes: any tensor or table -> the same.
+    """
+
     def compute(self, input: Any) -> Any:
         return input
 
 
 @layer("nn.Contiguous")
 class Contiguous(Identity):
-    pass
+    """Gives its input. Torch7 needs it to put a tensor's elements in order in memory.
+
+    Shapes: any -> the same.
+    """
 
 
 class SampleRanked(Module):
@@ -47,6 +55,13 @@ class SampleRanked(Module):
 
 @layer("nn.View")
 class View(SampleRanked):
+    """The same elements in the shape `sizes`, of which one may be -1 to take up the rest.
+
+    Shapes: any
+        -> sizes, or (N, *sizes) if the input holds N times as many elements. After
+        `setNumInputDims`, the dimensions before a sample's are the batch.
+    """
+
     size: np.ndarray
 
     def __init__(self, *sizes: int | Sequence[int]) -> None:
@@ -74,6 +89,12 @@ class View(SampleRanked):
 
 @layer("nn.Reshape")
 class Reshape(Module):
+    """The same elements in the shape `sizes`.
+
+    Shapes: ([N,] ...) -> ([N,] *sizes).
+    batchMode: whether the first dimension is a batch. Unless given, the count of elements decides.
+    """
+
     size: np.ndarray
     batchMode: bool | None = None
 
@@ -100,6 +121,12 @@ class Reshape(Module):
 
 @layer("nn.Transpose")
 class Transpose(SampleRanked):
+    """Swaps pairs of dimensions, one pair after another.
+
+    Shapes: (A, B, C) -> (B, A, C), for the pair [1, 2].
+    permutations: the pairs, which count from 1. After `setNumInputDims`, they skip the batch.
+    """
+
     permutations: list[list[int]]
 
     def __init__(self, *permutations: Sequence[int]) -> None:
@@ -119,6 +146,12 @@ class Transpose(SampleRanked):
 
 @layer("nn.Squeeze")
 class Squeeze(SampleRanked):
+    """Drops every dimension of size 1 or, given the 1-based `dim`, only that one.
+
+    Shapes: (A, 1, B) -> (A, B).
+    numInputDims: the dimensions of one sample. Given one more, the batch is left alone.
+    """
+
     dim: int | None = None
 
     def __init__(self, dim: int | None = None, numInputDims: int | None = None) -> None:
@@ -137,6 +170,12 @@ class Squeeze(SampleRanked):
 
 @layer("nn.Unsqueeze")
 class Unsqueeze(SampleRanked):
+    """Inserts a dimension of size 1 at the 1-based position `pos`.
+
+    Shapes: (A, B) -> (A, 1, B), for position 2.
+    numInputDims: the dimensions of one sample. The position then skips those before them.
+    """
+
     pos: int
 
     def __init__(self, pos: int, numInputDims: int | None = None) -> None:
@@ -150,6 +189,12 @@ class Unsqueeze(SampleRanked):
 
 @layer("nn.Replicate")
 class Replicate(Module):
+    """Repeats the input `nfeatures` times along a new dimension at the 1-based position `dim`.
+
+    Shapes: (A, B) -> (A, nfeatures, B), for position 2.
+    ndim: the dimensions of one sample. Given more, the position skips the batch.
+    """
+
     nfeatures: int
     dim: int = 1
     ndim: int | None = None
@@ -163,6 +208,12 @@ class Replicate(Module):
 
 @layer("nn.Narrow")
 class Narrow(Module):
+    """`length` slices along `dimension`, starting at `offset`. Both of those count from 1.
+
+    A negative length tells where to stop: -1 is the last slice.
+    Shapes: (..., D, ...) -> (..., length, ...).
+    """
+
     dimension: int
     index: int
     length: int = 1
@@ -181,6 +232,11 @@ class Narrow(Module):
 
 @layer("nn.Select")
 class Select(Module):
+    """The slice at `index` along `dimension`. Both count from 1, or from the end if negative.
+
+    Shapes: (..., D, ...) -> (..., ...).
+    """
+
     dimension: int
     index: int
 
@@ -192,6 +248,11 @@ class Select(Module):
 
 @layer("nn.Collapse")
 class Collapse(Module):
+    """Flattens each sample, which has `nInputDim` dimensions, into a vector.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C * H * W), for 3.
+    """
+
     nInputDim: int
 
     def compute(self, input: Tensor) -> Tensor:

@@ -15,27 +15,48 @@ def _channel_axis(x: Tensor) -> int:
 
 @layer("nn.SoftMax")
 class SoftMax(Module):
+    """exp(x) / sum(exp(x)), with the sum over the C features or planes.
+
+    Shapes: ([N,] C) or ([N,] C, H, W) -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.softmax(input, _channel_axis(input))
 
 
 @layer("nn.LogSoftMax")
 class LogSoftMax(Module):
+    """x - log(sum(exp(x))), with the sum over the C features or planes.
+
+    Shapes: ([N,] C) or ([N,] C, H, W) -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.softmax(input, _channel_axis(input), log=True)
 
 
 @layer("nn.SpatialSoftMax")
 class SpatialSoftMax(SoftMax):
-    pass
+    """A SoftMax over the C planes of each pixel.
+
+    Shapes: ([N,] C) or ([N,] C, H, W) -> the same.
+    """
 
 
 @layer("nn.SpatialLogSoftMax")
 class SpatialLogSoftMax(LogSoftMax):
-    pass
+    """A LogSoftMax over the C planes of each pixel.
+
+    Shapes: ([N,] C) or ([N,] C, H, W) -> the same.
+    """
 
 
 @layer("nn.SoftMin")
 class SoftMin(Module):
+    """exp(-x) / sum(exp(-x)), with the sum over the C features or planes.
+
+    Shapes: ([N,] C) or ([N,] C, H, W) -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.softmax(-input, _channel_axis(input))

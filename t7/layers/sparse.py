@@ -30,7 +30,11 @@ def _sum_by_sample(rows: Tensor, values: Tensor, counts: Sequence[Size]) -> Tens
 
 @layer("nn.SparseLinear")
 class SparseLinear(Linear):
-    """Takes rows of (index, value): one matrix, a list of matrices, or a batch of them."""
+    """A Linear whose input lists only its nonzero features, as rows of (1-based index, value).
+
+    Shapes: (K, 2) -> (outputSize,); (N, K, 2), or a table of N such lists -> (N, outputSize).
+    inputSize: the largest index. doGradInput: is only stored; the values always get a gradient.
+    """
 
     weightDecay: float = 0
 
@@ -68,7 +72,16 @@ class SparseLinear(Linear):
 
 @layer("nn.IndexLinear")
 class IndexLinear(EvenlyDrawn):
-    """Takes [keys, values] for one sample, as lists for many, or [keys, values, sizes] flat."""
+    """The sum of the keys' rows of `weight`, each times its value, plus a bias.
+
+    Shapes: [keys, values], both (K,)
+        -> (outputSize,). For a batch, each is a table of vectors, or both are flat and a vector of
+        lengths follows them -> (N, outputSize).
+    inputSize: the number of keys. keysOffset: is added to each 1-based key.
+    weight, bias: arrays to use; zeros unless given.
+    normalize: divide each value by the largest that its key has had in training.
+    doGradInput: is only stored; the values always get a gradient.
+    """
 
     weight: np.ndarray
     bias: np.ndarray

@@ -34,6 +34,12 @@ class SubSampling(Windowed, Weighted):
 
 @layer("nn.SpatialSubSampling")
 class SpatialSubSampling(SubSampling):
+    """LeNet's pooling: each window's sum, times its plane's weight, plus its plane's bias.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nInputPlane, H', W'), where H' = (H - kH) // dH + 1.
+    kW, kH: the window's size. dW, dH: its stride.
+    """
+
     nInputPlane: int
     kW: int
     kH: int
@@ -46,7 +52,12 @@ class SpatialSubSampling(SubSampling):
 
 @layer("nn.SpatialLPPooling", init=False)
 class SpatialLPPooling(Sequential):
-    """Runs its stored children, which differ with the age of the file."""
+    """sum(x ** pnorm) ** (1 / pnorm) over each window.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nInputPlane, H', W'), where H' = (H - kH) // dH + 1.
+    kW, kH: the window's size. dW, dH: its stride, by default its size.
+    A loaded one runs its stored children, which differ with the age of the file.
+    """
 
     kW: int
     kH: int
@@ -73,7 +84,11 @@ class SpatialLPPooling(Sequential):
 
 @layer("nn.FeatureLPPooling")
 class FeatureLPPooling(Module):
-    """Pools across neighbouring features. Odd powers keep their sign, as in Torch7."""
+    """sum(x ** power) ** (1 / power) over `width` neighbouring features, every `stride`.
+
+    Odd powers keep their sign, as in Torch7.
+    Shapes: (C, ...) -> ((C - width) // stride + 1, ...), after a batch dimension if `batch_mode`.
+    """
 
     width: int
     stride: int

@@ -29,6 +29,12 @@ def _pair(input: Any) -> list[Tensor]:
 
 @layer("nn.CAddTable")
 class CAddTable(Module):
+    """The sum of a table's tensors, element by element.
+
+    Shapes: a table of tensors with equal numbers of elements -> the shape of the first.
+    inplace: write the result over the first.
+    """
+
     inplace: bool = False
 
     def compute(self, input: Any) -> Tensor:
@@ -41,36 +47,66 @@ class CAddTable(Module):
 
 @layer("nn.CMulTable")
 class CMulTable(Module):
+    """The product of a table's tensors, element by element.
+
+    Shapes: a table of tensors with equal numbers of elements -> the shape of the first.
+    """
+
     def compute(self, input: Any) -> Tensor:
         return functools.reduce(operator.mul, _aligned(input))
 
 
 @layer("nn.CSubTable")
 class CSubTable(Module):
+    """a - b, element by element.
+
+    Shapes: [a, b], with equal numbers of elements -> the shape of a.
+    """
+
     def compute(self, input: Any) -> Tensor:
         return operator.sub(*_pair(input))
 
 
 @layer("nn.CDivTable")
 class CDivTable(Module):
+    """a / b, element by element.
+
+    Shapes: [a, b], with equal numbers of elements -> the shape of a.
+    """
+
     def compute(self, input: Any) -> Tensor:
         return operator.truediv(*_pair(input))
 
 
 @layer("nn.CMaxTable")
 class CMaxTable(Module):
+    """The largest of a table's tensors, element by element.
+
+    Shapes: a table of tensors with equal numbers of elements -> the shape of the first.
+    """
+
     def compute(self, input: Any) -> Tensor:
         return functools.reduce(ops.larger, _aligned(input))
 
 
 @layer("nn.CMinTable")
 class CMinTable(Module):
+    """The smallest of a table's tensors, element by element.
+
+    Shapes: a table of tensors with equal numbers of elements -> the shape of the first.
+    """
+
     def compute(self, input: Any) -> Tensor:
         return functools.reduce(ops.smaller, _aligned(input))
 
 
 @layer("nn.CAddTensorTable")
 class CAddTensorTable(Module):
+    """Adds one tensor to each of a table's.
+
+    Shapes: [a, [b1, b2]] -> [a + b1, a + b2], each in the shape of a.
+    """
+
     def compute(self, input: Any) -> list[Tensor]:
         one, many = items_of(input, 2)
         return [one + shaped_like(item, one) for item in items_of(many)]
@@ -78,7 +114,12 @@ class CAddTensorTable(Module):
 
 @layer("nn.MixtureTable")
 class MixtureTable(Module):
-    """The sum of a table of experts, or of a tensor's slices, each weighted by its gate."""
+    """The sum of E experts, each weighted by its gate.
+
+    Shapes: [gates ([N,] E), experts]
+        -> one expert's shape. The experts are a table of E tensors, or the slices of one tensor.
+    dim: the dimension of those slices, from 1; by default the first after the batch.
+    """
 
     dim: int | None = None
 
@@ -108,6 +149,12 @@ def _transposed_if(transposed: bool, x: Tensor) -> Tensor:
 
 @layer("nn.MM")
 class MM(Module):
+    """The matrix product of a pair.
+
+    Shapes: [([N,] I, K), ([N,] K, J)] -> ([N,] I, J).
+    transA, transB: transpose the first or the second matrix beforehand.
+    """
+
     transA: bool = False
     transB: bool = False
 
@@ -118,6 +165,12 @@ class MM(Module):
 
 @layer("nn.MV")
 class MV(Module):
+    """The product of a matrix and a vector.
+
+    Shapes: [([N,] I, K), ([N,] K)] -> ([N,] I).
+    trans: transpose the matrix beforehand.
+    """
+
     trans: bool = False
 
     def compute(self, input: Any) -> Tensor:
@@ -134,6 +187,11 @@ def _paired_rows(input: Any) -> list[Tensor]:
 
 @layer("nn.DotProduct")
 class DotProduct(Module):
+    """sum(a * b) for each pair of rows.
+
+    Shapes: [a, b], each ([N,] D) -> (N,), or (1,) for two vectors.
+    """
+
     def compute(self, input: Any) -> Tensor:
         a, b = _paired_rows(input)
         return (a * b).sum(1)
@@ -141,6 +199,11 @@ class DotProduct(Module):
 
 @layer("nn.CosineDistance")
 class CosineDistance(Module):
+    """The cosine of the angle between each pair of rows: 1 where they point the same way.
+
+    Shapes: [a, b], each ([N,] D) -> (N,), or (1,) for two vectors.
+    """
+
     def compute(self, input: Any) -> Tensor:
         a, b = _paired_rows(input)
         a_length, b_length = (ops.sqrt((x**2).sum(1) + 1e-12) for x in (a, b))
@@ -149,6 +212,11 @@ class CosineDistance(Module):
 
 @layer("nn.PairwiseDistance")
 class PairwiseDistance(Module):
+    """sum(|a - b| ** norm) ** (1 / norm) for each pair of rows.
+
+    Shapes: [a, b], each ([N,] D) -> (N,), or (1,) for two vectors.
+    """
+
     norm: float = 2
 
     def compute(self, input: Any) -> Tensor:

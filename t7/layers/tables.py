@@ -12,6 +12,12 @@ from t7.runtime.sizes import require
 
 @layer("nn.JoinTable")
 class JoinTable(Module):
+    """Joins tensors along `dimension`, which counts from 1, or from the end if negative.
+
+    Shapes: [(..., A, ...), (..., B, ...)] -> (..., A + B, ...), for any number of tensors.
+    nInputDims: the dimensions of one sample. Given one more, `dimension` skips the batch.
+    """
+
     dimension: int
     nInputDims: int | None = None
 
@@ -22,6 +28,12 @@ class JoinTable(Module):
 
 @layer("nn.SplitTable")
 class SplitTable(Module):
+    """Splits a tensor along `dimension`, which counts from 1, or from the end if negative.
+
+    Shapes: (..., D, ...) -> a table of D slices without that dimension.
+    nInputDims: the dimensions of one sample. Given one more, `dimension` skips the batch.
+    """
+
     dimension: int
     nInputDims: int | None = None
 
@@ -31,6 +43,11 @@ class SplitTable(Module):
 
 @layer("nn.SelectTable")
 class SelectTable(Module):
+    """The item at `index`, which counts from 1, or from the end if negative.
+
+    Shapes: a table -> one item; or a tensor -> one row.
+    """
+
     index: int
 
     def compute(self, input: Any) -> Any:
@@ -40,12 +57,22 @@ class SelectTable(Module):
 
 @layer("nn.FlattenTable")
 class FlattenTable(Module):
+    """Lists the tensors of nested tables, depth first.
+
+    Shapes: [a, [b, [c]], d] -> [a, b, c, d].
+    """
+
     def compute(self, input: Any) -> list[Tensor]:
         return list(leaves(items_of(input)))
 
 
 @layer("nn.NarrowTable")
 class NarrowTable(Module):
+    """`length` items of a table, starting at the 1-based `offset`.
+
+    Shapes: a table -> a shorter table.
+    """
+
     offset: int
     length: int = 1
 
@@ -57,6 +84,11 @@ class NarrowTable(Module):
 
 @layer("nn.ZipTable")
 class ZipTable(Module):
+    """Regroups tables by position.
+
+    Shapes: [[a1, a2], [b1, b2]] -> [[a1, b1], [a2, b2]].
+    """
+
     def compute(self, input: Any) -> list[Any]:
         tables = list(map(items_of, items_of(input)))
         longest = max(map(len, tables))
@@ -65,6 +97,11 @@ class ZipTable(Module):
 
 @layer("nn.ZipTableOneToMany")
 class ZipTableOneToMany(Module):
+    """Pairs one item with each of a table's.
+
+    Shapes: [a, [b1, b2]] -> [[a, b1], [a, b2]].
+    """
+
     def compute(self, input: Any) -> list[Any]:
         one, many = items_of(input, 2)
         return [[one, item] for item in items_of(many)]

@@ -62,35 +62,64 @@ class Interpolation(Module):
 
 @layer("nn.TemporalUpSamplingNearest", init=False)
 class TemporalUpSamplingNearest(NearestUpSampling):
-    """Takes planes by frames, unlike TemporalConvolution."""
+    """Repeats each frame `scale` times. Unlike TemporalConvolution, it takes planes by frames.
+
+    Shapes: ([N,] C, T) -> ([N,] C, T * scale).
+    """
 
     rank = 1
 
 
 @layer("nn.SpatialUpSamplingNearest", init=False)
 class SpatialUpSamplingNearest(NearestUpSampling):
+    """Repeats each pixel `scale` times along both axes.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, H * scale, W * scale).
+    """
+
     rank = 2
 
 
 @layer("nn.VolumetricUpSamplingNearest", init=False)
 class VolumetricUpSamplingNearest(NearestUpSampling):
+    """Repeats each voxel `scale` times along all three axes.
+
+    Shapes: ([N,] C, T, H, W) -> ([N,] C, T * scale, H * scale, W * scale).
+    """
+
     rank = 3
 
 
 @layer("nn.TemporalUpSamplingLinear", init=False)
 class TemporalUpSamplingLinear(Interpolation):
-    """Takes planes by frames, unlike TemporalConvolution."""
+    """Resizes a sequence of planes by frames by linear interpolation, with the ends aligned.
+
+    Shapes: ([N,] C, T) -> ([N,] C, owidth).
+    params: a whole scale factor, or a dict of "owidth".
+    """
 
     rank = 1
 
 
 @layer("nn.SpatialUpSamplingBilinear", init=False)
 class SpatialUpSamplingBilinear(Interpolation):
+    """Resizes an image by bilinear interpolation, with the corners aligned.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, oheight, owidth).
+    params: a whole scale factor, or a dict of "oheight" and "owidth".
+    """
+
     rank = 2
 
 
 @layer("nn.SpatialUpSamplingBicubic", init=False)
 class SpatialUpSamplingBicubic(Interpolation):
+    """Resizes an image by bicubic interpolation, with the corners aligned.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, oheight, owidth).
+    params: a whole scale factor, or a dict of "oheight" and "owidth".
+    """
+
     rank = 2
 
     def resize(self, batch: Tensor) -> Tensor:
@@ -99,12 +128,23 @@ class SpatialUpSamplingBicubic(Interpolation):
 
 @layer("nn.VolumetricUpSamplingTrilinear", init=False)
 class VolumetricUpSamplingTrilinear(Interpolation):
+    """Resizes a volume by trilinear interpolation, with the corners aligned.
+
+    Shapes: ([N,] C, T, H, W) -> ([N,] C, odepth, oheight, owidth).
+    params: a whole scale factor, or a dict of "odepth", "oheight" and "owidth".
+    """
+
     rank = 3
 
 
 @layer("nn.UpSampling", init=False)
 class UpSampling(Interpolation):
-    """Takes a batch of images or of volumes."""
+    """Enlarges a batch of images or of volumes.
+
+    Shapes: (N, C, [T,] H, W) -> (N, C, [odepth,] oheight, owidth).
+    params: a whole scale factor or, for the linear mode, a dict of those sizes.
+    mode: "nearest" repeats values, and "linear" interpolates with the corners aligned.
+    """
 
     mode: str
 
@@ -125,6 +165,11 @@ class UpSampling(Interpolation):
 
 @layer("nn.PixelShuffle")
 class PixelShuffle(Module):
+    """Spreads each group of r * r planes over blocks of r by r pixels, for r = upscaleFactor.
+
+    Shapes: ([N,] C * r * r, H, W) -> ([N,] C, H * r, W * r).
+    """
+
     upscaleFactor: int
 
     def __post_init__(self) -> None:

@@ -32,6 +32,12 @@ def _like(source: Linear, kind: type[Kind]) -> Kind:
 
 @layer("nn.LinearWeightNorm")
 class LinearWeightNorm(Linear):
+    """A Linear whose weight is g * v / |v|, with a direction v and a length g for each output.
+
+    Shapes: ([N,] inputSize) -> ([N,] outputSize).
+    bias: learn a bias. eps: the least that |v| is taken to be.
+    """
+
     parameter_names = ("v", "g", "bias")
     eps: float = 1e-16
 
@@ -76,7 +82,12 @@ class LinearWeightNorm(Linear):
 
 @layer("nn.WeightNorm")
 class WeightNorm(Enclosing, Decorator):
-    """Runs its module on a weight made from `v` and `g`. `v` has the shape of its gradient."""
+    """Runs `module` on the weight g * v / |v|, and learns v and g in its place.
+
+    It draws v afresh, and zeroes the bias.
+    Shapes: those of the module.
+    outputDim: the dimension of the weight, from 1, whose slices each have a length in g.
+    """
 
     parameter_names = ("v", "g", "bias")
     outputDim: int = 1

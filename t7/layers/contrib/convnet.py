@@ -39,6 +39,13 @@ class Filtering(BatchLast, Weighted):
 
 @layer("ccn2.SpatialConvolution", init=False)
 class Ccn2SpatialConvolution(Filtering):
+    """cuda-convnet2's convolution, with a square window of `kH` pixels and the stride `dH`.
+
+    Shapes: (nInputPlane, H, W, N) -> (nOutputPlane, H', W', N),
+        where H' = ceil((H + 2 * padding - kH) / dH) + 1.
+    groups: split the planes into so many separate convolutions. partialSum: is only stored.
+    """
+
     groups: int = 1
 
     def __init__(
@@ -63,6 +70,12 @@ class Ccn2SpatialConvolution(Filtering):
 
 @layer("ccn2.SpatialConvolutionLocal", init=False)
 class Ccn2SpatialConvolutionLocal(Filtering):
+    """cuda-convnet2's convolution with separate filters, `kH` pixels square, for each position.
+
+    Shapes: (nInputPlane, iH, iH, N) -> (nOutputPlane, oH, oH, N),
+        where oH = ceil((iH + 2 * padding - kH) / dH) + 1.
+    """
+
     def __init__(
         self, nInputPlane: int, nOutputPlane: int, iH: int, kH: int, dH: int = 1, padding: int = 0
     ) -> None:
@@ -93,12 +106,22 @@ class SquarePooling(BatchLast):
 
 @layer("ccn2.SpatialMaxPooling", init=False)
 class Ccn2SpatialMaxPooling(SquarePooling):
+    """cuda-convnet2's maximum over square windows of `kW` pixels, `dW` apart (by default kW).
+
+    Shapes: (C, H, W, N) -> (C, H', W', N), where H' = ceil((H - kW) / dW) + 1.
+    """
+
     def on_batch(self, batch: Tensor) -> Tensor:
         return ops.max_pool(batch, self.window(), "ceil")
 
 
 @layer("ccn2.SpatialAvgPooling", init=False)
 class Ccn2SpatialAvgPooling(SquarePooling):
+    """cuda-convnet2's mean over square windows of `kW` pixels, `dW` apart (by default kW).
+
+    Shapes: (C, H, W, N) -> (C, H', W', N), where H' = ceil((H - kW) / dW) + 1.
+    """
+
     def on_batch(self, batch: Tensor) -> Tensor:
         return ops.average_pool(batch, self.window(), "ceil", count_padding=False)
 
@@ -109,6 +132,11 @@ def _planes_as_rows(batch: Tensor) -> Tensor:
 
 @layer("ccn2.SpatialCrossMaxPooling", init=False)
 class Ccn2SpatialCrossMaxPooling(BatchLast):
+    """cuda-convnet2's maximum over runs of `kD` planes, `dD` apart (by default kD).
+
+    Shapes: (C, H, W, N) -> (ceil((C - kD) / dD) + 1, H, W, N).
+    """
+
     kD: int
     dD: int
 
@@ -142,6 +170,11 @@ class ResponseNormalization(BatchLast):
 
 @layer("ccn2.SpatialResponseNormalization", init=False)
 class Ccn2SpatialResponseNormalization(ResponseNormalization):
+    """x / (minDiv + addScale * mean(x ** 2)) ** powScale, over `size` by `size` pixels around x.
+
+    Shapes: (C, H, W, N) -> the same.
+    """
+
     def __init__(
         self, size: int, addScale: float = 1e-3, powScale: float = 0.75, minDiv: float = 1
     ) -> None:
@@ -154,6 +187,12 @@ class Ccn2SpatialResponseNormalization(ResponseNormalization):
 
 @layer("ccn2.SpatialCrossResponseNormalization", init=False)
 class Ccn2SpatialCrossResponseNormalization(ResponseNormalization):
+    """x / (minDiv + addScale * mean(x ** 2)) ** powScale, over `size` planes around x.
+
+    Shapes: (C, H, W, N) -> the same.
+    blocked: use fixed groups of planes, in place of a sliding window.
+    """
+
     blocked: bool = False  # fixed groups of planes, in place of a sliding window
 
     def __init__(

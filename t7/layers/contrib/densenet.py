@@ -14,7 +14,12 @@ from t7.runtime import functions as ops
 
 @layer("nn.DenseConnectLayerCustom", init=False)
 class DenseConnectLayerCustom(Container):
-    """Takes feature maps, and gives them back with new ones computed from them all."""
+    """A DenseNet layer: joins its feature maps, then batch normalisation, ReLU and convolution.
+
+    Shapes: (N, C, H, W), or a table of those with `nChannels` planes in all
+        -> a table of them and a new (N, growthRate, H, W).
+    opt: a dict of "growthRate" and, to put a 1x1 convolution before the 3x3, "bottleneck".
+    """
 
     def __init__(self, nChannels: int, opt: Mapping[str, Any]) -> None:
         growth = opt["growthRate"]

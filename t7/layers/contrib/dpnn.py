@@ -24,7 +24,16 @@ from t7.runtime.sizes import require
 
 @layer("nn.Inception", init=False)
 class Inception(Decorator):
-    """GoogLeNet's columns side by side. Takes dpnn's table of options, or them as keywords."""
+    """GoogLeNet's block: columns of convolutions, and one of pooling, joined by their planes.
+
+    Shapes: ([N,] inputSize, H, W) -> ([N,] the planes of all columns, H', W').
+    config, options: dpnn's settings, as a dict or as keywords:
+    `kernelSize` (5, 3), `kernelStride` (1, 1) and `outputSize` list the convolutions. `reduceSize`
+    and `reduceStride` list a 1x1 convolution before each, then one after the pooling, then one in a
+    column of its own. `pool` is a module, by default max pooling of `poolSize` (3) and `poolStride`
+    (1). `transfer` (ReLU) follows each convolution, after batch normalisation if `batchNorm`.
+    `padding` (true) pads each by half its kernel.
+    """
 
     def __init__(self, config: Mapping[str, Any] | None = None, **options: Any) -> None:
         self._configure(**{**(config or {}), **options})
@@ -87,7 +96,11 @@ def _item(options: Sequence[int | None], index: int) -> int | None:
 
 @layer("nn.FireModule", init=False)
 class FireModule(Decorator):
-    """SqueezeNet's block."""
+    """SqueezeNet's block: a 1x1 convolution to `s1x1` planes, then a 1x1 and a 3x3 side by side.
+
+    Shapes: (N, nInputPlane, H, W) -> (N, e1x1 + e3x3, H, W).
+    activation: the name of the class that follows each of the two stages.
+    """
 
     def __init__(
         self, nInputPlane: int, s1x1: int, e1x1: int, e3x3: int, activation: str = "ReLU"
@@ -106,7 +119,11 @@ class FireModule(Decorator):
 
 @layer("nn.Serial", init=False)
 class Serial(Decorator):
-    """Only changed what dpnn saved of its child."""
+    """Runs `module`. In dpnn it also changed what was saved of it.
+
+    Shapes: those of the module.
+    tensortype: is only stored.
+    """
 
     def __init__(self, module: Module, tensortype: str | None = None) -> None:
         super().__init__(module)
@@ -115,12 +132,22 @@ class Serial(Decorator):
 
 @layer("nn.ReverseTable")
 class ReverseTable(Module):
+    """Reverses the order of a table's items.
+
+    Shapes: [a, b, c] -> [c, b, a].
+    """
+
     def compute(self, input: Any) -> list[Any]:
         return items_of(input)[::-1]
 
 
 @layer("nn.Clip")
 class Clip(Module):
+    """Holds x between `minval` and `maxval`. The gradient passes through unchanged.
+
+    Shapes: any -> the same.
+    """
+
     minval: float
     maxval: float
 
@@ -130,6 +157,11 @@ class Clip(Module):
 
 @layer("nn.SpatialFeatNormalization", init=False)
 class SpatialFeatNormalization(Module):
+    """(x - mean) / std, with a fixed value of each for each plane. std is 1 unless given.
+
+    Shapes: ([N,] C, H, W) -> the same.
+    """
+
     def __init__(self, mean: ArrayLike, std: ArrayLike | None = None) -> None:
         self.mean = np.array(mean, np.float32)
         self.std = np.ones_like(self.mean) if std is None else np.array(std, np.float32)

@@ -25,7 +25,11 @@ from t7.runtime.sizes import product, require
 
 @layer("inn.ConstAffine", init=False)
 class ConstAffine(Module):
-    """A folded batch normalisation: a * x + b for each plane, which training leaves alone."""
+    """A folded batch normalisation: a * x + b for each plane, which training leaves alone.
+
+    Shapes: (N, nOutputPlane) or (N, nOutputPlane, H, W) -> the same.
+    inplace: write the result over the input.
+    """
 
     a: np.ndarray
     b: np.ndarray
@@ -46,11 +50,20 @@ class ConstAffine(Module):
 
 @layer("nn.SpatialConstDiagonal", init=False)
 class SpatialConstDiagonal(ConstAffine):
-    """DeepMask's name for it."""
+    """DeepMask's name for ConstAffine: a * x + b for each plane, which training leaves alone.
+
+    Shapes: (N, nOutputPlane) or (N, nOutputPlane, H, W) -> the same.
+    inplace: write the result over the input.
+    """
 
 
 @layer("inn.MeanSubtraction", init=False)
 class MeanSubtraction(Module):
+    """x - mean, for a fixed image `mean` of shape (C, H, W).
+
+    Shapes: ([N,] C, H, W) -> the same.
+    """
+
     mean: np.ndarray
 
     def __init__(self, mean: ArrayLike) -> None:
@@ -65,23 +78,44 @@ class MeanSubtraction(Module):
 
 @layer("inn.SpatialMaxPooling", init=False)
 class InnSpatialMaxPooling(SpatialMaxPooling):
+    """imagine-nn's SpatialMaxPooling, which always rounds the output's size up, as Caffe does.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, H', W'), where H' = ceil((H + 2 * padH - kH) / dH) + 1.
+    kW, kH: the window's size. dW, dH: its stride, by default its size. padW, padH: the padding.
+    """
+
     def rounding(self) -> Rounding:
         return "ceil"
 
 
 @layer("inn.SpatialAveragePooling", init=False)
 class InnSpatialAveragePooling(SpatialAveragePooling):
+    """imagine-nn's SpatialAveragePooling, which always rounds the output's size up, like Caffe.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, H', W'), where H' = ceil((H + 2 * padH - kH) / dH) + 1.
+    kW, kH: the window's size. dW, dH: its stride. padW, padH: zeros on each side.
+    """
+
     def rounding(self) -> Rounding:
         return "ceil"
 
 
 @layer("inn.SpatialCrossResponseNormalization")
 class SpatialCrossResponseNormalization(SpatialCrossMapLRN):
-    pass
+    """imagine-nn's name for SpatialCrossMapLRN: x / (k + alpha * sum(x ** 2) / size) ** beta.
+
+    The sum is over `size` neighbouring planes.
+    Shapes: ([N,] C, H, W) -> the same.
+    """
 
 
 @layer("inn.SpatialSameResponseNormalization", init=False)
 class SpatialSameResponseNormalization(Sequential):
+    """x / (1 + alpha * mean(x ** 2)) ** beta, over `size` by `size` pixels of x's own plane.
+
+    Shapes: ([N,] C, H, W) -> the same.
+    """
+
     def __init__(self, size: int = 3, alpha: float = 5e-5, beta: float = 0.75) -> None:
         self.alpha, self.beta = alpha, beta
         self._set_fields({"size": size})  # also the name of a container's method
@@ -92,7 +126,11 @@ class SpatialSameResponseNormalization(Sequential):
 
 @layer("inn.SpatialPyramidPooling", init=False)
 class SpatialPyramidPooling(Concat):
-    """Built from pairs of a width and a height, or from a list of them."""
+    """Max-pools an image of any size to several grids, and joins them in one vector.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C * the number of cells in all the grids).
+    pyr: a [width, height] for each grid, or one list of those.
+    """
 
     def __init__(self, *pyr: Sequence[Any]) -> None:
         super().__init__(1)

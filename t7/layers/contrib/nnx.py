@@ -27,6 +27,11 @@ from t7.runtime.sizes import Size, require
 
 @layer("nn.SpatialLinear", init=False)
 class SpatialLinear(Weighted):
+    """A Linear over the planes of each pixel: a 1x1 convolution.
+
+    Shapes: ([N,] fanin, H, W) -> ([N,] fanout, H, W).
+    """
+
     def __init__(self, fanin: int = 1, fanout: int = 1) -> None:
         self.fanin, self.fanout, self.weightDecay = fanin, fanout, 0
         self.initialise((fanout, fanin), fanout)
@@ -41,7 +46,11 @@ class SpatialLinear(Weighted):
 
 @layer("nn.SpatialClassifier", init=False)
 class SpatialClassifier(Module):
-    """Applies a module of rows to the planes of every pixel."""
+    """Applies `classifier`, a module of rows, to the planes of every pixel.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C', H, W), where the classifier takes rows of C to rows of C'.
+    Without one, it starts with an empty Sequential, which `add` fills.
+    """
 
     child_names = ("classifier",)
     spatialOutput: bool = False
@@ -77,7 +86,12 @@ def _summing(planes: int, kernels: Sequence[np.ndarray]) -> Sequential:
 
 @layer("nn.SpatialNormalization", init=False)
 class SpatialNormalization(Enclosing):
-    """Local contrast normalisation. Built from one 2-D kernel, or from a list of two."""
+    """nnx's contrast normalisation: subtracts the local mean, and divides by the local deviation.
+
+    Shapes: ([N,] nInputPlane, H, W) -> the same.
+    kernel: the neighbourhood's weights, as one matrix or a list of two to apply in turn.
+    threshold: the smallest divisor; by default each image's mean deviation, or 0.001 if larger.
+    """
 
     nfeatures: int
     fixedThres: float | None = None
@@ -107,6 +121,11 @@ class SpatialNormalization(Enclosing):
 
 @layer("nn.SpatialDownSampling")
 class SpatialDownSampling(Module):
+    """The mean of each block of `rW` by `rH` pixels.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, H // rH, W // rW).
+    """
+
     rW: int
     rH: int
 
@@ -116,6 +135,12 @@ class SpatialDownSampling(Module):
 
 @layer("nn.SpatialUpSampling")
 class SpatialUpSampling(Module):
+    """Repeats each pixel `dW` times across and `dH` times down.
+
+    Shapes: (C, H, W) -> (C, H * dH, W * dW).
+    yDim, xDim: the dimensions of the height and the width, from 1.
+    """
+
     dW: int
     dH: int
     yDim: int = 2
@@ -133,7 +158,12 @@ class SpatialUpSampling(Module):
 
 @layer("nn.SpatialReSampling", init=False)
 class SpatialReSampling(Module):
-    """Bilinear resizing by ratios or to a size. Takes nnx's arguments, or a table of them."""
+    """Resizes an image by bilinear interpolation, with the corners aligned.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, H', W').
+    values, options: `rwidth`, `rheight`, `owidth` and `oheight`, in that order, in a dict or as
+        keywords. The first two are ratios, rounded down, and the last two are sizes.
+    """
 
     rwidth: float = 0
     rheight: float = 0
@@ -160,6 +190,14 @@ class SpatialReSampling(Module):
 
 @layer("nn.SpatialReSamplingEx", init=False)
 class SpatialReSamplingEx(SpatialReSampling):
+    """Resizes an image by picking or repeating pixels, by averaging, or by interpolation.
+
+    Shapes: (C, H, W) -> (C, H', W').
+    values, options: in this order, in a dict or as keywords: the ratios `rwidth` and `rheight`, the
+        sizes `owidth` and `oheight`, `mode` ("simple", "average" or "bilinear"), and the 1-based
+        dimensions `yDim` and `xDim` (2 and 3).
+    """
+
     mode: str = "simple"
     yDim: int = 2
     xDim: int = 3

@@ -27,7 +27,11 @@ def _filled(batch: Tensor, start: Size, count: Size, scale: float) -> Tensor:
 
 @layer("nn.NoiseFill")
 class NoiseFill(Module):
-    """Replaces the last planes by uniform noise. The gradient passes through them all the same."""
+    """Replaces the last `num_noise_channels` planes by uniform noise from 0 to 1, in both modes.
+
+    The gradient passes through them all the same.
+    Shapes: (N, C, H, W) -> the same.
+    """
 
     num_noise_channels: int
     mult = 1.0
@@ -45,7 +49,11 @@ class NoiseFill(Module):
 
 @layer("nn.NoiseFill", when=lambda fields: "n_colors" in fields)
 class DoodleNoiseFill(Module):
-    """Gives the colour masks, then copies of them times noise, then plain noise."""
+    """Gives the colour masks, then copies of them times uniform noise, then plain noise.
+
+    Shapes: (N, n_colors, H, W)
+        -> (N, n_colors * (1 + num_mask_noise_times) + num_noise_channels, H, W).
+    """
 
     num_noise_channels: int
     num_mask_noise_times: int
@@ -74,6 +82,7 @@ class GenNoise(Module):
 
     "generate" gives `num_planes` planes of normal noise. "overwrite" fills its input with uniform
     noise, and "fill" only planes 4 to 6 of it. Files for the last two look the same.
+    Shapes: (N, C, H, W) -> (N, num_planes, H, W) when it generates, and otherwise the same.
     """
 
     num_planes: int | None = None

@@ -19,21 +19,37 @@ class CroppedFirst(SpatialBorder):
 
 @layer("nn.SpatialCircularPadding", init=False)
 class SpatialCircularPadding(CroppedFirst):
-    """texture_nets' padding, which wraps around."""
+    """texture_nets' padding, which wraps around to the image's other side.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, pad_t + H + pad_b, pad_l + W + pad_r).
+    pad_l, pad_r, pad_t, pad_b: left, right, top and bottom, each pad_l unless given. A negative
+        width crops.
+    """
 
     mode = "wrap"
 
 
 @layer("nn.SpatialSymmetricPadding", init=False)
 class SpatialSymmetricPadding(CroppedFirst):
-    """DeepMask's padding, whose mirror image includes the edge pixel."""
+    """DeepMask's padding, whose mirror image includes the edge pixel.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, pad_t + H + pad_b, pad_l + W + pad_r).
+    pad_l, pad_r, pad_t, pad_b: left, right, top and bottom, each pad_l unless given. A negative
+        width crops.
+    """
 
     mode = "symmetric"
 
 
 @layer("nn.SpatialPadding", init=False)
 class SpatialPadding(SpatialBorder):
-    """nnx's padding of any two dimensions, with any value."""
+    """nnx's padding of any two dimensions, with the value `val`.
+
+    Shapes: (C, H, W) -> (C, pad_t + H + pad_b, pad_l + W + pad_r).
+    pad_l, pad_r, pad_t, pad_b: left, right, top and bottom, each pad_l unless given. A negative
+        width crops.
+    y_dim, x_dim: the dimensions of the height and the width, from 1.
+    """
 
     y_dim: int = 2
     x_dim: int = 3

@@ -22,7 +22,12 @@ def _require_planes(batch: Tensor, planes: int) -> None:
 
 @layer("nn.InstanceNormalization", init=False)
 class InstanceNormalization(Module):
-    """Normalises each plane of each sample by its own moments, in both modes."""
+    """(x - mean) / sqrt(variance + eps) * weight + bias, for each plane of each sample.
+
+    Training and evaluation compute the same.
+    Shapes: ([N,] nOutput, H, W) -> the same.
+    affine: learn the weight and the bias. momentum: is only stored.
+    """
 
     nOutput: int
     eps: float = 1e-5
@@ -59,7 +64,12 @@ def _from_adain(fields: Fields) -> bool:
 
 @layer("nn.InstanceNormalization", when=_from_adain, init=False)
 class AdaINInstanceNormalization(InstanceNormalization):
-    """The same layer, with the arguments that it has in AdaIN-style."""
+    """InstanceNormalization, with the arguments that it has in AdaIN-style.
+
+    Shapes: ([N,] nOutput, H, W) -> the same.
+    disabled: give the input unchanged. eps: is added to the variance.
+    affine: learn a weight and a bias.
+    """
 
     def __init__(
         self, nOutput: int, disabled: bool = False, eps: float = 1e-5, affine: bool = True
@@ -70,7 +80,12 @@ class AdaINInstanceNormalization(InstanceNormalization):
 
 @layer("nn.AdaptiveInstanceNormalization")
 class AdaptiveInstanceNormalization(Module):
-    """Takes {content, style}, and gives the content the style's mean and deviation."""
+    """Gives each plane of the content the mean and the deviation of that plane of the style.
+
+    Shapes: [content, style], each ([N,] nOutput, H, W) with its own H and W
+        -> the content's shape, always as a batch.
+    disabled: give the content unchanged. eps: is added to the content's variance.
+    """
 
     nOutput: int
     disabled: bool = False
@@ -92,6 +107,11 @@ class AdaptiveInstanceNormalization(Module):
 
 @layer("nn.ShaveImage")
 class ShaveImage(Module):
+    """Cuts `size` pixels from each side of an image.
+
+    Shapes: (N, C, H, W) -> (N, C, H - 2 * size, W - 2 * size).
+    """
+
     size: int
 
     def compute(self, input: Tensor) -> Tensor:
@@ -100,6 +120,12 @@ class ShaveImage(Module):
 
 @layer("nn.GramMatrix")
 class GramMatrix(Module):
+    """The dot product of each pair of planes.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, C).
+    normalize: divide by C * H * W.
+    """
+
     normalize: bool = True
 
     def compute(self, input: Tensor) -> Tensor:
@@ -114,7 +140,11 @@ class GramMatrix(Module):
 
 @layer("nn.TotalVariation")
 class TotalVariation(Module):
-    """The identity, whose backward pass adds a pull towards a smooth image."""
+    """The identity, whose backward pass adds a pull towards a smooth image.
+
+    That is `strength` times the gradient of half the squared steps between neighbouring pixels.
+    Shapes: ([N,] C, H, W) -> the same.
+    """
 
     strength: float
 
@@ -140,18 +170,29 @@ def _roughness(x: Tensor) -> Tensor:
 
 @layer("nn.TVLoss")
 class TVLoss(TotalVariation):
-    pass
+    """TotalVariation by another name: the identity, whose gradient smooths by `strength`.
+
+    Shapes: ([N,] C, H, W) -> the same.
+    """
 
 
 @layer("nn.DummyGradOutput")
 class DummyGradOutput(Module):
+    """The identity, whose backward pass gives zeros.
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.stop_gradient(input)
 
 
 @layer("nn.VGG_postprocess")
 class VGG_postprocess(Module):
-    """From a generator's -1..1 to the input of a Caffe network."""
+    """From a generator's -1..1 to a Caffe network's input: (x + 1) * 127.5 - the BGR means.
+
+    Shapes: ([N,] 3, H, W) -> the same, in place.
+    """
 
     def compute(self, input: Tensor) -> Tensor:
         require(input.ndim >= 3 and input.shape[-3] == 3, f"expected 3 planes, got {input.shape}")
@@ -160,7 +201,10 @@ class VGG_postprocess(Module):
 
 @layer("nn.GradNormalization")
 class GradNormalization(Module):
-    """The identity, whose backward pass scales the gradient to an L1 norm of 1."""
+    """The identity, whose backward pass scales the gradient to an L1 norm of 1.
+
+    Shapes: any -> the same.
+    """
 
     def compute(self, input: Tensor) -> Tensor:
         return ops.with_gradient(input, input, lambda grad, x: grad / abs(grad).sum())

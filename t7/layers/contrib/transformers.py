@@ -14,7 +14,12 @@ from t7.runtime.sizes import require
 
 @layer("nn.AffineTransformMatrixGenerator", init=False)
 class AffineTransformMatrixGenerator(Module):
-    """Takes those of angle, scale and two shifts that are in use, or else all six entries."""
+    """Makes the matrix of an affine transform from its parameters.
+
+    Shapes: ([N,] P) -> ([N,] 2, 3).
+    useRotation, useScale, useTranslation: the input holds an angle, a scale, and two shifts, in
+        that order. With none of them, it holds the matrix's six entries.
+    """
 
     useRotation: bool = False
     useScale: bool = False
@@ -47,6 +52,11 @@ class AffineTransformMatrixGenerator(Module):
 
 @layer("nn.AffineGridGeneratorBHWD")
 class AffineGridGeneratorBHWD(Module):
+    """Applies an affine transform to an even grid of points (y, x) that spans -1..1.
+
+    Shapes: ([N,] 2, 3) -> ([N,] height, width, 2).
+    """
+
     height: int
     width: int
 
@@ -68,7 +78,11 @@ class AffineGridGeneratorBHWD(Module):
 
 @layer("nn.BilinearSamplerBHWD")
 class BilinearSamplerBHWD(Module):
-    """Takes {images, grids}. Outside the image lie zeros."""
+    """Reads images at the points (y, x) of a grid, by bilinear interpolation.
+
+    An image spans -1..1, and outside it lie zeros.
+    Shapes: [images ([N,] H, W, C), grids ([N,] H', W', 2)] -> ([N,] H', W', C).
+    """
 
     def compute(self, input: Any) -> Tensor:
         images, grids = items_of(input, 2)

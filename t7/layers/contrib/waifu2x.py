@@ -17,6 +17,11 @@ from t7.runtime.sizes import require, require_same
 
 @layer("w2nn.LeakyReLU")
 class W2nnLeakyReLU(Module):
+    """waifu2x's leaky ReLU: x where x > 0, and negative_scale * x elsewhere.
+
+    Shapes: any -> the same.
+    """
+
     negative_scale: float = 0.333
 
     def compute(self, input: Tensor) -> Tensor:
@@ -25,12 +30,22 @@ class W2nnLeakyReLU(Module):
 
 @layer("w2nn.InplaceClip01")
 class InplaceClip01(Module):
+    """Holds x between 0 and 1, in place. The gradient passes through unchanged.
+
+    Shapes: any -> the same.
+    """
+
     def compute(self, input: Tensor) -> Tensor:
         return input.overwrite(straight_through(ops.clamp(input, 0, 1), input))
 
 
 @layer("w2nn.ScaleTable")
 class ScaleTable(Module):
+    """Multiplies each plane by a scale of its own, as a squeeze-and-excitation block does.
+
+    Shapes: [(N, C, H, W), (N, C, 1, 1)] -> (N, C, H, W).
+    """
+
     def compute(self, input: Any) -> Tensor:
         image, scale = items_of(input, 2)
         fits = image.ndim == scale.ndim > 1 and image.shape[1] == scale.shape[1]
@@ -40,7 +55,10 @@ class ScaleTable(Module):
 
 @layer("w2nn.AuxiliaryLossTable")
 class AuxiliaryLossTable(Module):
-    """Gives all its inputs in training mode, and otherwise the one at position `i`."""
+    """Gives all its inputs while training, and in evaluation the one at the 1-based position `i`.
+
+    Shapes: a table of tensors -> the same, or one of them.
+    """
 
     train_effect = "extra_outputs"
     i: int = 1
@@ -53,6 +71,11 @@ class AuxiliaryLossTable(Module):
 
 @layer("w2nn.GradWeight")
 class GradWeight(Module):
+    """The identity, whose backward pass multiplies the gradient by `constant_scalar`.
+
+    Shapes: any -> the same.
+    """
+
     constant_scalar: float
 
     def compute(self, input: Tensor) -> Tensor:
@@ -62,7 +85,10 @@ class GradWeight(Module):
 
 @layer("w2nn.ShakeShakeTable")
 class ShakeShakeTable(Module):
-    """Adds two branches. Training weighs them at random, and their gradients by another draw."""
+    """Adds two branches. Training weighs them at random, and their gradients by another draw.
+
+    Shapes: two tensors (N, ...) of one shape -> that shape.
+    """
 
     def __init__(self) -> None:
         self.train = True
@@ -87,7 +113,10 @@ class FixedConvolution(SpatialConvolution):
 
 @layer("w2nn.EdgeFilter", init=False)
 class EdgeFilter(FixedConvolution):
-    """Each pixel minus each of its eight neighbours."""
+    """Each pixel minus each of its eight neighbours. The filters are never trained.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] 8 * nInputPlane, H - 2, W - 2).
+    """
 
     def __init__(self, nInputPlane: int) -> None:
         super().__init__(nInputPlane, nInputPlane * 8, 3, 3)
@@ -102,6 +131,12 @@ class EdgeFilter(FixedConvolution):
 
 @layer("w2nn.RandomBinaryConvolution", init=False)
 class RandomBinaryConvolution(FixedConvolution):
+    """A convolution with random filters of -1, 0 and 1, which are never trained, and no bias.
+
+    Shapes: ([N,] nInputPlane, H, W) -> ([N,] nOutputPlane, H - kH + 1, W - kW + 1).
+    kSparsity: how many places are drawn to be -1 or 1, as a share of all. Draws can repeat.
+    """
+
     def __init__(
         self, nInputPlane: int, nOutputPlane: int, kW: int, kH: int, kSparsity: float = 0.9
     ) -> None:
@@ -119,7 +154,10 @@ class RandomBinaryConvolution(FixedConvolution):
 
 @layer("w2nn.Print")
 class Print(Module):
-    """A debugging aid, which is silent here."""
+    """waifu2x's debugging aid, which here only copies its input. `id` is only stored.
+
+    Shapes: any -> the same.
+    """
 
     id: Any = None
 
@@ -129,5 +167,10 @@ class Print(Module):
 
 @layer("w2nn.PrintTable")
 class PrintTable(Print):
+    """waifu2x's debugging aid, which here only passes its input on. `id` is only stored.
+
+    Shapes: a table -> the same.
+    """
+
     def compute(self, input: Any) -> Any:
         return input

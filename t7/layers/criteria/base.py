@@ -20,7 +20,10 @@ from t7.runtime.wiring import Wire
 
 @layer("nn.Criterion", init=False)
 class Criterion(Module):
-    """A loss: a module whose input is the pair (input, target). A subclass writes `loss`."""
+    """A loss: a module whose input is the pair (input, target). A subclass writes `loss`.
+
+    Shapes: `forward(input, target)` -> a number. `backward(input, target)` -> the input's shape.
+    """
 
     parameter_names: ClassVar[tuple[str, ...]] = ()
 
@@ -134,7 +137,10 @@ def shaped_like(x: Tensor, target: Any) -> Tensor:
 
 @layer("nn.ModuleFromCriterion")
 class ModuleFromCriterion(Module):
-    """Takes {input, target}, and gives the loss as a tensor of one element."""
+    """Makes a module of `criterion`, so that a loss can stand inside a network.
+
+    Shapes: [input, target] -> (1,).
+    """
 
     child_names = ("criterion",)
     criterion: Criterion
@@ -150,7 +156,10 @@ class ModuleFromCriterion(Module):
 
 @layer("nn.CriterionTable", init=False)
 class CriterionTable(ModuleFromCriterion):
-    """Gives the loss as a number, and takes no notice of `gradOutput`."""
+    """Makes a module of `criterion`, whose backward pass takes no notice of `gradOutput`.
+
+    Shapes: [input, target] -> a number.
+    """
 
     def compute(self, input: Any) -> Tensor:
         loss = self.loss_of(input)

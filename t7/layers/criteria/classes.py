@@ -47,6 +47,14 @@ class NegativeLogLikelihood(Reduced):
 
 @layer("nn.ClassNLLCriterion")
 class ClassNLLCriterion(NegativeLogLikelihood):
+    """The negative log-likelihood of each sample's class: -weights[y] * x[y].
+
+    Shapes: log-probabilities ([N,] C), and a class from 1 to C for each sample -> a number.
+    weights: a weight for each class. sizeAverage: divide the sum by that of the weights used.
+    ignoreIndex: a target whose samples do not count.
+    reduce: if false, give the losses without adding them up.
+    """
+
     weights: np.ndarray | None = None
     sizeAverage: bool = True
     ignoreIndex: int = -100
@@ -57,6 +65,13 @@ class ClassNLLCriterion(NegativeLogLikelihood):
 
 @layer("nn.SpatialClassNLLCriterion")
 class SpatialClassNLLCriterion(NegativeLogLikelihood):
+    """The negative log-likelihood of each pixel's class: -weights[y] * x[y].
+
+    Shapes: log-probabilities (N, C, H, W), and classes from 1 to C, (N, H, W) -> a number.
+    weights: a weight for each class. sizeAverage: divide the sum by that of the weights used.
+    reduce: if false, give the losses without adding them up.
+    """
+
     weights: np.ndarray | None = None
     sizeAverage: bool = True
 
@@ -68,6 +83,13 @@ class SpatialClassNLLCriterion(NegativeLogLikelihood):
 
 @layer("nn.CrossEntropyCriterion", init=False)
 class CrossEntropyCriterion(Criterion):
+    """LogSoftMax, then ClassNLLCriterion: weights[y] * (log(sum(exp(x))) - x[y]).
+
+    Shapes: scores ([N,] C), and a class from 1 to C for each sample -> a number.
+    weights: a weight for each class. sizeAverage: divide the sum by that of the weights used.
+    reduce: if false, give the losses without adding them up.
+    """
+
     child_names = ("nll",)
     sizeAverage: bool | None = None
     oldSizeAverage: bool | None = None
@@ -88,6 +110,13 @@ class CrossEntropyCriterion(Criterion):
 
 @layer("nn.MultiMarginCriterion")
 class MultiMarginCriterion(Reduced):
+    """A hinge loss: max(0, margin - x[y] + x[i]) ** p, summed over the wrong classes i, over C.
+
+    Shapes: scores ([N,] C), and a class from 1 to C for each sample -> the samples' mean loss.
+    p: 1 or 2. weights: a weight for each true class.
+    reduce: if false, give the losses without adding them up.
+    """
+
     p: int = 1
     weights: np.ndarray | None = None
     margin: float = 1
@@ -103,7 +132,13 @@ class MultiMarginCriterion(Reduced):
 
 @layer("nn.MultiLabelMarginCriterion")
 class MultiLabelMarginCriterion(Reduced):
-    """Each row of the target lists its classes, up to the first 0."""
+    """max(0, 1 - x[j] + x[i]), summed over each true class j and each wrong class i, over C.
+
+    Shapes: scores ([N,] C), and a target of that shape
+        -> the samples' mean loss. Each row of the target lists its 1-based classes, up to the first
+        0.
+    reduce: if false, give the losses without adding them up.
+    """
 
     def loss(self, input: Tensor, target: Tensor) -> Tensor:
         scores = _rows(input)
@@ -119,7 +154,11 @@ class MultiLabelMarginCriterion(Reduced):
 
 @layer("nn.ClassSimplexCriterion", init=False)
 class ClassSimplexCriterion(MSECriterion):
-    """The squared distance to the class's corner of a regular simplex."""
+    """The mean squared difference from the class's corner of a regular simplex.
+
+    Shapes: ([N,] nClasses), and a 1-based class for each sample -> a number.
+    reduce: if false, give the losses without adding them up.
+    """
 
     def __init__(self, nClasses: int, *, reduce: bool = True) -> None:
         if nClasses < 2:

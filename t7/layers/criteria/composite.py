@@ -34,12 +34,23 @@ class WeightedSum(Criterion):
 
 @layer("nn.MultiCriterion")
 class MultiCriterion(WeightedSum):
+    """A weighted sum of criteria of one input and target. `add(criterion, weight)` adds one.
+
+    Shapes: an input and a target that every criterion takes -> a number.
+    """
+
     def loss(self, input: Any, target: Any) -> Tensor:
         return self.sum_over([(input, target)] * len(self.criterions))
 
 
 @layer("nn.ParallelCriterion", init=False)
 class ParallelCriterion(WeightedSum):
+    """A weighted sum of criteria, each of its own input. `add(criterion, weight)` adds one.
+
+    Shapes: a table of inputs, and a table of targets -> a number.
+    repeatTarget: take a single target, and give it to every criterion.
+    """
+
     repeatTarget: bool = False
 
     def __init__(self, repeatTarget: bool = False) -> None:
@@ -59,7 +70,11 @@ class ParallelCriterion(WeightedSum):
 
 @layer("nn.ModuleCriterion")
 class ModuleCriterion(Criterion):
-    """Passes the input and the target through modules of their own first."""
+    """criterion(inputModule(input), targetModule(target)). Either module may be left out.
+
+    Shapes: what the modules take -> a number.
+    castTarget: is only stored.
+    """
 
     child_names = ("inputModule", "targetModule", "criterion")
     criterion: Criterion

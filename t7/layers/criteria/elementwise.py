@@ -23,6 +23,13 @@ class Elementwise(Reduced):
 
 @layer("nn.AbsCriterion")
 class AbsCriterion(Elementwise):
+    """The mean of |x - y|.
+
+    Shapes: an input x, and a target y with as many elements -> a number.
+    sizeAverage: take the mean, not the sum.
+    reduce: if false, give the losses without adding them up.
+    """
+
     sizeAverage: bool = True
 
     def terms(self, x: Tensor, y: Tensor) -> Tensor:
@@ -31,6 +38,13 @@ class AbsCriterion(Elementwise):
 
 @layer("nn.MSECriterion")
 class MSECriterion(Elementwise):
+    """The mean of (x - y) ** 2.
+
+    Shapes: an input x, and a target y with as many elements -> a number.
+    sizeAverage: take the mean, not the sum.
+    reduce: if false, give the losses without adding them up.
+    """
+
     sizeAverage: bool = True
 
     def terms(self, x: Tensor, y: Tensor) -> Tensor:
@@ -39,7 +53,12 @@ class MSECriterion(Elementwise):
 
 @layer("nn.WeightedMSECriterion", init=False)
 class WeightedMSECriterion(MSECriterion):
-    """As in Torch7, the weights scale the target and not the terms."""
+    """The mean of (x - w * y) ** 2. As in Torch7, the weights scale the target, not the terms.
+
+    Shapes: an input x, and a target y with as many elements -> a number.
+    w: a weight for each element of a sample.
+    reduce: if false, give the losses without adding them up.
+    """
 
     def __init__(self, w: np.ndarray, *, reduce: bool = True) -> None:
         super().__init__(reduce=reduce)
@@ -52,7 +71,12 @@ class WeightedMSECriterion(MSECriterion):
 
 @layer("nn.SpatialAutoCropMSECriterion")
 class SpatialAutoCropMSECriterion(MSECriterion):
-    """Compares the input with the centre of a larger target."""
+    """The mean of (x - y) ** 2, where y is the centre of a larger target.
+
+    Shapes: ([N,] C, H, W), and a target at least as high and as wide -> a number.
+    sizeAverage: take the mean, not the sum.
+    reduce: if false, give the losses without adding them up.
+    """
 
     def loss(self, input: Tensor, target: Tensor) -> Tensor:
         fits = input.ndim == target.ndim and input.ndim in (3, 4)
@@ -66,6 +90,13 @@ class SpatialAutoCropMSECriterion(MSECriterion):
 
 @layer("nn.SmoothL1Criterion")
 class SmoothL1Criterion(Elementwise):
+    """The mean of d ** 2 / 2 where d = |x - y| is below 1, and of d - 0.5 elsewhere.
+
+    Shapes: an input x, and a target y with as many elements -> a number.
+    sizeAverage: take the mean, not the sum.
+    reduce: if false, give the losses without adding them up.
+    """
+
     sizeAverage: bool = True
 
     def terms(self, x: Tensor, y: Tensor) -> Tensor:
@@ -75,12 +106,24 @@ class SmoothL1Criterion(Elementwise):
 
 @layer("nn.DistKLDivCriterion")
 class DistKLDivCriterion(Elementwise):
+    """The mean of y * (log(y) - x), for log-probabilities x and probabilities y.
+
+    Shapes: an input x, and a target y with as many elements -> a number.
+    reduce: if false, give the losses without adding them up.
+    """
+
     def terms(self, x: Tensor, y: Tensor) -> Tensor:
         return ops.where(y > 0, y * (ops.log(y) - x), 0)
 
 
 @layer("nn.MarginCriterion")
 class MarginCriterion(Elementwise):
+    """The mean of max(0, margin - x * y), for targets of 1 or -1.
+
+    Shapes: an input x, and a target y with as many elements -> a number.
+    reduce: if false, give the losses without adding them up.
+    """
+
     margin: float = 1
 
     def terms(self, x: Tensor, y: Tensor) -> Tensor:
@@ -89,12 +132,24 @@ class MarginCriterion(Elementwise):
 
 @layer("nn.SoftMarginCriterion")
 class SoftMarginCriterion(Elementwise):
+    """The mean of log(1 + exp(-x * y)), for targets of 1 or -1.
+
+    Shapes: an input x, and a target y with as many elements -> a number.
+    reduce: if false, give the losses without adding them up.
+    """
+
     def terms(self, x: Tensor, y: Tensor) -> Tensor:
         return ops.softplus(-x * y)
 
 
 @layer("nn.HingeEmbeddingCriterion")
 class HingeEmbeddingCriterion(Elementwise):
+    """The mean of the distance x where y is 1, and of max(0, margin - x) where y is -1.
+
+    Shapes: an input x, and a target y with as many elements -> a number.
+    reduce: if false, give the losses without adding them up.
+    """
+
     margin: float = 1
 
     def terms(self, x: Tensor, y: Tensor) -> Tensor:
@@ -103,6 +158,13 @@ class HingeEmbeddingCriterion(Elementwise):
 
 @layer("nn.BCECriterion")
 class BCECriterion(Elementwise):
+    """Binary cross-entropy: the mean of -(y * log(x) + (1 - y) * log(1 - x)), for x in 0..1.
+
+    Shapes: an input x, and a target y with as many elements -> a number.
+    weights: a weight for each label. sizeAverage: take the mean, not the sum.
+    reduce: if false, give the losses without adding them up.
+    """
+
     weights: np.ndarray | None = None
     sizeAverage: bool = True
 
@@ -118,6 +180,13 @@ class BCECriterion(Elementwise):
 
 @layer("nn.MultiLabelSoftMarginCriterion")
 class MultiLabelSoftMarginCriterion(Elementwise):
+    """The binary cross-entropy of sigmoid(x): the mean of log(1 + exp(x)) - x * y.
+
+    Shapes: an input x, and a target y with as many elements -> a number.
+    weights: a weight for each label. sizeAverage: take the mean, not the sum.
+    reduce: if false, give the losses without adding them up.
+    """
+
     weights: np.ndarray | None = None
     sizeAverage: bool = True
 
@@ -131,5 +200,10 @@ def _weighted_by_label(terms: Tensor, weights: np.ndarray | None) -> Tensor:
 
 @layer("nn.L1Cost")
 class L1Cost(Criterion):
+    """The sum of |x|.
+
+    Shapes: any input, and no target -> a number.
+    """
+
     def loss(self, input: Tensor, target: Any) -> Tensor:
         return (input * ops.sign(input)).sum()  # unlike abs, it has no slope at 0

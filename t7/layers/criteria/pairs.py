@@ -16,6 +16,12 @@ def _both(input: Any) -> tuple[Tensor, Tensor]:
 
 @layer("nn.CosineEmbeddingCriterion")
 class CosineEmbeddingCriterion(Reduced):
+    """1 - cos(a, b) for like pairs, and max(0, cos(a, b) - margin) for unlike ones.
+
+    Shapes: [a, b], each ([N,] D), and 1 (like) or -1 for each pair -> the mean over the pairs.
+    reduce: if false, give the losses without adding them up.
+    """
+
     margin: float = 0
     sizeAverage = False
 
@@ -28,6 +34,11 @@ class CosineEmbeddingCriterion(Reduced):
 
 @layer("nn.L1HingeEmbeddingCriterion")
 class L1HingeEmbeddingCriterion(Criterion):
+    """The distance d = sum(|a - b|) for a like pair, and max(0, margin - d) for an unlike one.
+
+    Shapes: one pair [a, b], and the target 1 (like) or -1 -> a number.
+    """
+
     margin: float = 1
 
     def loss(self, input: Any, target: Tensor) -> Tensor:
@@ -39,6 +50,12 @@ class L1HingeEmbeddingCriterion(Criterion):
 
 @layer("nn.MarginRankingCriterion")
 class MarginRankingCriterion(Reduced):
+    """max(0, margin - y * (a - b)): a target of 1 wants a to be the larger, and -1 wants b.
+
+    Shapes: [a, b] and a target y, each (N,) -> the mean over the pairs.
+    reduce: if false, give the losses without adding them up.
+    """
+
     margin: float = 1
     sizeAverage = False
 
@@ -50,7 +67,12 @@ class MarginRankingCriterion(Reduced):
 
 @layer("nn.DistanceRatioCriterion")
 class DistanceRatioCriterion(Reduced):
-    """Takes the distances within like pairs and within unlike ones, and no target."""
+    """log(1 + exp(near - far)), for the distances within like pairs and within unlike ones.
+
+    Shapes: [near, far], each (N,), and no target -> a number.
+    sizeAverage: take the mean, not the sum.
+    reduce: if false, give the losses without adding them up.
+    """
 
     sizeAverage: bool = True
 

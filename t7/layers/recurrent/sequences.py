@@ -153,8 +153,8 @@ class TorchRnnLSTM(TorchRnnLayer):
     """torch-rnn's LSTM over whole sequences: c = f * c + i * g, h = o * tanh(c).
 
     Each call starts from zeros, or after `remember()` from where the last one ended.
-    Shapes: x, [h0, x] or [c0, h0, x] -> (N, T, hidden_dim), with x (N, T, input_dim) and the
-        starting states (N, hidden_dim).
+    Shapes: x, [h0, x] or [c0, h0, x]
+        -> (N, T, hidden_dim), with x (N, T, input_dim) and the starting states (N, hidden_dim).
     """
 
     parts = Part("c0", "cell"), Part("h0", "output")
