@@ -32,7 +32,7 @@ FAMILIES = {
     "Spatial transformers": "contrib.transformers",
     "imagine-nn": "contrib.imagine",
     "nnx": "contrib.nnx",
-    "cuda-convnet2": "contrib.convnet",
+    "cuda-convnet2": "contrib.ccn2",
     "torch-rnn, char-rnn and CRNN": "recurrent.language recurrent.crnn",
     "Whole sequences, from torch-rnn and rnn": "recurrent.sequences",
     "Element-Research's rnn": "recurrent.cells recurrent.sequencers recurrent.stateless",

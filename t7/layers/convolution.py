@@ -11,6 +11,7 @@ from t7.layers.windowed import SpatialWindow, VolumetricWindow, Windowed, leftov
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
+from t7.runtime.sizes import require
 
 
 @shared_arguments
@@ -23,6 +24,9 @@ class Convolution(Windowed, Weighted, Planes):
     groups: int = 1
 
     def __post_init__(self) -> None:
+        planes = self.nInputPlane, self.nOutputPlane
+        fits = self.groups > 0 and not any(count % self.groups for count in planes)
+        require(fits, f"cannot split {planes[0]} -> {planes[1]} planes into {self.groups} groups")
         self.initialise(self.weight_shape(), self.nOutputPlane)
 
     def fan_in(self) -> int:
@@ -145,10 +149,11 @@ class SpatialDepthWiseConvolution(SpatialConvolution):
     Shapes: ([N,] nInputPlane, H, W) -> ([N,] nInputPlane * nOutputPlane, H', W'),
         where H' = (H + 2 * padH - kH) // dH + 1.
     kW, kH: the window's size. dW, dH: its stride.
-    padW, padH: zeros on each side; padH is padW unless given.
+    padW, padH: zeros on each side; padH is padW unless given. groups: can only be 1.
     """
 
     def initialise(self, shape: tuple[int, ...], *bias_shape: int) -> None:
+        require(self.groups == 1, "a depthwise convolution takes no groups")
         super().initialise(shape, *bias_shape, self.nInputPlane)
 
     def _set_fields(self, fields: Mapping[Any, Any]) -> None:

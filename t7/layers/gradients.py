@@ -12,6 +12,15 @@ from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
 
 
+def straight_through(output: Tensor, input: Tensor) -> Tensor:
+    """The output, whose gradient reaches the input unchanged."""
+    return ops.with_gradient(output, input, _unchanged)
+
+
+def _unchanged(grad: Tensor, input: Tensor) -> Tensor:
+    return grad
+
+
 @layer("nn.GradientReversal", init=False)
 class GradientReversal(WithLambda):
     """The identity, whose backward pass multiplies the gradient by -lambda_ (by default -1).

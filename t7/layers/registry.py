@@ -35,8 +35,8 @@ def layer(
         cls.typename = typename
         if init and "__init__" not in vars(cls) and own_annotations(cls):
             dataclasses.dataclass(cls, eq=False, repr=False, match_args=False)
-        if "__init__" in vars(cls):
-            cls.__init__ = _with_lua_arguments(cls.__init__)
+        has_constructor = cls.__init__ is not object.__init__
+        cls.__init__ = _with_lua_arguments(cls.__init__) if has_constructor else _no_arguments
         for name in (typename, *aliases):
             CLASSES.setdefault(name, []).append(Meaning(cls, when))
         return cls
@@ -49,6 +49,10 @@ def shared_arguments(cls: Class) -> Class:
     """Put a base class's fields in its subclasses' constructors. Later bases come first."""
     dataclasses.dataclass(cls, init=False, eq=False, repr=False, match_args=False)
     return cls
+
+
+def _no_arguments(self: Any) -> None:
+    """Takes no arguments."""  # object's constructor would accept any, and ignore them
 
 
 def _with_lua_arguments(constructor: Callable[..., None]) -> Callable[..., None]:

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from t7.errors import T7Error
 from t7.layers.activations import ReLU
 from t7.layers.containers import Concat, DepthConcat, Sequential
-from t7.layers.contrib.gradients import straight_through
 from t7.layers.conventions import items_of
 from t7.layers.convolution import SpatialConvolution
 from t7.layers.decorators import Decorator
+from t7.layers.gradients import straight_through
 from t7.layers.normalization import SpatialBatchNormalization
 from t7.layers.pooling import SpatialMaxPooling
 from t7.layers.registry import find_class, layer

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from t7.layers.adaptive_pooling import SpatialAdaptiveMaxPooling
 from t7.layers.arithmetic import AddConstant, MulConstant, Power, Square
 from t7.layers.containers import Concat, Sequential
-from t7.layers.contrib.circuits import branches, series
 from t7.layers.conventions import in_place_if
 from t7.layers.normalization import SpatialCrossMapLRN
 from t7.layers.pooling import SpatialAveragePooling, SpatialMaxPooling
 from t7.layers.registry import layer
 from t7.layers.shapes import Contiguous, Identity, View
+from t7.layers.shorthand import branches, series
 from t7.layers.table_arithmetic import CDivTable
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
@@ -113,7 +113,7 @@ class SpatialCrossResponseNormalization(SpatialCrossMapLRN):
 class SpatialSameResponseNormalization(Sequential):
     """x / (1 + alpha * mean(x ** 2)) ** beta, over `size` by `size` pixels of x's own plane.
 
-    Shapes: ([N,] C, H, W) -> the same.
+    Shapes: ([N,] C, H, W) -> the same. The size must be odd.
     """
 
     def __init__(self, size: int = 3, alpha: float = 5e-5, beta: float = 0.75) -> None:

@@ -11,12 +11,12 @@ from t7.layers.activations import Threshold
 from t7.layers.arithmetic import Sqrt, Square
 from t7.layers.connections import SpatialConvolutionMap, tables
 from t7.layers.containers import Sequential
-from t7.layers.contrib.circuits import series
 from t7.layers.contrib.padding import SpatialPadding
 from t7.layers.enclosing import Enclosing
 from t7.layers.reductions import Sum
 from t7.layers.registry import layer
 from t7.layers.shapes import Replicate
+from t7.layers.shorthand import series
 from t7.layers.table_arithmetic import CDivTable, CSubTable
 from t7.layers.weighted import Weighted
 from t7.runtime import functions as ops

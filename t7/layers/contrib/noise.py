@@ -1,7 +1,7 @@
 """The noise layers of texture_nets and online-neural-doodle. They are random in both modes."""
 
 from t7.errors import T7Error
-from t7.layers.contrib.gradients import straight_through
+from t7.layers.gradients import straight_through
 from t7.layers.registry import layer
 from t7.limits import limits
 from t7.runtime import functions as ops

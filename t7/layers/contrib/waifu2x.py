@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from t7.layers.contrib.gradients import straight_through
 from t7.layers.conventions import items_of
 from t7.layers.convolution import SpatialConvolution
+from t7.layers.gradients import straight_through
 from t7.layers.registry import layer
 from t7.runtime import functions as ops
 from t7.runtime import random

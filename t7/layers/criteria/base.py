@@ -127,7 +127,7 @@ class Reduced(Criterion):
         return terms.mean() if count is None else terms.sum() / count
 
 
-def shaped_like(x: Tensor, target: Any) -> Tensor:
+def fit_to_input(x: Tensor, target: Any) -> Tensor:
     """The target in the input's shape and type. Torch7 asks only for as many elements."""
     x, target = ops.tensor(x), ops.tensor(target)
     fits = target.size == x.size

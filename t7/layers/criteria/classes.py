@@ -3,7 +3,7 @@
 import numpy as np
 
 from t7.errors import T7Error
-from t7.layers.criteria.base import Criterion, Reduced, shaped_like
+from t7.layers.criteria.base import Criterion, Reduced, fit_to_input
 from t7.layers.criteria.elementwise import MSECriterion
 from t7.layers.registry import layer
 from t7.layers.softmax import LogSoftMax
@@ -20,7 +20,7 @@ def _rows(scores: Tensor) -> Tensor:
 
 def _classes_for(scores: Tensor, target: Tensor) -> Tensor:
     """The target, shaped as the scores are with one class."""
-    return shaped_like(scores.narrow(1, 0, 1), target)
+    return fit_to_input(scores.narrow(1, 0, 1), target)
 
 
 def _weights_of(indices: Tensor, weights: np.ndarray | None, scores: Tensor) -> Tensor | float:
@@ -142,7 +142,7 @@ class MultiLabelMarginCriterion(Reduced):
 
     def loss(self, input: Tensor, target: Tensor) -> Tensor:
         scores = _rows(input)
-        classes = shaped_like(scores, target).numpy()
+        classes = fit_to_input(scores, target).numpy()
         listed = np.cumprod(classes > 0, axis=1)
         longest = max(1, listed.sum(1).max())
         listed = listed[:, :longest].astype(scores.dtype)

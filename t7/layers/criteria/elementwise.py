@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from t7.layers.criteria.base import Criterion, Reduced, shaped_like
+from t7.layers.criteria.base import Criterion, Reduced, fit_to_input
 from t7.layers.registry import layer
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
@@ -18,7 +18,7 @@ class Elementwise(Reduced):
         raise NotImplementedError
 
     def loss(self, input: Tensor, target: Tensor) -> Tensor:
-        return self.total(self.terms(input, shaped_like(input, target)))
+        return self.total(self.terms(input, fit_to_input(input, target)))
 
 
 @layer("nn.AbsCriterion")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from t7.layers.conventions import items_of
-from t7.layers.criteria.base import Criterion, Reduced, shaped_like
+from t7.layers.criteria.base import Criterion, Reduced, fit_to_input
 from t7.layers.registry import layer
 from t7.runtime import functions as ops
 from t7.runtime.functions import Tensor
@@ -11,7 +11,7 @@ from t7.runtime.functions import Tensor
 
 def _both(input: Any) -> tuple[Tensor, Tensor]:
     first, second = items_of(input, 2)
-    return first, shaped_like(first, second)
+    return first, fit_to_input(first, second)
 
 
 @layer("nn.CosineEmbeddingCriterion")
@@ -28,7 +28,7 @@ class CosineEmbeddingCriterion(Reduced):
     def loss(self, input: Any, target: Tensor) -> Tensor:
         a, b = _both(input)
         cosine = (a * b).sum(-1) / ops.sqrt(((a**2).sum(-1) + 1e-12) * ((b**2).sum(-1) + 1e-12))
-        alike = shaped_like(cosine, target) > 0
+        alike = fit_to_input(cosine, target) > 0
         return self.total(ops.where(alike, 1 - cosine, ops.relu(cosine - self.margin)))
 
 
@@ -44,7 +44,7 @@ class L1HingeEmbeddingCriterion(Criterion):
     def loss(self, input: Any, target: Tensor) -> Tensor:
         a, b = _both(input)
         distance = abs(a - b).sum()
-        unlike = ops.equal(shaped_like(distance, target), -1)
+        unlike = ops.equal(fit_to_input(distance, target), -1)
         return ops.where(unlike, ops.larger(self.margin - distance, 0), distance)
 
 
@@ -61,7 +61,7 @@ class MarginRankingCriterion(Reduced):
 
     def loss(self, input: Any, target: Tensor) -> Tensor:
         a, b = _both(input)
-        terms = ops.larger(self.margin - (a - b) * shaped_like(a, target), 0)
+        terms = ops.larger(self.margin - (a - b) * fit_to_input(a, target), 0)
         return self.total(terms, target.shape[0] if target.ndim else 1)
 
 

@@ -9,7 +9,6 @@ from t7.errors import T7Error
 from t7.layers.activations import Sigmoid, Tanh
 from t7.layers.arithmetic import Add, CMul
 from t7.layers.containers import Container, ParallelTable
-from t7.layers.contrib.circuits import added, branches, item, multiplied, series
 from t7.layers.conventions import items_of
 from t7.layers.dropout import Dropout
 from t7.layers.linear import Linear
@@ -17,6 +16,7 @@ from t7.layers.recurrent.state import Stateful, is_filled
 from t7.layers.recurrent.stateless import LinearNoBias, MaskZero, SAdd, TrimZero, batch_shape
 from t7.layers.registry import Fields, layer
 from t7.layers.shapes import Narrow
+from t7.layers.shorthand import added, branches, item, multiplied, series
 from t7.layers.table_arithmetic import CAddTable
 from t7.layers.tables import JoinTable
 from t7.runtime import functions as ops

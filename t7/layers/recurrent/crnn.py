@@ -3,12 +3,12 @@
 from typing import Any
 
 from t7.layers.activations import Sigmoid, Tanh
-from t7.layers.contrib.circuits import added, branches, item, multiplied, series
 from t7.layers.conventions import items_of
 from t7.layers.dropout import Dropout
 from t7.layers.linear import Linear
 from t7.layers.registry import layer
 from t7.layers.shapes import Narrow
+from t7.layers.shorthand import added, branches, item, multiplied, series
 from t7.runtime import functions as ops
 from t7.runtime import random
 from t7.runtime.module import Module

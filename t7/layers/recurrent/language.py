@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from t7.errors import T7Error
 from t7.layers.containers import Sequential
-from t7.layers.contrib.circuits import series
 from t7.layers.dropout import Dropout
 from t7.layers.indexing import OneHot
 from t7.layers.linear import Linear
@@ -14,6 +13,7 @@ from t7.layers.normalization import BatchNormalization
 from t7.layers.recurrent.sequences import TorchRnnLSTM, VanillaRNN
 from t7.layers.registry import layer
 from t7.layers.shapes import View
+from t7.layers.shorthand import series
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
 from t7.runtime.recording import current

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from t7.layers.containers import Container
-from t7.layers.contrib.circuits import branches, series
 from t7.layers.contrib.dpnn import ReverseTable
 from t7.layers.conventions import indexable, items_of
 from t7.layers.criteria.base import Criterion
@@ -15,6 +14,7 @@ from t7.layers.recurrent.state import Remembering, Stateful
 from t7.layers.recurrent.stateless import SeqReverseSequence
 from t7.layers.registry import layer
 from t7.layers.shapes import Transpose
+from t7.layers.shorthand import branches, series
 from t7.layers.table_arithmetic import CAddTable
 from t7.layers.tables import JoinTable, ZipTable
 from t7.runtime import functions as ops

@@ -226,6 +226,8 @@ class SeqLSTM(SeqLayer):
     def __init__(self, inputsize: int, hiddensize: int, outputsize: int | None = None) -> None:
         self.inputsize, self.hiddensize = inputsize, hiddensize
         self.outputsize = outputsize or hiddensize
+        fits = self.outputsize == hiddensize or isinstance(self, SeqLSTMP)
+        require(fits, "a SeqLSTM's outputsize is its hiddensize: use a SeqLSTMP for another")
         self.initialise(inputsize, hiddensize, self.outputsize)
 
     def stepper(self, feedback: Tensor) -> Step:
