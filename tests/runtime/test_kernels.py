@@ -8,7 +8,7 @@ from t7.backends.cpu.routine import lowered
 from t7.backends.cpu.rules import convolution as convolution_rules
 from t7.runtime import reference
 from t7.runtime.ops import convolution, layout, normalization, pointwise, pooling, reductions
-from t7.runtime.ops.resampling import Resize
+from t7.runtime.ops.resampling import Resize, Shuffle
 from t7.runtime.window import Axis, Window
 
 seeds = pytest.mark.parametrize("seed", range(40))
@@ -206,3 +206,10 @@ def test_glue(problem, seed):
     assert_twins_agree(layout.Pad(((0, 0), (0, 0), (1, 3), (2, 0)), mode, 1.5), x)
     assert_twins_agree(Resize("nearest", (2 * x.shape[2], 3 * x.shape[3])), x)
     assert_twins_agree(layout.Contiguous(), x)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_shuffle(problem):
+    factor, sizes = problem.number(1, 4), (problem.number(1, 9), problem.number(1, 9))
+    x = problem.images(problem.number(1, 2), problem.channels() * factor**2, *sizes)
+    assert_twins_agree(Shuffle(factor), x, tolerance=0)

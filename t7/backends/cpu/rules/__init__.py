@@ -2,7 +2,7 @@
 
 from t7.backends.cpu.rules import convolution, layout, normalization, pointwise, pooling
 from t7.backends.cpu.rules.base import RULES, Rule, rule
-from t7.runtime.ops import custom, grid_sampling, indexing, reductions, resampling, sources
+from t7.runtime.ops import custom, grid_sampling, indexing, reductions, sources
 from t7.runtime.ops import layout as layout_ops
 from t7.runtime.ops import pointwise as pointwise_ops
 
@@ -23,7 +23,6 @@ __all__ = ["RULES", "convolution", "layout", "normalization", "pointwise", "pool
     pointwise_ops.Power,
     pointwise_ops.Where,
     reductions.MatMul,
-    resampling.Shuffle,
     grid_sampling.GridSample,
     sources.Count,
     sources.Fill,

@@ -59,6 +59,21 @@ class Contiguous(Rule):
         builder.add(chain, "copy", pointwise.copying_job(x.swapaxes(1, 2), y.swapaxes(1, 2)))
 
 
+@rule(resampling.Shuffle)
+class Shuffle(Rule):
+    """One copy for each place in a block."""
+
+    eagerly = Eagerly.IF_LARGE
+
+    def lower(self, chain: Chain, op: resampling.Shuffle, builder: Builder) -> None:
+        x, target, step = builder.images(chain.source), builder.written(chain.result), op.factor
+        jobs = [
+            pointwise.copying_job(x[..., y * step + z :: step**2], target[:, y::step, z::step])
+            for y, z in np.ndindex(step, step)
+        ]
+        builder.add(chain, "shuffle", *jobs)
+
+
 @rule(layout.Concatenate)
 class Concatenate(Rule):
     """Each part is written straight into the first result that holds it."""
