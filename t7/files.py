@@ -47,10 +47,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def marking(kind: str, input: Path | None = None) -> Iterator[None]:
+def marking(kind: str, input: Path | None = None, method: bytes = b"") -> Iterator[None]:
     """Whatever this thread writes by `replacing` meanwhile is marked as a result of this kind."""
     with reporting_os_errors(input or ""):
-        token = _mark.set(marks.Mark(kind, marks.source_of(input)))
+        token = _mark.set(marks.Mark(kind, marks.source_of(input, method)))
     try:
         yield
     finally:

@@ -1,10 +1,9 @@
 """The mark by which t7 knows its own results, in a place that the format's readers pass over.
 
-A mark is 8 bytes that stand for the input, and a seal: a checksum of the kind of result and of the
-file's content. So a result that someone has edited is theirs, even if the editor kept the mark.
+A mark is 8 bytes that stand for the input and the method, and a seal: a checksum of the kind of
+result and of the file's content. So an edited result is its editor's, even if the mark was kept.
 """
 
-import hashlib
 import os
 import re
 import struct
@@ -12,6 +11,8 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, NamedTuple
+
+from xxhash import xxh3_64
 
 _SOURCE_BYTES, _MARK_BYTES = 8, 12
 _TEXT, _TEXT_BYTES = re.compile(rb"t7 result ([0-9a-f]{24})"), 34
@@ -126,12 +127,17 @@ def has_room(path: Path) -> bool:
     return path.suffix.lower() in _ROOMS
 
 
-def source_of(input: Path | None) -> bytes:
-    """What stands for an input: its content, so that it may be moved or copied."""
-    if input is None or not input.is_file():  # A pipe can be read only once.
-        return _NO_SOURCE
-    with input.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()[:_SOURCE_BYTES]
+def source_of(input: Path | None, method: bytes = b"") -> bytes:
+    """What stands for an input's content, wherever it lies, and for what was done with it."""
+    digest = xxh3_64(method)
+    if input is None:
+        return digest.digest()
+    if not input.is_file():  # A pipe can be read only once, so it is like no other input.
+        return os.urandom(_SOURCE_BYTES)
+    with input.open("rb", buffering=0) as file:
+        while block := file.read(2**16):
+            digest.update(block)
+    return digest.digest()
 
 
 def add(file: IO[bytes], path: Path, mark: Mark) -> None:

@@ -20,7 +20,7 @@ from t7.text import printable
 if TYPE_CHECKING:
     from t7.recipes.choosing import Choice
     from t7.running.jobs import Job, Record, Report
-    from t7.running.planning import Plan
+    from t7.running.planning import Work
     from t7.running.table import Table
 
 
@@ -90,7 +90,7 @@ def run(
     """Run a model on pictures or tensors, for labels, pictures, masks or arrays."""
     from t7.recipes.library import key_for
     from t7.running.jobs import run_jobs
-    from t7.running.planning import plan
+    from t7.running.planning import Method, find_work
     from t7.running.stages import Stages
 
     devices.check_device(device, tf32)
@@ -103,9 +103,10 @@ def run(
     loaded = options.open_model(model, key_for(recipe, key), plugin, skip)
     settings = overrides | {"layer": layer or None, "output": kind and kind.value}
     stages = Stages(loaded, recipe, settings, device, tf32)
-    others = [*(plugin or ()), *(v for v in overrides.values() if isinstance(v, Path))]
-    work = plan(
-        stages.choice, inputs or [], model, others, output, extension,
+    others = [value for value in overrides.values() if isinstance(value, Path)]
+    method = Method(model, plugin or (), [loaded.key, sorted(skip or ()), seed], top)
+    work = find_work(
+        stages.choice, inputs or [], method, others, output, extension,
         full_names=full_names, skip_existing=skip_existing, overwrite=overwrite,
     )  # fmt: skip
 
@@ -115,9 +116,9 @@ def run(
     if scheduler:
         from t7.running.cluster import run_on_cluster
 
-        reports = run_on_cluster(scheduler, stages, work.jobs, top)
+        reports = run_on_cluster(scheduler, stages, work.jobs, top, work.method)
     else:
-        reports = run_jobs(stages, work.jobs, top)
+        reports = run_jobs(stages, work.jobs, top, work.method)
     failures = sum(_tell(report, work.table, as_json) for report in _counted(reports, work.jobs))
     if failures and len(work.jobs) > 1:
         note(f"error: {failures} of {len(work.jobs)} inputs failed")
@@ -125,7 +126,7 @@ def run(
         raise typer.Exit(BAD_INPUT)
 
 
-def _notes(choice: "Choice", work: "Plan", overrides: dict[str, Any]) -> Iterator[str]:
+def _notes(choice: "Choice", work: "Work", overrides: dict[str, Any]) -> Iterator[str]:
     from t7.running.destinations import is_array
 
     are_tensors = [job.input is not None and is_array(job.input) for job in work.jobs]

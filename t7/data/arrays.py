@@ -1,6 +1,8 @@
 """NumPy's .npy and .npz files, without their pickles."""
 
 import io
+import zipfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,17 +33,32 @@ def read_arrays(path: str | Path) -> list[np.ndarray]:
     return [array.astype(array.dtype.newbyteorder("="), copy=False) for array in arrays]
 
 
-def write_arrays(path: Path, arrays: Any) -> None:
-    """An array as .npy, or the arrays of a nested list in their order as .npz."""
+def write_arrays(path: Path, arrays: Any, names: Sequence[str] = ()) -> None:
+    """An array as .npy, or the arrays of a nested list in their order as .npz.
+
+    `names` are for the list's items. Without them, the keys are NumPy's `arr_0` and so on.
+    """
     flat, encoded = [np.ascontiguousarray(array) for array in leaves(arrays)], io.BytesIO()
     require_memory(sum(array.nbytes for array in flat), f"writing {path}")
     if path.suffix.lower() == ".npz":
-        np.savez(encoded, *flat)
+        keys = _keys(arrays, names) if names else (f"arr_{i}" for i in range(len(flat)))
+        with zipfile.ZipFile(encoded, "w") as archive:  # savez would take "file" for its argument
+            for key, array in dict(zip(keys, flat, strict=True)).items():
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
     elif len(flat) == 1:
         np.save(encoded, flat[0])
     else:
         raise T7Error(f"cannot write {path}: there are {len(flat)} arrays, so use .npz")
     write_bytes(path, encoded.getbuffer())
+
+
+def _keys(items: Sequence[Any], names: Sequence[str]) -> Iterator[str]:
+    for item, name in zip(items, names, strict=True):
+        if isinstance(item, list):
+            yield from _keys(item, [f"{name}/{i}" for i in range(len(item))])
+        else:
+            yield name
 
 
 def _load(file: IO[bytes], path: str | Path) -> list[np.ndarray]:

@@ -12,6 +12,7 @@ from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
 from t7.runtime.ops.pooling import Rounding
 from t7.runtime.passes import leave_note, read_note
+from t7.runtime.window import Axis
 
 
 class Pooling(Windowed):
@@ -47,10 +48,14 @@ class MaxPooling(StridedBySize):
         leave_note(self, input)  # for an unpooling layer to find the maxima again
         window = self.window()
         maxima = ops.max_pool(input, window, self.rounding())
-        if self.ceil_mode and any(axis.stride > axis.extent for axis in window.axes()):
-            # The last window can miss the input, and Torch7 then gives the lowest finite number.
+        if any(map(self._may_miss, window.axes())):  # Torch7 then gives the lowest finite number.
             return ops.clamp(maxima, low=float(np.finfo(maxima.dtype).min))
         return maxima
+
+    def _may_miss(self, axis: Axis) -> bool:
+        """Whether a window can lie past the input, or have all of it between its taps."""
+        is_last_past = self.ceil_mode and axis.stride > axis.extent
+        return is_last_past or (axis.dilation > 1 and (axis.padding > 0 or self.ceil_mode))
 
 
 class MaxUnpooling(Module):

@@ -34,14 +34,16 @@ class Packed(NamedTuple):
 class Installed(WorkerPlugin):
     """Dask gives a plugin to each worker once, also to one that joins or restarts later."""
 
-    def __init__(self, stages: Stages) -> None:
-        self.name, self.stages = f"t7-{uuid.uuid4().hex}", stages
+    def __init__(self, stages: Stages, method: bytes) -> None:
+        self.name, self.stages, self.method = f"t7-{uuid.uuid4().hex}", stages, method
 
 
-def run_on_cluster(address: str, stages: Stages, jobs: Sequence[Job], top: int) -> Iterator[Report]:
+def run_on_cluster(
+    address: str, stages: Stages, jobs: Sequence[Job], top: int, method: bytes
+) -> Iterator[Report]:
     """As `run_jobs`. Dask runs a lost worker's parcels again on another."""
     with _connected(address) as client:
-        plugin = Installed(stages)
+        plugin = Installed(stages, method)
         try:
             _install(client, plugin)
             if not client.nthreads():
@@ -145,11 +147,11 @@ def _unpacked(report: Report, content: bytes | None) -> Report:
 def _work(plugin: str, opaque: _Opaque, top: int) -> list[tuple[Report, bytes | None]]:
     """On a worker: the jobs, run on copies of their files in a folder of its own."""
     worker = get_worker()
-    stages = worker.plugins[plugin].stages
+    installed = worker.plugins[plugin]
     # Dask clears the folder of a worker that was killed.
     with tempfile.TemporaryDirectory(prefix="t7-", dir=worker.local_directory) as folder:
         copies = [_copy(packed, Path(folder, str(i))) for i, packed in enumerate(opaque.parcel)]
-        reports = run_jobs(stages, copies, top)
+        reports = run_jobs(installed.stages, copies, top, installed.method)
         return [_sent_back(*pair) for pair in zip(opaque.parcel, reports, strict=True)]
 
 

@@ -99,11 +99,11 @@ def files_of(job: Job) -> list[Path]:
     return [job.output, job.output.with_suffix(".npz")] if is_npy else [job.output]
 
 
-def is_done(job: Job) -> bool:
-    """Whether the result of this very input is there."""
+def is_done(job: Job, method: bytes) -> bool:
+    """Whether the result of this very input and method is there."""
     try:
         return any(
-            marks.read(path, RESULT) == marks.Mark(RESULT, marks.source_of(job.input))
+            marks.read(path, RESULT) == marks.Mark(RESULT, marks.source_of(job.input, method))
             for path in filter(Path.is_file, files_of(job))
         )
     except OSError:  # Running the job names the file.

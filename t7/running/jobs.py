@@ -38,15 +38,18 @@ class Report(NamedTuple):
     error: str | None = None
 
 
-def run_jobs(stages: Stages, jobs: Sequence[Job], top: int) -> Iterator[Report]:
-    """A report on each job, in order. One that fails does not stop the others."""
+def run_jobs(stages: Stages, jobs: Sequence[Job], top: int, method: bytes) -> Iterator[Report]:
+    """A report on each job, in order. One that fails does not stop the others.
+
+    `method` goes into the marks of the files: see `planning.Method`.
+    """
 
     def finish(pair: tuple[Job, Result | T7Error]) -> Report:
         job, result = pair
         if isinstance(result, T7Error):
             return Report(job, error=str(result))
         try:
-            return _finished(job, result, top)
+            return _finished(job, result, top, method)
         except T7Error as error:
             return Report(
                 job, error=f"{printable(str(job.input))}: {error}" if job.input else str(error)
@@ -67,12 +70,12 @@ def _is_raw(job: Job) -> bool:
 
 
 @reporting_memory_errors
-def _finished(job: Job, result: Result, top: int) -> Report:
+def _finished(job: Job, result: Result, top: int, method: bytes) -> Report:
     is_raw = _is_raw(job)
     if job.output and job.output.suffix.lower() == ".npy" and isinstance(result.output, list):
         job = job._replace(output=job.output.with_suffix(".npz"))
     if job.output:
-        with marking(RESULT, job.input):
+        with marking(RESULT, job.input, method):
             result.save(job.output)
     try:
         records = _records(result, result.kind, top, is_raw)

@@ -115,7 +115,9 @@ class Result:
         """Write `picture` under an image's extension, and `output` under .npy or .npz."""
         path = Path(path)
         if path.suffix.lower() in ARRAY_SUFFIXES:
-            write_arrays(path, self.output)
+            layers = self._recipe.layer
+            is_of_layers = len(layers) > 1 and not self._recipe.item
+            write_arrays(path, self.output, layers if is_of_layers else ())
             return
         alpha = self._origin.alpha if self._origin and self._recipe.output != "mask" else None
         if alpha is not None:

@@ -29,8 +29,8 @@ from t7.training.head import freeze
 from t7.training.loop import Loop, Progress
 from t7.training.matching import Matcher
 from t7.training.outputs import (
+    checksum_in,
     files_for,
-    holds_model_of,
     require_free,
     tuned_checkpoint,
     without_state,
@@ -96,9 +96,7 @@ def finetune(
     if is_resumed := _resumes(files.last, resume, report):
         loaded, state = _reopened(files.last)
         state.continue_with(settings, flags, origin)
-        if not holds_model_of(files.best, loaded):
-            require_replaceable([Output(files.best, advice=_NOT_THIS_RUNS)], (), overwrite)
-            has_lost_best = state.has_best
+        has_lost_best = _has_lost_best(files.best, loaded, state, overwrite)
         recipe, overrides = None, _class_settings(loaded.checkpoint, state)
     else:
         state = State(Settings(**settings), flags, origin, key=loaded.key or "model")
@@ -144,6 +142,19 @@ def _resumes(last: Path, wanted: bool, report: Report) -> bool:
     if wanted:
         report(f"there is no {last} to resume from, so training starts afresh")
     return False
+
+
+def _has_lost_best(path: Path, run: Loaded, state: State, overwrite: bool) -> bool:
+    """Refuses a file in its place that the run did not write."""
+    found = checksum_in(path, run)
+    if not state.best_checksums and state.has_best:  # An older state does not list them.
+        if state.best().number == state.epochs_done and not state.batches:
+            state.note_best(run.model)
+        elif found:
+            state.best_checksums = [found]
+    if found not in state.best_checksums:
+        require_replaceable([Output(path, advice=_NOT_THIS_RUNS)], (), overwrite)
+    return state.has_best and found not in state.best_checksums[:1]
 
 
 def _reopened(last: Path) -> tuple[Loaded, State]:

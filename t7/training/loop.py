@@ -60,15 +60,10 @@ class Loop:
             self.report(f"before: {metrics.describe(history[0], self.task.score_name)}")
         for number in range(self.state.epochs_done + 1, epochs + 1):
             epoch = Epoch(number, *self._train(number), *self._validate())
-            if number == 1:  # No model is ever left without a state to resume from.
-                self._save_state()
             history.append(epoch)
             self.state.batches, self.state.tally = 0, Tally()
-            # The state goes last: a run that dies before it repeats this epoch, to the same end.
-            if self.state.best() is epoch:
-                self._save_best()
+            self._save(is_best=self.state.best() is epoch)
             self._write_figures()
-            self._save_state()
             self.report(f"epoch {number}/{epochs}: {metrics.describe(epoch, self.task.score_name)}")
         if (history[0].val_score or 0) > (self.state.best().val_score or 0):
             self.report("the model validated better before training; try a lower --learning-rate")
@@ -79,9 +74,7 @@ class Loop:
             f"{self.files.best} no longer holds the run's best model, "
             f"so it gets the best from epoch {self.state.first_kept} on"
         )
-        self._save_state()
-        if self.state.has_best:
-            self._save_best()
+        self._save(is_best=self.state.has_best)
 
     def _train(self, number: int) -> tuple[float, float]:
         settings, state = self.settings, self.state
@@ -132,9 +125,13 @@ class Loop:
     def _seed_layers(self, step: int) -> None:
         self.engine.seed(self.settings.seed << 64 | step)
 
-    def _save_best(self) -> None:
-        self.model.evaluate()
-        save(self.files.best, self.checkpoint)
+    def _save(self, is_best: bool) -> None:
+        """The state goes first: after a death between the two, it holds the best weights."""
+        if is_best:
+            self.state.note_best(self.model)
+        self._save_state()
+        if is_best:
+            save(self.files.best, self.checkpoint)
 
     def _write_figures(self) -> None:
         metrics.write_table(self.files.metrics, self.state.history, self.task.score_name)

@@ -13,7 +13,7 @@ from t7.recipes import stated
 from t7.recipes.recipe import Recipe
 from t7.runtime.module import Module
 from t7.training import metrics
-from t7.training.state import STORED_UNDER, Files
+from t7.training.state import STORED_UNDER, Files, checksum
 
 _OTHER_FORMATS = (".onnx", ".pt", ".pth", ".pt2", ".safetensors", ".npz")
 _OWN_PREPROCESSING = ("mean", "std", "inputSize")
@@ -51,17 +51,18 @@ def require_free(files: Files, model: Path | None, resume: bool, overwrite: bool
     require_replaceable(outputs, [model], overwrite)
 
 
-def holds_model_of(path: Path, run: Loaded) -> bool:
-    """Whether the file has the run's recipe and network, with whatever weights."""
+def checksum_in(path: Path, run: Loaded) -> str | None:
+    """Of the weights in the file, if it has the run's recipe and network."""
     try:
         checkpoint = read_checkpoint(path) if path.is_file() else None
         network = find_network(checkpoint, run.key)[1]
     except T7Error:
-        return False
+        return None
     recipes = [
         dict(entries(table)).get(stated.RECIPE_KEY) for table in (checkpoint, run.checkpoint)
     ]
-    return recipes[0] == recipes[1] and _shapes(network) == _shapes(run.model)
+    is_alike = recipes[0] == recipes[1] and _shapes(network) == _shapes(run.model)
+    return checksum(network) if is_alike else None
 
 
 def _shapes(network: Module) -> list[tuple[int, ...]]:

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from t7.errors import T7Error
+from t7.runtime.module import Module
 from t7.training.settings import Settings, flag
 
 VERSION = 1
@@ -79,6 +82,9 @@ class State:
     first_kept: int = 1
     """The epochs before this one cannot be the result, as their file was lost."""
 
+    best_checksums: list[str] = field(default_factory=list)
+    """Of the weights of the best epoch and of the one that was best before it, in that order."""
+
     @property
     def has_best(self) -> bool:
         return self.epochs_done >= self.first_kept
@@ -99,6 +105,9 @@ class State:
         self.first_kept = self.epochs_done + bool(self.batches)
         if self.first_kept > max(self.settings.epochs, self.epochs_done):
             raise T7Error(f"epoch {self.first_kept} is half done; give --epochs {self.first_kept}")
+
+    def note_best(self, network: Module) -> None:
+        self.best_checksums = [checksum(network), *self.best_checksums[:1]]
 
     def to_table(self) -> dict[str, Any]:
         return vars(self) | {
@@ -121,6 +130,7 @@ class State:
             table["tally"] = Tally(**table["tally"])
             table["history"] = [Epoch(**epoch) for epoch in table["history"]]
             table["frozen"] = list(table["frozen"])
+            table["best_checksums"] = list(table.get("best_checksums", ()))
             return cls(**table)
         except (KeyError, TypeError, ValueError) as error:
             raise T7Error(f"{path}: this holds no training state to resume from") from error
@@ -143,6 +153,12 @@ class State:
                     "leave it out, or start again without --resume"
                 )
         self.settings = asked
+
+
+def checksum(network: Module) -> str:
+    """Of the weights, in any order: saving splits a grouped convolution."""
+    weights = (np.asarray(getattr(*slot), np.float32) for slot in network._parameter_slots())
+    return f"{sum(int(one.view(np.uint32).sum(dtype=np.uint64)) for one in weights):x}"
 
 
 def _present(record: Any) -> dict[str, Any]:

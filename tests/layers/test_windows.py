@@ -42,6 +42,13 @@ def test_a_window_beyond_the_input_gives_the_lowest_finite_number():
     assert pooled.ravel().tolist() == [1, np.finfo(np.float32).min]
 
 
+def test_a_dilated_window_that_steps_over_the_input_gives_the_lowest_finite_number():
+    pooling, x = nn.SpatialDilatedMaxPooling(2, 2, 1, 1, 1, 1, 2, 2), np.ones((1, 1, 1), np.float32)
+    for pooled in (pooling.forward(x), t7.compile(pooling)(x)):
+        assert pooled.ravel().tolist() == [np.finfo(np.float32).min]
+    assert pooling.backward(x, np.ones_like(pooled)).ravel().tolist() == [0]
+
+
 @pytest.mark.parametrize("rank", [2, 3])
 def test_fractional_pooling_draws_even_windows_for_each_plane_and_pass(rank):
     t7.manual_seed(0)

@@ -193,6 +193,59 @@ def test_a_continued_table_keeps_every_row(command):
     assert (len(rows), rows[:5]) == (7, [row.split(",")[:2] for row in monday])
 
 
+@pytest.mark.parametrize(
+    "other",
+    ["other.t7", "same.t7 --colour bgr", "same.t7 --layer 0 --as picture", "same.t7 --seed 1"],
+)
+def test_a_folder_is_not_continued_by_another_method(command, other):
+    command("run same.t7 monday -o out")
+    assert_refused(command, f"run {other} monday -o out --skip-existing", "out/1.png")
+    assert "skipping" not in command(f"run {other} monday -o out --skip-existing --overwrite").err
+    assert "skipping 2" in command(f"run {other} monday -o out --skip-existing").err
+
+
+@pytest.mark.parametrize("has_receipts", [True, False])  # The first release wrote none.
+@pytest.mark.parametrize("change", ["input", "folder", "model", "recipe"])
+def test_a_table_never_passes_off_other_results(command, monkeypatch, change, has_receipts):
+    model, table = Path("digits.t7").resolve(), Path("x.csv").resolve()
+    monkeypatch.chdir("monday")
+    line = f"run {model} 1.png -o {table}"
+    command(line)
+    if not has_receipts:
+        table.with_name(".x.csv.t7-receipts").unlink()
+    if change == "input":
+        shutil.copy("2.png", "1.png")
+    elif change == "folder":
+        monkeypatch.chdir("../tuesday")
+    elif change == "model":
+        checkpoint = t7.load(model)
+        checkpoint["model"][0].weight *= 2
+        model.unlink()
+        t7.save(model, checkpoint)
+    else:
+        line += " --range 1,0"
+    before = table.read_bytes()
+    refusal = command(f"{line} --skip-existing")
+    assert (refusal.status, "--overwrite" in refusal.err, table.read_bytes()) == (2, True, before)
+    assert command(f"{line} --skip-existing --overwrite").status == 0
+    redone = table.read_bytes()
+    assert "skipping 1" in command(f"{line} --skip-existing").err
+    command(line)
+    assert table.read_bytes() == redone != before
+
+
+def test_a_table_without_receipts_is_checked_and_continued(command):
+    command("run digits.t7 monday -o x.csv")
+    Path(".x.csv.t7-receipts").unlink()
+    before = Path("x.csv").read_text().splitlines()
+    assert before[0] == "input,rank,label,score"
+    line = "run digits.t7 a.jpg monday -o x.csv --skip-existing"
+    assert command(line).status == 0
+    after = Path("x.csv").read_text().splitlines()
+    assert (after[:11], len(after)) == (before, 16)
+    assert "skipping 3" in command(line).err
+
+
 def test_a_full_disk_leaves_no_part_of_a_row(command):
     pytest.importorskip("resource")
     command("run digits.t7 monday -o x.csv --top 2")

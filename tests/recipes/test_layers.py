@@ -15,9 +15,20 @@ RUN = "run digits.t7 samples/digit-7.png"
 
 def test_every_layer_that_is_named_is_saved_in_that_order(command):
     assert command(f"{RUN} --layer -3 --layer 0 -o both.npz").status == 0
-    for got, layer in zip(np.load("both.npz").values(), ("-3", "0"), strict=True):
+    assert list(np.load("both.npz")) == ["-3", "0"]
+    for layer, got in np.load("both.npz").items():
         command(f"{RUN} --layer {layer} -o one{layer}.npy")
         assert_allclose(got, np.load(f"one{layer}.npy"), atol=1e-5)
+
+
+def test_a_layer_that_gives_a_table_is_saved_item_by_item(command):
+    model = chain(nn.ConcatTable().add(nn.Abs()).add(nn.Square()), nn.CAddTable())
+    model[1].name = "file"
+    t7.save("named.t7", model)
+    np.save("x.npy", np.full((1, 3, 2, 2), -2, np.float32))
+    assert command("run named.t7 x.npy --layer file --layer 0 -o y.npz").status == 0
+    saved = {name: array.max() for name, array in np.load("y.npz").items()}
+    assert saved == {"file": 6, "0/0": 2, "0/1": 4}
 
 
 @pytest.mark.parametrize("side", [9, 330])  # The second is large enough for a plan.

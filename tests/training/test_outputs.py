@@ -69,6 +69,26 @@ def test_resuming_keeps_what_is_not_the_runs(ending, start, data, out):
     assert out.with_suffix(ending).read_bytes() == start.read_bytes()
 
 
+def test_resuming_refuses_the_model_of_a_sibling_run(start, data, out):
+    finetune(start, data, out, epochs=1)
+    finetune(start, data, sibling := out.with_name("sibling.t7"), epochs=1, learning_rate=0.01)
+    shutil.copy(sibling, out)
+    with pytest.raises(FileExistsError, match="not this run's model"):
+        finetune(start, data, out, resume=True)
+    assert out.read_bytes() == sibling.read_bytes()
+
+
+@pytest.mark.parametrize("saves", [1, 3])
+def test_a_run_killed_between_its_state_and_its_model_resumes(saves, start, data, out, monkeypatch):
+    whole = finetune(start, data, out.with_name("whole.t7"), epochs=2)
+    left = iter([t7.save] * saves)
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(loop, "save", lambda *arguments: next(left)(*arguments))
+        finetune(start, data, out, epochs=2)
+    assert finetune(start, data, out, resume=True).best == whole.best
+    assert_array_equal(*(numbers_in(t7.load_model(path)) for path in (out, whole.output)))
+
+
 def test_a_run_with_a_curve_resumes(start, data, out):
     pytest.importorskip("matplotlib")
     finetune(start, data, out, epochs=1)
