@@ -45,7 +45,7 @@ _NOT_THIS_RUNS = "it is not this run's model, so move it away"
 
 
 @dataclass(frozen=True)
-class Result:
+class TrainingResult:
     output: Path
     classes: tuple[str, ...]
     score_name: str
@@ -79,7 +79,7 @@ def finetune(
     report: Report = _to_standard_error,
     progress: Progress | None = None,
     **settings: Any,
-) -> Result:
+) -> TrainingResult:
     """Train a copy of `model` on a folder or a list of images, and save the best epoch's.
 
     `settings` are the command's flags: epochs, batch_size, optimizer, learning_rate, schedule,
@@ -132,7 +132,9 @@ def finetune(
         loop.replace_lost_best()
     loop.run()
     history, skipped = tuple(state.history), loop.reader.skipped
-    return Result(files.best, task.recipe.labels, task.score_name, history, state.best(), skipped)
+    return TrainingResult(
+        files.best, task.recipe.labels, task.score_name, history, state.best(), skipped
+    )
 
 
 def _resumes(last: Path, wanted: bool, report: Report) -> bool:

@@ -45,7 +45,9 @@ def test_marked_arrays_keep_to_their_formats(tmp_path, shape):
     with marking("run"):
         write_arrays(npy, array)
         write_arrays(npz, [array, array + 1])
-    assert marks.read(npy, "run") == marks.read(npz, "run") == marks.Mark("run")
+    assert (
+        marks.read(npy, "run") == marks.read(npz, "run") == marks.Mark("run", marks.source_of(None))
+    )
     assert_array_equal(np.load(npy), array)
     header, _, data = npy.read_bytes()[10:].partition(b"\n")
     assert ast.literal_eval(header.decode())["shape"] == shape
