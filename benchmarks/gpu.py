@@ -13,7 +13,7 @@ import t7
 from benchmarks.native import native
 from benchmarks.networks import NETWORKS
 from benchmarks.timing import heading, race, row
-from t7.backends.torch.runner import find_device, precision
+from t7.backends.torch.engine import find_device, precision
 from t7.regression.compare import compare
 
 NAMES = ["resnet18", "resnet50", "style"]

@@ -1,1 +1,39 @@
 """What computes a model's ops: the CPU's own kernels, or PyTorch on one of its devices."""
+
+from t7.backends.engine import Engine
+from t7.errors import T7Error
+from t7.extras import require_extra
+from t7.runtime.module import Module
+
+
+def prepare(
+    model: Module, device: str | None = None, *, tf32: bool = False, compiled: bool | None = None
+) -> Engine:
+    """An engine on t7's own kernels or, given cpu, cuda, cuda:N or mps, on that device of PyTorch.
+
+    `tf32` trades digits for speed on CUDA. By default the kernels' engine compiles the model for
+    inference once that pays. A `compiled` one always does, and has no gradients.
+    """
+    check_device(device, tf32)
+    if device is not None:
+        from t7.backends.torch.engine import TorchEngine, find_device
+
+        return TorchEngine(model, find_device(device), tf32)
+    if compiled:
+        from t7.backends.cpu.plan.compiled import compile
+
+        return compile(model)
+    from t7.backends.cpu.engine import CpuEngine
+
+    return CpuEngine(model, may_compile=compiled is None)
+
+
+def check_device(device: str | None, tf32: bool) -> None:
+    """Refuse what this machine cannot do, before any long work."""
+    if tf32 and not (device or "").startswith("cuda"):
+        raise T7Error("--tf32 applies only to --device cuda")
+    if device is not None:
+        require_extra("torch", f"--device {device}")
+        from t7.backends.torch.engine import find_device
+
+        find_device(device)

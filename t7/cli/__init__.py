@@ -21,6 +21,7 @@ from t7.cli.recipes import recipes
 from t7.cli.record import record
 from t7.cli.repeats import StrictCommand
 from t7.cli.run import run
+from t7.cli.warm import warm
 from t7.errors import T7Error
 from t7.limits import reporting_memory_errors
 from t7.text import printable
@@ -72,7 +73,7 @@ def _before_any_command(
     pass
 
 
-for command in (run, recipes, inspect, finetune, record, check, convert, bench):
+for command in (run, recipes, inspect, finetune, record, check, convert, bench, warm):
     app.command(cls=StrictCommand)(command)
 
 

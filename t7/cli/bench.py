@@ -11,10 +11,10 @@ import numpy as np
 import typer
 
 import t7
-from t7.backends.torch import devices
+from t7.backends import check_device, prepare
 from t7.cli import options
 from t7.cli.console import columns
-from t7.cli.device import Device, Tf32, check_device
+from t7.cli.device import Device, Tf32
 from t7.errors import T7Error
 from t7.inspection import Report
 from t7.runtime.locations import path_of
@@ -43,8 +43,8 @@ def bench(
         inputs if inputs[1:] else inputs[0],
     )
     if device:
-        runner = devices.on_device(network, device, tf32=tf32)
-        report = {"ms": _best_ms(runner, input, runs), "on": f"PyTorch's {device}", "steps": []}
+        engine = prepare(network, device, tf32=tf32)
+        report = {"ms": _best_ms(engine, input, runs), "on": f"PyTorch's {device}", "steps": []}
     else:
         report = _profiled(t7.compile(network, winograd=winograd), input, runs)
     print(json.dumps(report) if as_json else "\n".join(_lines(report)))

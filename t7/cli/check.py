@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import t7
-from t7.backends.torch.devices import on_device
+from t7 import backends
 from t7.cli import device as devices
 from t7.cli import options
 from t7.cli.console import BAD_INPUT, FOUND_DIFFERENCE
@@ -78,7 +77,7 @@ def check(
     from t7.regression.models import Models
 
     tolerances = Tolerances(tolerance, gradient_tolerance)
-    runner = _runner(compiled, device, tf32)
+    prepare = _engine_factory(compiled, device, tf32)
     options.load_plugins(plugin)
     models = Models(model, key, Skipped(skip or ()))
     found: Iterable[Case | CaseResult]
@@ -98,7 +97,7 @@ def check(
     read = [model, *(cases or ()), *(input or ()), *(output or ())]
     require_replaceable(written, read, overwrite)
     results: list[CaseResult] = []
-    settings = {"tolerances": tolerances, "strict": strict, "float32": float32, "runner": runner}
+    settings = {"tolerances": tolerances, "strict": strict, "float32": float32, "prepare": prepare}
     for result in checking.check_all(found, models, pictures, **settings):
         if not as_json:
             _show(result, results[-1].path if results else None)
@@ -110,13 +109,12 @@ def check(
     raise typer.Exit(_exit_status(results))
 
 
-def _runner(compiled: bool, device: str | None, tf32: bool) -> "EngineFactory | None":
-    devices.check_device(device, tf32)
-    if device is None:
-        return t7.compile if compiled else None
-    if compiled:
+def _engine_factory(compiled: bool, device: str | None, tf32: bool) -> "EngineFactory | None":
+    backends.check_device(device, tf32)
+    if compiled and device:
         raise T7Error("give either --compiled or --device")
-    return functools.partial(on_device, device=device, tf32=tf32)
+    prepare = functools.partial(backends.prepare, device=device, tf32=tf32, compiled=compiled)
+    return prepare if compiled or device else None
 
 
 def _show(result: "CaseResult", previous: Path | None) -> None:

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from t7.backends import check_device
 from t7.cli.console import note, progress_bar
-from t7.cli.device import Device, Tf32, check_device
+from t7.cli.device import Device, Tf32
 from t7.cli.options import Key, Overwrite, Plugins, Skips, open_model
 from t7.cli.recipe_options import with_recipe_options
 from t7.text import printable

@@ -1,4 +1,4 @@
-"""Ways out: ONNX, PyTorch and its devices, and named weights.
+"""Ways out: ONNX, PyTorch, and named weights.
 
 The modules that import an extra at their top are themselves imported only when they are used.
 """

@@ -255,6 +255,20 @@ def _normalize(
     return add("BatchNormalization", x, *affine, mean, variance, epsilon=op.eps)
 
 
+def _measured(add: Builder, x: Value, per_sample: bool) -> tuple[str, str, str]:
+    """The mean, x less that, and the variance, all with x's rank."""
+    axes = [0] * (not per_sample) + list(range(2, len(x.shape)))
+    mean = add("ReduceMean", x, axes=axes)
+    centred = add("Sub", x, mean)
+    return mean, centred, add("ReduceMean", add("Mul", centred, centred), axes=axes)
+
+
+@rule(normalization.Moments)
+def _moments(add: Builder, op: normalization.Moments, x: Value) -> str:
+    mean, _, variance = _measured(add, x, op.per_sample)
+    return add("Reshape", add("Concat", mean, variance, axis=0), add.sizes(add.result.shape))
+
+
 @rule(normalization.Standardize)
 def _standardize(
     add: Builder, op: normalization.Standardize, x: Value, moments: None, weight: Any, bias: Any
@@ -262,9 +276,7 @@ def _standardize(
     rank, channels = len(x.shape), (weight or bias).shape[0] if weight or bias else x.shape[1]
     if op.per_sample and rank > 2 and isinstance(channels, int):
         return add("InstanceNormalization", x, *_affine(x, weight, bias, channels), epsilon=op.eps)
-    axes = [0] * (not op.per_sample) + list(range(2, rank))
-    centred = add("Sub", x, add("ReduceMean", x, axes=axes))
-    variance = add("ReduceMean", add("Mul", centred, centred), axes=axes)
+    _, centred, variance = _measured(add, x, op.per_sample)
     result = add("Div", centred, add("Sqrt", add("Add", variance, add.number(op.eps))))
     for kind, vector in (("Mul", weight), ("Add", bias)):
         if vector:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from t7.backends.engine import Engine
 from t7.errors import T7Error
 from t7.regression import running
 from t7.regression.cases import Case
@@ -17,7 +18,7 @@ from t7.runtime.nested import leaves
 
 # Gives another way to run a model in its present mode, as `t7.compile` does. If that has `forward`
 # and `backward`, gradients are compared too.
-EngineFactory = Callable[[Module], Callable[[Any], Any]]
+EngineFactory = Callable[[Module], Engine]
 
 # Torch7's backward pass of these is wrong by mistake. t7 computes the true derivative.
 WRONG_UPSTREAM = {
@@ -35,7 +36,7 @@ def replay(
     float32: bool = False,
     tolerances: Tolerances = DEFAULT_TOLERANCES,
     strict: bool = False,
-    runner: EngineFactory | None = None,
+    prepare: EngineFactory | None = None,
     original: Callable[[], Module] | None = None,
 ) -> CaseResult:
     """Run a copy of the case's criterion or model, or of `model`, and compare every field.
@@ -50,11 +51,11 @@ def replay(
     if not any(map(np.size, leaves(case.output))):
         raise T7Error("the expected output is empty, so there is nothing to compare")
     result = CaseResult(case.name, case.path)
-    if runner and case.criterion is not None:
+    if prepare and case.criterion is not None:
         return CaseResult(case.name, case.path, status="skip", reason="a loss only runs eagerly")
     with running.seeded(case.seed) as has_drawn:
-        got = _run(running.prepared(subject, case), case, runner, result)
-        if runner and not has_drawn() and running.draws_noise(subject, case):
+        got = _run(running.prepared(subject, case), case, prepare, result)
+        if prepare and not has_drawn() and running.draws_noise(subject, case):
             reason = "its dropout or noise comes from another generator here"
             return CaseResult(case.name, case.path, status="skip", reason=reason)
     single = is_single([case.output, got.get("output"), case.criterion and case.input])
@@ -78,12 +79,12 @@ def assert_passes(case: Case, model: Module | None = None, **options: Any) -> Ca
 
 
 def _run(
-    model: Module, case: Case, runner: EngineFactory | None, result: CaseResult
+    model: Module, case: Case, prepare: EngineFactory | None, result: CaseResult
 ) -> dict[str, Any]:
     """The fields that the model gives before it finishes or fails."""
     got = {}
     try:
-        for name, value in running.computed_fields(model, case, runner and runner(model)):
+        for name, value in running.computed_fields(model, case, prepare and prepare(model)):
             got[name] = value
     except T7Error as error:
         result.reason = str(error)

@@ -79,13 +79,13 @@ def in_float32(case: Case) -> Case:
 def computed_fields(model: Any, case: Case, engine: Any = None) -> Iterator[tuple[str, Any]]:
     """Run a prepared model or criterion, and give each field as soon as it is known.
 
-    `engine` computes in the model's place. One without a backward pass gives no gradients.
+    `engine` computes in the model's place.
     """
     if case.criterion is not None:
         yield "output", model.forward(case.input, case.target)
         if case.gradInput is not None:
             yield "gradInput", model.backward(case.input, case.target)
-    elif case.gradOutput is None or not hasattr(engine or model, "backward"):
+    elif case.gradOutput is None or (engine and not engine.has_gradients):
         yield "output", engine(case.input) if engine else passes.infer(model, case.input)
     else:
         yield "output", (engine or model).forward(case.input)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from t7.backends.engine import Engine
 from t7.data.images import as_bytes
 from t7.data.resizing import Size
 from t7.errors import ShapeError, T7Error
 from t7.limits import require_memory
 from t7.recipes import inputs, outputs, probing
 from t7.recipes.choosing import Choice
-from t7.running.engine import Engine, pieces_of
 from t7.runtime.nested import leaves, map_nested
 
 
@@ -36,7 +36,7 @@ def feed_for_picture(engine: Engine, choice: Choice, sample: np.ndarray) -> np.n
 
     They take a quarter of the memory of the output itself.
     """
-    pieces = pieces_of(engine, choice.signature.layout.arrange(sample[None]))
+    pieces = engine.pieces(choice.signature.layout.arrange(sample[None]))
     if pieces is None or pieces.shape[:-3] not in ((), (1,)) or len(pieces.shape) < 3:
         return None
     has_whole_pixels = min(pieces.divided_axes) >= len(pieces.shape) - 2

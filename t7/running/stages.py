@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from t7.backends import prepare
 from t7.data.arrays import read_arrays
 from t7.data.folders import ARRAY_SUFFIXES
 from t7.data.images import DECODING_BYTES, Picture, picture_of, read_image, stored_size
@@ -21,7 +22,6 @@ from t7.recipes.choosing import RecipeLike, choose
 from t7.recipes.modes import mixes_samples, set_modes
 from t7.recipes.probing import item_of
 from t7.running import feeding
-from t7.running.engine import engine_for
 from t7.running.results import Origin, Result
 from t7.runtime import random
 
@@ -57,7 +57,7 @@ class Stages:
         self.choice = choose(loaded.model, loaded.checkpoint, recipe, overrides)
         self.recipe = self.choice.recipe
         self._mixes_samples = mixes_samples(set_modes(loaded.model, self.recipe))
-        self._engine = engine_for(self.choice.network, device, tf32)
+        self._engine = prepare(self.choice.network, device, tf32=tf32)
         self._batch_values = _DEVICE_BATCH_VALUES if device else _BATCH_VALUES
 
     @reporting_memory_errors

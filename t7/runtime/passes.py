@@ -15,7 +15,7 @@ from t7.runtime.locations import LayerError
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array
 from t7.runtime.protocol import FORWARD_METHODS, overridden
-from t7.runtime.recording import Observer, Value, current, enclosing
+from t7.runtime.recording import Memo, Observer, Value, current, enclosing
 from t7.runtime.tape import (
     Eager,
     Tape,
@@ -85,13 +85,16 @@ def _values(tensors: Any) -> Any:
 
 @reporting_memory_errors
 def forward(model: BaseModule, input: Any) -> Any:
+    memo = Memo(model._call and model._call.tape.memo)
     forget(model)
     dtype = model._floating_type()
     arrays = map_nested(lambda item: detached(as_array(item, dtype)), input)
     tape = ModuleTape(working_type(arrays, dtype))
+    tape.memo = memo
     needs_gradient = _continue_enclosing_pass(tape, model) or not _starts_frozen(model)
     with tape.active():
         output = tape.run(model, map_nested(lambda x: as_tensor(x, needs_gradient), arrays))
+    memo.forget_earlier()
     tape.called, called = [], tape.called[:-1]  # modules refer to the tape, so it must not to them
     call, result = model._call, to_arrays(output)
     if call is not None and call.tape is tape:  # another thread may have run the model since

@@ -16,10 +16,12 @@ from t7.limits import limits
 from t7.runtime.base_module import BaseModule
 from t7.runtime.locations import LayerError, locate
 from t7.runtime.ops.base import Array, Op
+from t7.runtime.ops.layout import Alias
 from t7.runtime.ops.pointwise import Cast
-from t7.runtime.sizes import Shape, examples
+from t7.runtime.sizes import Shape, example
 
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
+ALIAS = Alias()
 
 # Sees each module as it finishes: the modules from the model down to it, and its output Tensors.
 Observer = Callable[[Sequence[Any], Any], None]
@@ -37,7 +39,7 @@ class Value:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(examples(self.shape)) * self.dtype.itemsize
+        return math.prod(map(example, self.shape)) * self.dtype.itemsize
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
@@ -67,12 +69,32 @@ def _takes_one_tensor(module: BaseModule) -> bool:
     return getattr(declared, "__name__", declared) == "Tensor"
 
 
+class Memo:
+    """What a back end keeps from one pass of a model to the next, for as long as it is used."""
+
+    def __init__(self, earlier: Memo | None) -> None:
+        self._earlier: dict[Any, Any] = earlier._current if earlier else {}
+        self._current: dict[Any, Any] = {}
+
+    def recall(self, key: Any) -> Any:
+        if (found := self._earlier.get(key)) is not None:
+            self._current.setdefault(key, found)
+        return self._current.get(key)
+
+    def note(self, key: Any, value: Any) -> None:
+        self._current[key] = value
+
+    def forget_earlier(self) -> None:
+        self._earlier = {}
+
+
 class Recording(Generic[AnyModule]):
     """What the tape and the trace share: types, limits, and the way into each module."""
 
     def __init__(self, dtype: np.dtype, observer: Observer | None = None) -> None:
         self.dtype = dtype  # what integers become when arithmetic meets them
         self.observer = observer
+        self.memo: Memo | None = None
         self.stack: list[AnyModule] = []
         self.notes: dict[Any, Any] = {}  # what a module leaves for another, by its id
 
@@ -137,6 +159,11 @@ class Recording(Generic[AnyModule]):
     def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> Array | None:
         """Take note of a checked op, and give its numbers if this recording computes."""
         raise NotImplementedError
+
+    def alias(self, bound: Bound) -> Bound:
+        """The same numbers under a new value. Every module asks for this, so it checks nothing."""
+        value = Value(bound[0].shape, bound[0].dtype)
+        return value, self.record(ALIAS, [bound], value)
 
     def bind(self, array: Array, owner: AnyModule | None, name: str | None) -> Bound:
         """A layer's array as an operand."""

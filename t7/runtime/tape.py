@@ -19,7 +19,7 @@ from t7.runtime.ops.custom import CustomGradient
 from t7.runtime.ops.dispatch import run
 from t7.runtime.ops.layout import Contiguous
 from t7.runtime.ops.pointwise import Add
-from t7.runtime.recording import FLOAT32, FLOAT64, Bound, Observer, Recording, Value
+from t7.runtime.recording import ALIAS, FLOAT32, FLOAT64, Bound, Observer, Recording, Value
 from t7.runtime.sizes import require_same
 from t7.runtime.tensor import Tensor
 
@@ -60,6 +60,7 @@ class _Entry(NamedTuple):
 
 
 Seeds = Sequence[tuple[Value, Array]]
+NO_GRADIENT = object()  # in place of the gradient of an output that nothing depends on
 _ALWAYS_KEPT = 64 << 20  # bytes of inner gradients
 
 
@@ -92,6 +93,15 @@ class Tape(Eager):
             kept_output = output if Keep.OUTPUT in op.keeps else None
             self.entries.append(_Entry(op, values, result, arrays, kept_output))
         return output
+
+    def alias(self, bound: Bound) -> Bound:
+        source, array = bound
+        value = Value(source.shape, source.dtype, source.needs_gradient)
+        if source in self._borrowed:
+            self._borrowed.add(value)
+        if value.needs_gradient:
+            self.entries.append(_Entry(ALIAS, [source], value, (), None))
+        return value, array
 
     def record_opaque(
         self,
@@ -265,6 +275,8 @@ def pair_gradients(values: Any, grads: Any) -> list[tuple[Value, Array]]:
         if not isinstance(grads, list | tuple | dict) or len(grads) != len(values):
             raise T7Error(f"gradOutput must be a list of {len(values)}, as the output is")
         return [pair for item in zip(values, grads, strict=True) for pair in pair_gradients(*item)]
+    if grads is NO_GRADIENT:
+        return []
     grad = as_array(grads, None)
     if grad.squeeze().shape != tuple(size for size in values.shape if size != 1):
         raise ShapeError(f"expected a gradOutput of shape {values.shape}, got shape {grad.shape}")

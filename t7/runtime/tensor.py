@@ -16,7 +16,6 @@ from t7.runtime.recording import FLOAT64, Bound, Value, current
 from t7.runtime.sizes import Shape, Size, Symbolic, example, product, require, require_same
 
 View = layout.Reshape | layout.Slice
-_ALIAS = layout.Alias()
 
 
 class NotTraceable(T7Error):
@@ -107,9 +106,7 @@ class Tensor:
 
     def alias(self) -> Tensor:
         """The same tensor, under a value of its own."""
-        bound = self.bound  # every module asks for this, so it skips the checks of `apply`
-        value = Value(self.shape, self.dtype)
-        return self._sharing((value, current().record(_ALIAS, [bound], value)))
+        return self._sharing(current().alias(self.bound))
 
     def view(self, *sizes: Size) -> Tensor:
         """Like `reshape`, but shares its storage, as Torch7's View does."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from t7.backends import prepare
 from t7.errors import T7Error
 from t7.files import naming
 from t7.layers.unknown import require_known
@@ -24,7 +25,6 @@ from t7.runtime.module import Module
 from t7.text import printable
 from t7.training.batches import Stacker
 from t7.training.data import Data, Report, find_data
-from t7.training.engine import DeviceEngine, Engine
 from t7.training.head import freeze
 from t7.training.loop import Loop, Progress
 from t7.training.matching import Matcher
@@ -35,6 +35,7 @@ from t7.training.outputs import (
     tuned_checkpoint,
     without_state,
 )
+from t7.training.passes import Passes
 from t7.training.settings import Settings
 from t7.training.state import STORED_UNDER, Epoch, State
 
@@ -121,7 +122,7 @@ def finetune(
         state=state,
         data=examples,
         task=task,
-        engine=DeviceEngine(network, item, device, tf32) if device else Engine(network, item),
+        passes=Passes(prepare(network, device, tf32=tf32, compiled=False), item),
         stacker=Stacker(network, choice.signature, state.settings.batch_size),
         head=matcher.head,
         files=files,

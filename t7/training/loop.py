@@ -13,7 +13,7 @@ from t7.runtime.module import Module
 from t7.training import metrics
 from t7.training.batches import Reader, Stacker, batch_count
 from t7.training.data import Data, Report
-from t7.training.engine import Engine
+from t7.training.passes import Passes
 from t7.training.state import STORED_UNDER, Epoch, Files, State, Tally
 from t7.training.tasks import Sample, Task
 from t7.training.updates import Updater, rate_factor
@@ -33,7 +33,7 @@ class Loop:
     state: State
     data: Data
     task: Task
-    engine: Engine
+    passes: Passes
     stacker: Stacker
     head: Sequence[Module]
     files: Files
@@ -99,10 +99,10 @@ class Loop:
 
     def _learn(self, batch: Sequence[Sample], rate_factor: float) -> None:
         for input, samples, count in self.stacker.stacks(batch):
-            loss, score, gradient = self.task.judge(self.engine.forward(input), samples)
+            loss, score, gradient = self.task.judge(self.passes.forward(input), samples)
             if not math.isfinite(loss):
                 self._diverged("the loss")
-            self.engine.backward(gradient * (count / len(batch)))
+            self.passes.backward(gradient * (count / len(batch)))
             self.state.tally.add(count, loss, score)
         if not self.updater.are_gradients_finite():
             self._diverged("a gradient")
@@ -117,13 +117,13 @@ class Loop:
         size, tally = 1 if singly else self.settings.batch_size, Tally()
         for batch in self.reader.batches(self.data.validation, size, None):
             for input, samples, count in self.stacker.stacks(batch):
-                tally.add(count, *self.task.judge(self.engine.predict(input), samples)[:2])
+                tally.add(count, *self.task.judge(self.passes.predict(input), samples)[:2])
         if not math.isfinite(tally.loss):
             self._diverged("the validation loss")
         return _means(tally, "validation")
 
     def _seed_layers(self, step: int) -> None:
-        self.engine.seed(self.settings.seed << 64 | step)
+        self.passes.seed(self.settings.seed << 64 | step)
 
     def _save(self, is_best: bool) -> None:
         """The state goes first: after a death between the two, it holds the best weights."""

@@ -8,7 +8,7 @@ import pytest
 
 import t7
 from t7 import nn
-from t7.backends.torch.devices import on_device
+from t7.backends import prepare
 from t7.regression.cases import read_cases
 from t7.runtime import passes
 from tests.corpus import MODELS, corpus_files
@@ -35,10 +35,10 @@ def normal(*shape):
 @each_device
 def test_inference_follows_changed_weights(device):
     model, x = nn.Linear(4, 3), normal(2, 4)
-    runner = on_device(model, device)
-    assert_close(model(x), runner(x))
+    engine = prepare(model, device)
+    assert_close(model(x), engine(x))
     model.weight = model.weight * 2
-    assert_close(model(x), runner(x))
+    assert_close(model(x), engine(x))
 
 
 @each_device
@@ -46,9 +46,9 @@ def test_training_passes_leave_what_t7s_own_do(device):
     model = nn.Sequential().add(nn.SpatialConvolution(3, 4, 3, 3).noBias())
     model.add(nn.SpatialBatchNormalization(4)).add(nn.PReLU(4))
     twin, x, grad = model.clone(), normal(2, 3, 6, 6), normal(2, 4, 4, 4)
-    runner = on_device(twin, device)
-    assert_close(model.forward(x), runner.forward(x))
-    assert_close(model.backward(x, grad), runner.backward(x, grad), 1e-3)
+    engine = prepare(twin, device)
+    assert_close(model.forward(x), engine.forward(x))
+    assert_close(model.backward(x, grad), engine.backward(x, grad), 1e-3)
     assert_close(model.parameters()[1], twin.parameters()[1], 1e-3)
     assert_close(model[1].running_var, twin[1].running_var)
 
@@ -56,11 +56,11 @@ def test_training_passes_leave_what_t7s_own_do(device):
 @each_device
 def test_wide_sums_keep_float32s_digits(device):
     model, x = nn.SpatialConvolution(64, 64, 3, 3), normal(2, 64, 16, 16)  # TF32 is off by 1e-3
-    assert_close(passes.infer(model, x), on_device(model, device)(x), 2e-5)
+    assert_close(passes.infer(model, x), prepare(model, device)(x), 2e-5)
 
 
 def test_tf32_is_off_unless_asked_for_and_pytorchs_setting_comes_back():
-    from t7.backends.torch.runner import precision
+    from t7.backends.torch.engine import precision
 
     setting = torch.backends.cudnn.conv
     before = setting.fp32_precision
@@ -71,7 +71,7 @@ def test_tf32_is_off_unless_asked_for_and_pytorchs_setting_comes_back():
 
 
 def test_each_thread_keeps_its_own_precision():
-    from t7.backends.torch.runner import precision
+    from t7.backends.torch.engine import precision
 
     setting = torch.backends.cudnn.conv
     before = setting.fp32_precision
@@ -89,7 +89,7 @@ def test_each_thread_keeps_its_own_precision():
 @pytest.mark.parametrize("device", GPUS)
 @pytest.mark.parametrize("path", corpus_files("reference/networks/*.t7"))
 def test_network_and_its_gradients_on_a_gpu(path, device):
-    from t7.backends.torch.runner import precision
+    from t7.backends.torch.engine import precision
 
     with precision(tf32=False):
         for case in read_cases(path):
@@ -108,4 +108,4 @@ def test_check_command(command, device):
 )
 def test_a_device_that_is_not_there_is_refused(device, message):
     with pytest.raises(t7.T7Error, match=message):
-        on_device(t7.load_model(MODELS / "digits.t7"), device)
+        prepare(t7.load_model(MODELS / "digits.t7"), device)

@@ -28,7 +28,8 @@ CHECKED_ELSEWHERE = {
         VolumetricAdaptiveMaxPooling VolumetricAdaptiveAveragePooling
         SpatialFullDilatedConvolution VolumetricFullDilatedConvolution""",
     "test_core_layers.py": "Rack",
-    "test_cudnn.py": "InstanceLogSoftMax VolumetricSoftMax VolumetricLogSoftMax",
+    "test_cudnn.py": """InstanceLogSoftMax VolumetricSoftMax VolumetricLogSoftMax
+        InPlaceSigmoid InPlaceTanh""",
     "contrib/test_ccn2.py": """Ccn2SpatialConvolution Ccn2SpatialConvolutionLocal
         Ccn2SpatialMaxPooling Ccn2SpatialAvgPooling Ccn2SpatialCrossMaxPooling
         Ccn2SpatialResponseNormalization Ccn2SpatialCrossResponseNormalization""",

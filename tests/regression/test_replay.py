@@ -5,6 +5,7 @@ import pytest
 
 import t7
 from t7 import nn
+from t7.backends.engine import Engine
 from t7.regression.cases import Case
 from t7.regression.compare import Tolerances
 from t7.regression.replay import assert_passes, replay
@@ -157,16 +158,26 @@ def test_a_seed_fixes_dropout_in_either_type_and_leaves_the_stream_alone():
     assert replay(replace(case, seed=6), model).layer.layer == "model[3] (nn.Dropout)"
 
 
-def test_a_runner_gives_the_output_in_the_mode_of_the_case():
+class OffByOne(Engine):
+    has_gradients = False
+
+    def __init__(self, model):
+        self.model = model
+
+    def __call__(self, input):
+        return self.model.forward(input) + 1
+
+
+def test_an_engine_gives_the_output_in_the_mode_of_the_case():
     model = classifier()
     case = recorded(model, gradients=True)
-    result = replay(case, model, runner=lambda model: model.forward)
+    result = replay(case, model, prepare=t7.compile)
     assert (result.passed, len(result.differences)) == (True, 1)
-    result = replay(case, model, runner=lambda model: lambda x: model.forward(x) + 1)
+    result = replay(case, model, prepare=OffByOne)
     assert (result.status, result.layer) == ("fail", None)
     case = recorded(model.training())
-    assert replay(case, model, runner=lambda model: model.forward).passed
-    assert replay(case, model, runner=lambda model: lambda x: model(x) + 1).status == "fail"
+    assert replay(case, model, prepare=t7.compile).passed
+    assert replay(case, model, prepare=OffByOne).status == "fail"
 
 
 def test_strict_holds_for_layers_recorded_under_another_class():

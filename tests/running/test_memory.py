@@ -9,9 +9,10 @@ from PIL import Image
 
 import t7
 from t7 import nn, thread_count
+from t7.backends.cpu import engine
 from t7.backends.cpu.plan import tiling
 from t7.data import images, strips
-from t7.running import engine, feeding, streaming
+from t7.running import feeding, streaming
 from t7.running.results import Result
 from t7.running.stages import Stages
 

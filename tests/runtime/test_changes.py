@@ -11,6 +11,7 @@ import pytest
 
 import t7
 from t7 import nn, ops
+from t7.backends.cpu.routine import Routine
 from t7.runtime import changes
 from t7.runtime.changes import Watch
 from tests.runtime.plan.networks import assert_close, chain, picture
@@ -202,3 +203,14 @@ def test_edits_while_other_threads_call():
     finally:
         done.set()
         other.join()
+
+
+def test_forward_keeps_packed_weights_only_while_they_stay_the_same(monkeypatch):
+    packs, pack = [], Routine._pack
+    monkeypatch.setattr(Routine, "_pack", lambda *given: packs.append(1) or pack(*given))
+    layer, x = nn.SpatialConvolution(32, 32, 3, 3), np.ones((1, 32, 5, 5), np.float32)
+    weight = layer.weight
+    first, *later = (layer.forward(x) for _ in range(5))
+    assert len(packs) == 2 and all(np.array_equal(first, y) for y in later)
+    weight[31, 31, 2, 2] += 1
+    np.testing.assert_allclose(layer.forward(x)[0, 31], first[0, 31] + 1, atol=1e-5)

@@ -96,3 +96,10 @@ def test_the_inner_loop_stays_in_registers(form, triple, cpu, product, count):
     )
     loops = [block for block in blocks if len(re.findall(product, block)) >= count]
     assert loops and not re.search(r"[yz]mm.*\(%rsp|\(%rsp.*[yz]mm|\sq\d+.*\[sp", "".join(loops))
+
+
+def test_warm_leaves_nothing_to_compile():
+    done = python("from t7.cli import main; main()", "warm")
+    assert str(object_cache.cache_folder()) in done.stdout
+    stored = {path.name for path in object_cache.cache_folder().iterdir()}
+    assert {kernel.name for family in object_cache.families.values() for kernel in family} <= stored

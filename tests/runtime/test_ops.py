@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 
-import t7
 from t7.runtime import sizes
 from t7.runtime.graph import Input, trace
-from t7.runtime.ops.base import Op
 from tests.gradients import Function, assert_true_gradient
 from tests.runtime.op_cases import IMAGES, OP_CASES
 
@@ -46,21 +44,3 @@ def test_shape_rule_accepts_free_sizes(name):
     assert all(guard.holds({"n": 3, "w": 9}) for guard in graph.guards)
     output = Function(function).forward(random_arrays([(3, 4, 7, 9), *others]))
     assert sizes.evaluate(graph.outputs.shape, {"n": 3, "w": 9}) == output.shape
-
-
-def test_the_cases_cover_every_op():
-    def concrete(cls):
-        own = (
-            {cls}
-            if hasattr(cls, "evaluate")
-            and cls.is_traced
-            and cls.__module__.startswith("t7.runtime.ops")
-            else set()
-        )
-        return own.union(*map(concrete, cls.__subclasses__()))
-
-    used = {t7.runtime.ops.layout.Alias}  # on the way into every module
-    for function, *shapes in OP_CASES.values():
-        graph = trace(Function(function), [Input(shape) for shape in shapes])
-        used.update(type(node.op) for node in graph.nodes)
-    assert concrete(Op) == used

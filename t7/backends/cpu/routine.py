@@ -4,37 +4,81 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from t7.backends.cpu.executor import buffers
-from t7.backends.cpu.executor.placeholders import Placeholder, strided_placeholder
+from t7.backends.cpu.executor.placeholders import Buffer, Placeholder, strided_placeholder
 from t7.backends.cpu.kernels.convolution import Convolver
 from t7.backends.cpu.lowering.builder import Builder
-from t7.backends.cpu.lowering.steps import Frame, Step, stages_for
+from t7.backends.cpu.lowering.steps import Frame, PackingStep, Step, stages_for
 from t7.backends.cpu.rules.fusion import fuse, lower
 from t7.runtime.graph import Graph, Node
 from t7.runtime.ops.base import Op
-from t7.runtime.recording import Value
+from t7.runtime.recording import Value, enclosing
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype]  # with the strides after the shape
+
+
+_WORTH_KEEPING = 1 << 15  # bytes of weights; fewer are packed as quickly as they are looked up
 
 
 class Routine:
     """Each input and each new buffer is a region of its own, so the result can outlive the rest."""
 
     def __init__(self, inputs: list[Placeholder], steps: list[Step], result: Placeholder) -> None:
-        used = [place for step in steps for place in step.places()]
-        regions = dict.fromkeys(p.buffer for p in inputs + used if isinstance(p, Placeholder))
-        for region, buffer in enumerate(regions):
+        self.steps, self._result = steps, result
+        given = [array.buffer for array in inputs]
+        packing = [
+            step for step in steps if isinstance(step, PackingStep) and _is_kept(step, given)
+        ]
+        rest = [step for step in steps if not any(step is other for other in packing)]
+        packed = _new_buffers(packing, given)
+        others = _new_buffers(rest, given + packed)
+        for region, buffer in enumerate(given + packed + others):
             buffer.region = region
-        self._new_sizes = [buffer.size for buffer in regions][len(inputs) :]
-        self.steps, self._stages, self._result = steps, stages_for(steps), result
+        self._weight_regions = [step.weights.buffer.region for step in packing]
+        self._packed_sizes, self._sizes = ([b.size for b in new] for new in (packed, others))
+        self._packing, self._stages = stages_for(packing), stages_for(rest)
 
     def __call__(self, arrays: Sequence[Any]) -> np.ndarray:
-        given = [array for array in arrays if array is not None]
-        frame = Frame(given + list(map(buffers.block, self._new_sizes)))
+        regions = [array for array in arrays if array is not None]
+        if self._packing:
+            regions += self._packed(regions)
+        frame = Frame(regions + list(map(buffers.block, self._sizes)))
         for stage in self._stages:
             stage(frame)
         return self._result.within(frame.regions)
+
+    def _packed(self, given: list[np.ndarray]) -> list[np.ndarray]:
+        """Kept between passes once the same weights have come twice. In training they never do."""
+        recording, weights = enclosing(), [given[region] for region in self._weight_regions]
+        memo = recording.memo if recording else None
+        if memo is None or not all(array.flags.c_contiguous for array in weights):
+            return self._pack(given)
+        key = self, *(xxh3_64_intdigest(array.data) for array in weights)
+        packed = memo.recall(key)
+        if packed:
+            return packed
+        fresh = self._pack(given)
+        memo.note(key, [] if packed is None else fresh)
+        return fresh
+
+    def _pack(self, given: list[np.ndarray]) -> list[np.ndarray]:
+        packed = list(map(buffers.block, self._packed_sizes))
+        frame = Frame(given + packed)
+        for stage in self._packing:
+            stage(frame)
+        return packed
+
+
+def _is_kept(step: PackingStep, given: list[Buffer]) -> bool:
+    return step.weights.buffer in given and step.weights.nbytes >= _WORTH_KEEPING
+
+
+def _new_buffers(steps: Sequence[Step], known: list[Buffer]) -> list[Buffer]:
+    places = (place for step in steps for place in step.places())
+    used = dict.fromkeys(place.buffer for place in places if isinstance(place, Placeholder))
+    return [buffer for buffer in used if buffer not in known]
 
 
 def lowered(op: Op, layouts: Sequence[Layout | None]) -> Routine | None:

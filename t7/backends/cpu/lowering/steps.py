@@ -63,6 +63,13 @@ class KernelStep(Step):
 
 
 @dataclass
+class PackingStep(KernelStep):
+    """Lays out weights that are known only at run time. It reads nothing else."""
+
+    weights: Placeholder
+
+
+@dataclass
 class NumpyStep(Step):
     function: Callable[..., Any]  # gives a list if there is not just one target
     inputs: Sequence[Place]
@@ -111,7 +118,7 @@ def _kernel_stage(steps: Sequence[KernelStep]) -> Stage:
 def stages_for(steps: Sequence[Any]) -> list[Stage]:
     """Consecutive KernelSteps run in one call without the GIL. Buffers must have their places."""
     stages: list[Stage] = []
-    for kind, run in itertools.groupby(steps, type):
+    for is_native, run in itertools.groupby(steps, lambda step: isinstance(step, KernelStep)):
         alike = list(run)
-        stages += [_kernel_stage(alike)] if kind is KernelStep else alike
+        stages += [_kernel_stage(alike)] if is_native else alike
     return stages

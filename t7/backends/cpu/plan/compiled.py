@@ -21,6 +21,7 @@ from t7.backends.cpu.plan.tracing import (
     TolerantTrace,
     refill,
 )
+from t7.backends.engine import Engine
 from t7.errors import T7Error
 from t7.limits import reporting_memory_errors
 from t7.runtime import passes
@@ -83,8 +84,10 @@ def _signature(arrays: Any) -> Any:
     return arrays.shape, arrays.dtype
 
 
-class Compiled:
+class Compiled(Engine):
     """Call it as you would `model.forward`. It gives the same outputs, and keeps no others."""
+
+    has_gradients = False
 
     def __init__(self, model: Module, winograd: bool) -> None:
         self.model, self._winograd = model, winograd
@@ -108,7 +111,6 @@ class Compiled:
         return route.plan if route else None
 
     def pieces(self, input: np.ndarray) -> Pieces | None:
-        """The output a tile at a time, if it is one array that is computed in tiles."""
         array, route = self._route(input)
         if not route or not route.tiling or isinstance(route.nesting, list):
             return None

@@ -16,6 +16,7 @@ from t7.backends.cpu.kernels.images import lookup_for
 from t7.backends.cpu.kernels.winograd import backward_weights
 from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.chain import Chain, Fusable
+from t7.backends.cpu.lowering.steps import PackingStep
 from t7.backends.cpu.rules.base import Constants, Rule, are_constant, exact, rule
 from t7.runtime.graph import Node
 from t7.runtime.ops import convolution, reductions
@@ -43,8 +44,9 @@ class _Filtering(Rule):
             convolver = Convolver(convolver.allow_winograd and head.flops >= _WORTH_WINOGRAD)
         operands = builder.operands(chain, follows_lookup=True, is_pointwise=False)
         jobs = self.jobs(chain, op, convolver, operands, filters)
-        packing = convolver.preparations if packs_each_run else []
-        builder.add(chain, convolver.algorithm, *packing, *jobs)
+        if packs_each_run and convolver.preparations:
+            builder.steps.append(PackingStep((), "pack", convolver.preparations, filters))
+        builder.add(chain, convolver.algorithm, *jobs)
 
     def jobs(
         self, chain: Chain, op: Any, convolver: Convolver, operands: Operands, weight: Array

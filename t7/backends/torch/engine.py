@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from t7.backends.engine import Engine
 from t7.backends.torch.program import ProgramCache, to_array, to_tensor
 from t7.errors import T7Error
 from t7.layers.recurrent.state import recurrent_layers
@@ -15,6 +16,7 @@ from t7.runtime import storage
 from t7.runtime.changes import Watch
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
+from t7.runtime.random import generator
 from t7.runtime.recording import Value
 from t7.runtime.tape import as_array, pair_gradients, working_type
 from t7.runtime.weight_names import own_arrays
@@ -52,7 +54,7 @@ def precision(tf32: bool) -> Iterator[None]:
                 setting.fp32_precision = value
 
 
-class Runner:
+class TorchEngine(Engine):
     def __init__(self, model: Module, device: torch.device, tf32: bool) -> None:
         self.model, self.device, self.tf32 = model, device, tf32
         self._programs = ProgramCache(model)
@@ -60,10 +62,10 @@ class Runner:
         self._pending: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, (self.model, self.device, self.tf32)
+        return TorchEngine, (self.model, self.device, self.tf32)
 
     def __call__(self, input: Any) -> Any:
-        """The output, with nothing kept. Weights travel again only after a change."""
+        """Weights travel again only after a change."""
         if self._watch is None or self._watch.saw_change():
             if self._watch:
                 self._programs = ProgramCache(self.model)
@@ -73,7 +75,6 @@ class Runner:
             return map_nested(to_array, self._run(self._inputs(input)))
 
     def forward(self, input: Any, *, input_gradient: bool = True) -> Any:
-        """The output, for the weights as they are now, with what `backward` needs kept."""
         self._pending = self._watch = None
         self._upload()
         inputs = self._inputs(input)
@@ -85,11 +86,10 @@ class Runner:
         return map_nested(to_array, outputs)
 
     def backward(self, input: Any, gradOutput: Any) -> Any:
-        """Add to the model's gradients, and give the input's. `input` is the last `forward`'s."""
         if self._pending is None:
             raise T7Error("backward needs a forward pass before it")
         (inputs, outputs, trainable, tensors), self._pending = self._pending, None
-        seeds = self._seeds(outputs, gradOutput)
+        seeds = self._output_gradients(outputs, gradOutput)
         with self._computing():
             torch.autograd.backward([y for y, _ in seeds], [grad for _, grad in seeds])
         for key, slot in trainable.items():
@@ -97,7 +97,13 @@ class Runner:
                 storage.gradient_of(*slot)[...] += to_array(grad)
         return map_nested(lambda x: to_array(x * 0 if x.grad is None else x.grad), inputs)
 
-    def _seeds(self, outputs: Any, grad_output: Any) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    def seed(self, seed: int) -> None:
+        super().seed(seed)
+        torch.manual_seed(generator().integers(2**63))
+
+    def _output_gradients(
+        self, outputs: Any, grad_output: Any
+    ) -> list[tuple[torch.Tensor, torch.Tensor]]:
         values = map_nested(lambda y: Value(tuple(y.shape), self._dtype, y.requires_grad), outputs)
         tensor_of = dict(zip(leaves(values), leaves(outputs), strict=True))
         return [
