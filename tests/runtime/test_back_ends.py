@@ -8,6 +8,7 @@ import pytest
 
 import t7
 from t7.backends.cpu import eager, rules
+from t7.runtime.functions import standardize
 from t7.runtime.graph import Input, trace
 from t7.runtime.nested import leaves
 from t7.runtime.ops import dispatch
@@ -73,7 +74,7 @@ def test_a_back_end_gives_what_the_reference_gives(name, back_end, monkeypatch, 
 def test_moments_as_a_result(per_sample, back_end, monkeypatch):
     """They have no gradient, so they are not among the cases."""
     x = np.random.default_rng(1).standard_normal((2, 3, 4, 5), np.float32)
-    model = Function(lambda x: t7.ops.standardize(x, None, None, 0, per_sample)[1]).float()
+    model = Function(lambda x: standardize(x, None, None, 0, per_sample)[1]).float()
     axes = (2, 3) if per_sample else (0, 2, 3)
     expected = np.reshape([x.mean(axes), x.var(axes)], (2, -1, 3))
     np.testing.assert_allclose(*leaves(back_end(model, [x], monkeypatch)), expected, atol=1e-5)
