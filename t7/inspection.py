@@ -21,7 +21,7 @@ from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
 from t7.runtime.recording import FLOAT32
 
-Report = dict[str, Any]
+JsonObject = dict[str, Any]
 Lineage = tuple[int, ...]  # the ids of the modules from the model down to one of them
 
 REPORT_VERSION = 1
@@ -33,7 +33,7 @@ def inspect_file(
     key: str | None = None,
     shapes: Sequence[tuple[int, ...]] = (),
     skipped: Skipped | None = None,
-) -> Report:
+) -> JsonObject:
     """Every network of the file, or with `key` or input `shapes` just one, and all the rest."""
     contents = reader.read_every_sound(path)
     root = contents.values if len(contents.values) > 1 else contents.values[0]
@@ -58,7 +58,7 @@ def inspect_file(
     }
 
 
-def _keys(table: Any, prefix: str = "", level: int = 1) -> Iterator[Report]:
+def _keys(table: Any, prefix: str = "", level: int = 1) -> Iterator[JsonObject]:
     held = entries(table)
     if not isinstance(table, list):
         held.sort(key=lambda entry: (len(entry[0]) if entry[0].isdecimal() else 0, entry[0]))
@@ -91,7 +91,7 @@ def _outline(value: Any) -> str:
     return f"{value:.8g}" if isinstance(value, int | float) else value.typename
 
 
-def _network(key: str, model: Module, shapes: Sequence[tuple[int, ...]]) -> Report:
+def _network(key: str, model: Module, shapes: Sequence[tuple[int, ...]]) -> JsonObject:
     modes = {bool(module.train) for module in model.listModules() if "train" in vars(module)}
     layers = _layers(model)
     error = _measure(model, shapes, layers) if shapes else None
@@ -108,14 +108,14 @@ def _network(key: str, model: Module, shapes: Sequence[tuple[int, ...]]) -> Repo
     }
 
 
-def _layers(model: Module) -> list[tuple[Lineage, Report]]:
+def _layers(model: Module) -> list[tuple[Lineage, JsonObject]]:
     """A row for each module. A container counts all below it, and a shared weight counts once."""
     uncounted: dict[int, dict[Any, int]] = defaultdict(dict)
     for module, name in model._parameter_slots():
         weight = vars(module)[name]
         uncounted[id(module)][storage.identity(weight)] = weight.size
     counted: set[Any] = set()
-    rows, above = [], list[tuple[Module, Report]]()
+    rows, above = [], list[tuple[Module, JsonObject]]()
     for path, module in walk(model):
         while above and not _is_under(path, above[-1][1]["path"]):
             above.pop()
@@ -138,7 +138,7 @@ def _is_under(path: str, parent: str) -> bool:
 
 
 def _measure(
-    model: Module, shapes: Sequence[tuple[int, ...]], layers: list[tuple[Lineage, Report]]
+    model: Module, shapes: Sequence[tuple[int, ...]], layers: list[tuple[Lineage, JsonObject]]
 ) -> str | None:
     """Add output shapes and FLOPs to the rows, as far as the model runs. Gives what stopped it."""
     outputs = defaultdict(list)

@@ -17,7 +17,7 @@ __all__ = ["adadelta", "adagrad", "adam", "rmsprop", "sgd"]
 Array = np.ndarray
 Table = dict[str, Any]
 Evaluate = Callable[[Array], tuple[Any, Array]]
-Result = tuple[Array, list[Any]]
+PointAndLosses = tuple[Array, list[Any]]
 
 _CHUNK = 1 << 15  # elements: a few such arrays stay in the second-level cache
 
@@ -72,7 +72,7 @@ def _blend(average: Array, keep: float, new: Array) -> None:
 
 def sgd(
     feval: Evaluate, x: Array, config: Table | None = None, state: Table | None = None
-) -> Result:
+) -> PointAndLosses:
     """Gradient descent. As in Torch7, `dampening` defaults to `momentum`."""
     step = _Step(feval, x, config, state)
     momentum, nesterov = step.option("momentum", 0), step.option("nesterov", False)
@@ -100,7 +100,7 @@ def sgd(
 
 def adam(
     feval: Evaluate, x: Array, config: Table | None = None, state: Table | None = None
-) -> Result:
+) -> PointAndLosses:
     """Adam. As in Torch7, `epsilon` is added before the bias correction."""
     step = _Step(feval, x, config, state)
     beta1, beta2 = step.option("beta1", 0.9), step.option("beta2", 0.999)
@@ -116,7 +116,7 @@ def adam(
 
 def adagrad(
     feval: Evaluate, x: Array, config: Table | None = None, state: Table | None = None
-) -> Result:
+) -> PointAndLosses:
     """Divides each step by the root of the sum of all squared gradients."""
     step = _Step(feval, x, config, state)
     rate = step.decayed_rate(step.count("evalCounter"))
@@ -128,7 +128,7 @@ def adagrad(
 
 def rmsprop(
     feval: Evaluate, x: Array, config: Table | None = None, state: Table | None = None
-) -> Result:
+) -> PointAndLosses:
     """Divides each step by the root of a running mean of squared gradients."""
     step = _Step(feval, x, config, state)
     rate, alpha = step.option("learningRate", 1e-2), step.option("alpha", 0.99)
@@ -141,7 +141,7 @@ def rmsprop(
 
 def adadelta(
     feval: Evaluate, x: Array, config: Table | None = None, state: Table | None = None
-) -> Result:
+) -> PointAndLosses:
     """Scales each step by the size of recent steps, so it has no learning rate."""
     step = _Step(feval, x, config, state)
     rho, eps = step.option("rho", 0.9), step.option("eps", 1e-6)

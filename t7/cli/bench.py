@@ -16,7 +16,7 @@ from t7.cli import options
 from t7.cli.console import columns
 from t7.cli.device import Device, Tf32
 from t7.errors import T7Error
-from t7.inspection import Report
+from t7.inspection import JsonObject
 from t7.runtime.locations import path_of
 from t7.thread_count import get_num_threads
 
@@ -61,7 +61,7 @@ def _best_ms(run: Callable[[Any], Any], input: Any, runs: int) -> float:
     return 1000 * min(timeit.repeat(lambda: run(input), number=1, repeat=runs))
 
 
-def _profiled(compiled: Any, input: Any, runs: int) -> Report:
+def _profiled(compiled: Any, input: Any, runs: int) -> JsonObject:
     from t7.backends.cpu.jit.target import FORM
     from t7.backends.cpu.plan.profile import profile
 
@@ -88,7 +88,7 @@ def _rate(flops: int, ms: float) -> str:
     return f"{flops / ms / 1e6:.0f}" if flops else ""
 
 
-def _lines(report: Report) -> Iterator[str]:
+def _lines(report: JsonObject) -> Iterator[str]:
     rows = [("Layer", "Fused classes", "Output", "Algorithm", "ms", "GFLOP/s")]
     for step in report["steps"]:
         classes = " + ".join(name.removeprefix("nn.") for name in step["classes"])

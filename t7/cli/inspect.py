@@ -10,7 +10,7 @@ import typer
 from t7.cli import options
 from t7.cli.console import columns
 from t7.errors import T7Error
-from t7.inspection import Report, inspect_file
+from t7.inspection import JsonObject, inspect_file
 from t7.layers.unknown import positions
 from t7.loaders.modules.building import Skipped
 from t7.text import printable
@@ -35,7 +35,7 @@ def inspect(
             raise T7Error(f"the shapes stop short: {network['error']}")
 
 
-def _lines(report: Report) -> Iterator[str]:
+def _lines(report: JsonObject) -> Iterator[str]:
     yield f"{report['file']}: {', '.join(_form(report))}"
     if report["keys"]:
         yield ""
@@ -51,7 +51,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield f"Other classes in the file, or upgraded on loading: {', '.join(others)}"
 
 
-def _form(report: Report) -> Iterator[str]:
+def _form(report: JsonObject) -> Iterator[str]:
     yield f"{report['objects']} objects in a row" if report["objects"] > 1 else report["holds"]
     yield "ASCII" if report["encoding"] == "ascii" else "binary"
     yield from ["big-endian"] * (report["byte_order"] == "big")
@@ -61,7 +61,7 @@ def _form(report: Report) -> Iterator[str]:
         yield f"followed by {report['unread_bytes']:,} bytes that are no Torch7 value"
 
 
-def _tree(network: Report) -> Iterator[str]:
+def _tree(network: JsonObject) -> Iterator[str]:
     measured = any("output_shape" in layer for layer in network["layers"])
     title = f"Network under the key {network['key']}" if network["key"] else "Network"
     rows = [(title, "Parameters", *(("Output", "FLOPs") if measured else ("", "")))]
@@ -85,7 +85,7 @@ def _shape(shape: list[Any]) -> str:
     return "{" + ", ".join([*map(_shape, shape[:4]), *more]) + "}"
 
 
-def _totals(network: Report) -> Iterator[str]:
+def _totals(network: JsonObject) -> Iterator[str]:
     totals = [f"{network['parameters']:,} parameters"]
     if network["flops"] is not None:
         totals += [f"{network['flops']:,} FLOPs", f"output {_shape(network['output_shape'])}"]

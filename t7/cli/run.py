@@ -19,7 +19,7 @@ from t7.text import printable
 
 if TYPE_CHECKING:
     from t7.recipes.choosing import Choice
-    from t7.running.jobs import Job, Record, Report
+    from t7.running.jobs import Job, JobReport, Record
     from t7.running.planning import Work
     from t7.running.table import Table
 
@@ -140,7 +140,7 @@ def _notes(choice: "Choice", work: "Work", overrides: dict[str, Any]) -> Iterato
         yield f"skipping {work.skipped} of the inputs, whose results exist"
 
 
-def _counted(reports: Iterable["Report"], jobs: list["Job"]) -> Iterator["Report"]:
+def _counted(reports: Iterable["JobReport"], jobs: list["Job"]) -> Iterator["JobReport"]:
     if len(jobs) < 2:
         yield from reports
         return
@@ -151,7 +151,7 @@ def _counted(reports: Iterable["Report"], jobs: list["Job"]) -> Iterator["Report
             show("running", done, len(jobs))
 
 
-def _tell(report: "Report", table: "Table | None", as_json: bool) -> bool:
+def _tell(report: "JobReport", table: "Table | None", as_json: bool) -> bool:
     """Show a report, and say whether it is a failure."""
     if report.error:
         note_error(report.error)

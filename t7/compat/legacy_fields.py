@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from t7.errors import T7Error
 from t7.layers.conventions import items_of
+from t7.layers.criteria.composite import ParallelCriterion, WeightedSum
 from t7.layers.indexing import Index
 from t7.layers.lookup import LookupTable
 from t7.runtime.module import Module
@@ -52,6 +54,13 @@ def from_legacy(module: Module, field: str, value: Any) -> Any:
 
 
 def target_from_legacy(criterion: Module, target: Any) -> Any:
+    if isinstance(criterion, ParallelCriterion) and not criterion.repeatTarget:
+        return list(map(target_from_legacy, criterion.criterions, target))
+    if isinstance(criterion, WeightedSum) and criterion.criterions:
+        first, *others = (target_from_legacy(part, target) for part in criterion.criterions)
+        if any((other is target) != (first is target) for other in others):
+            raise T7Error("only some of these criteria take classes, so call them one by one")
+        return first
     return target + 1 if _is_one_of(criterion, _WITH_CLASS_TARGETS) else target
 
 

@@ -24,6 +24,7 @@ class Threshold(Module):
     inplace: write the result over the input.
     """
 
+    output_role = "features"
     threshold: float = 1e-6
     val: float = 0
     inplace: bool = False
@@ -54,6 +55,7 @@ class LeakyReLU(Module):
     inplace: write the result over the input, unless negval is negative.
     """
 
+    output_role = "features"
     negval: float = 0.01
     inplace: bool = False
 
@@ -74,6 +76,7 @@ class PReLU(Module):
     nOutputPlane: the number of slopes. With 0, one slope serves an input of any shape.
     """
 
+    output_role = "features"
     nOutputPlane: int = 0  # 0 shares one slope between all planes
 
     def __post_init__(self) -> None:
@@ -107,6 +110,8 @@ class Sigmoid(Module):
 
     Shapes: any -> the same.
     """
+
+    output_role = "sigmoid"
 
     def compute(self, input: Tensor) -> Tensor:
         return ops.sigmoid(input)
@@ -169,6 +174,7 @@ class ReLU6(Module):
     inplace: write the result over the input.
     """
 
+    output_role = "features"
     inplace: bool = False
 
     def compute(self, input: Tensor) -> Tensor:
@@ -184,6 +190,7 @@ class RReLU(Module):
     inplace: write the result over the input.
     """
 
+    output_role = "features"
     lower: float = 1 / 8
     upper: float = 1 / 3
     inplace: bool = False
@@ -229,6 +236,7 @@ class ELU(Module):
     inplace: write the result over the input.
     """
 
+    output_role = "features"
     alpha: float = 1
     inplace: bool = False
 

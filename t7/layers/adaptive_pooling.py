@@ -12,6 +12,7 @@ from t7.runtime.sizes import Size, minimum, require
 
 
 class AdaptivePooling(Module):
+    output_role = "features"
     axes: ClassVar[str] = "HW"
 
     def output_sizes(self) -> tuple[int, ...]:

@@ -114,6 +114,8 @@ class Log(Module):
     Shapes: any -> the same.
     """
 
+    output_role = "log"
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.log(input)
 

@@ -34,6 +34,7 @@ class Copy(Module):
     intype, forceCopy, dontCast: have no effect.
     """
 
+    output_role = "unchanged"
     dontCast: bool | None = None
 
     def __init__(

@@ -41,6 +41,7 @@ def _table(inputs_by_output: np.ndarray) -> np.ndarray:
 
 
 class ConnectedConvolution(Windowed, Weighted):
+    output_role = "convolution"
     connTable: np.ndarray
     nInputPlane: int
     nOutputPlane: int

@@ -21,6 +21,7 @@ class Planes(Module):
 
 
 class Convolution(Windowed, Weighted, Planes):
+    output_role = "convolution"
     groups: int = 1
 
     def __post_init__(self) -> None:

@@ -5,6 +5,7 @@ from typing import ClassVar
 from t7.layers.activations import Sigmoid, Tanh
 from t7.layers.registry import Fields, layer
 from t7.runtime import functions as ops
+from t7.runtime.base_module import OutputRole
 from t7.runtime.functions import Tensor
 from t7.runtime.module import Module
 
@@ -16,6 +17,7 @@ class InstanceSoftMax(Module):
     Shapes: ([N,] D) or ([N,] C, H, W) -> the same.
     """
 
+    output_role: ClassVar[OutputRole] = "softmax"
     log: ClassVar[bool] = False
 
     def compute(self, input: Tensor) -> Tensor:
@@ -31,6 +33,7 @@ class InstanceLogSoftMax(InstanceSoftMax):
     Shapes: ([N,] D) or ([N,] C, H, W) -> the same.
     """
 
+    output_role = "log_softmax"
     log = True
 
 
@@ -41,6 +44,7 @@ class VolumetricSoftMax(Module):
     Shapes: ([N,] C, T, H, W) -> the same.
     """
 
+    output_role: ClassVar[OutputRole] = "softmax"
     log: ClassVar[bool] = False
 
     def compute(self, input: Tensor) -> Tensor:
@@ -54,6 +58,7 @@ class VolumetricLogSoftMax(VolumetricSoftMax):
     Shapes: ([N,] C, T, H, W) -> the same.
     """
 
+    output_role = "log_softmax"
     log = True
 
 

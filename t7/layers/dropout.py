@@ -15,6 +15,7 @@ from t7.runtime.sizes import Shape, require
 class Dropping(Module):
     """A layer that zeroes a share `p` of its input."""
 
+    output_role = "unchanged"
     train_effect = "dropout"
     p: float = 0.5
     stochastic_inference: bool = False

@@ -18,6 +18,7 @@ from t7.runtime.sizes import Size, require
 class FractionalMaxPooling(Module):
     """Each plane draws new windows on every pass, in either mode, until they are fixed."""
 
+    output_role = "features"
     axes: ClassVar[str]  # innermost first, like the arguments and the samples
     newRandomPool: bool = False  # despite its name, true when the regions are fixed
     randomSamples: np.ndarray | None = None

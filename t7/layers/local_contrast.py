@@ -48,6 +48,7 @@ def _averaging(planes: int, kernel: np.ndarray) -> Sequential:
 class LocalNormalization(Enclosing):
     """Runs its stored estimators, which differ with the age of the file."""
 
+    output_role = "features"
     nInputPlane: int
     kernel: np.ndarray
     meanestimator: Module
@@ -122,6 +123,7 @@ class SpatialContrastiveNormalization(Module):
     threshold, thresval: a divisor up to the first becomes the second, by default the same.
     """
 
+    output_role = "features"
     child_names = ("normalizer",)
 
     def __init__(

@@ -29,6 +29,7 @@ class BatchNormalization(Module):
     affine: learn a weight and a bias.
     """
 
+    output_role = "features"
     train_effect = "batch_statistics"
     sample_rank: ClassVar[int] = 1
     running_mean: np.ndarray
@@ -115,6 +116,7 @@ class SpatialCrossMapLRN(Module):
     Shapes: ([N,] C, H, W) -> the same.
     """
 
+    output_role = "features"
     size: int
     alpha: float = 1e-4
     beta: float = 0.75
@@ -132,6 +134,7 @@ class Normalize(Module):
     Shapes: ([N,] D) -> the same.
     """
 
+    output_role = "embedding"
     p: float
     eps: float = 1e-10
 

@@ -98,6 +98,7 @@ class SpatialConvolutionLocal(Windowed, Weighted):
     padW, padH: zeros on each side; padH is padW unless given.
     """
 
+    output_role = "convolution"
     nInputPlane: int
     nOutputPlane: int
     iW: int

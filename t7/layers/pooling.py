@@ -16,6 +16,7 @@ from t7.runtime.window import Axis
 
 
 class Pooling(Windowed):
+    output_role = "features"
     ceil_mode: bool = False
     keep_last_window: bool = False  # cudnn has no rule against a window that starts in the padding
 

@@ -25,6 +25,8 @@ class Identity(Module):
     Shapes: any tensor or table -> the same.
     """
 
+    output_role = "unchanged"
+
     def compute(self, input: Any) -> Any:
         return input
 
@@ -62,6 +64,7 @@ class View(SampleRanked):
         `setNumInputDims`, the dimensions before a sample's are the batch.
     """
 
+    output_role = "unchanged"
     size: np.ndarray
 
     def __init__(self, *sizes: int | Sequence[int]) -> None:
@@ -95,6 +98,7 @@ class Reshape(Module):
     batchMode: whether the first dimension is a batch. Unless given, the count of elements decides.
     """
 
+    output_role = "unchanged"
     size: np.ndarray
     batchMode: bool | None = None
 
@@ -152,6 +156,7 @@ class Squeeze(SampleRanked):
     numInputDims: the dimensions of one sample. Given one more, the batch is left alone.
     """
 
+    output_role = "unchanged"
     dim: int | None = None
 
     def __init__(self, dim: int | None = None, numInputDims: int | None = None) -> None:

@@ -20,6 +20,8 @@ class SoftMax(Module):
     Shapes: ([N,] C) or ([N,] C, H, W) -> the same.
     """
 
+    output_role = "softmax"
+
     def compute(self, input: Tensor) -> Tensor:
         return ops.softmax(input, _channel_axis(input))
 
@@ -30,6 +32,8 @@ class LogSoftMax(Module):
 
     Shapes: ([N,] C) or ([N,] C, H, W) -> the same.
     """
+
+    output_role = "log_softmax"
 
     def compute(self, input: Tensor) -> Tensor:
         return ops.softmax(input, _channel_axis(input), log=True)
@@ -57,6 +61,8 @@ class SoftMin(Module):
 
     Shapes: ([N,] C) or ([N,] C, H, W) -> the same.
     """
+
+    output_role = "softmax"
 
     def compute(self, input: Tensor) -> Tensor:
         return ops.softmax(-input, _channel_axis(input))

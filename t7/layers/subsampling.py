@@ -59,6 +59,7 @@ class SpatialLPPooling(Sequential):
     A loaded one runs its stored children, which differ with the age of the file.
     """
 
+    output_role = "features"
     kW: int
     kH: int
     dW: int
@@ -90,6 +91,7 @@ class FeatureLPPooling(Module):
     Shapes: (C, ...) -> ((C - width) // stride + 1, ...), after a batch dimension if `batch_mode`.
     """
 
+    output_role = "features"
     width: int
     stride: int
     power: float

@@ -25,6 +25,7 @@ class TemporalConvolution(Windowed, Weighted):
     Shapes: ([N,] T, inputFrameSize) -> ([N,] (T - kW) // dW + 1, outputFrameSize).
     """
 
+    output_role = "convolution"
     axes = "W"
     inputFrameSize: int
     outputFrameSize: int
@@ -53,6 +54,7 @@ class TemporalRowConvolution(Windowed, Weighted):
     featFirst: the features come before the frames, in the input and the output.
     """
 
+    output_role = "convolution"
     axes = "W"
     inputFrameSize: int
     kW: int
@@ -97,6 +99,7 @@ class TemporalMaxPooling(Windowed):
     Shapes: ([N,] T, D) -> ([N,] (T - kW) // dW + 1, D).
     """
 
+    output_role = "features"
     axes = "W"
     kW: int
     dW: int | None = None
@@ -115,6 +118,7 @@ class TemporalDynamicKMaxPooling(Module):
     Shapes: ([N,] T, D) -> ([N,] k, D).
     """
 
+    output_role = "features"
     minK: int
     factor: float = 0
 

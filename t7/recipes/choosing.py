@@ -12,6 +12,7 @@ from t7.errors import T7Error
 from t7.layers.unknown import require_known
 from t7.recipes import families, fitting
 from t7.recipes.describing import describe
+from t7.recipes.endings import role_of
 from t7.recipes.features import UpTo
 from t7.recipes.inputs import Space
 from t7.recipes.library import read_recipe, with_files_read
@@ -57,8 +58,8 @@ class Choice:
         if isinstance(self.found, Signature):
             ending = self.found.outcome.ending
         else:
-            ending = self.network.listModules()[-1].typename
-        return ending.endswith(("SoftMax", "Sigmoid")) and "Log" not in ending
+            ending = role_of(self.network.listModules()[-1])
+        return ending in ("softmax", "sigmoid")
 
     def require_pictures(self) -> None:
         if self.signature and self.recipe.input != "picture":
@@ -141,7 +142,7 @@ def _choice_from(
 
     if used := [field for name, field in fields.items() if name in taken]:
         notes.append(f"using the file's {', '.join(used)}")
-    is_embedding = signature.outcome.ending.endswith("Normalize")
+    is_embedding = signature.outcome.ending == "embedding"
     if is_embedding and start.author == "family" and "labels" not in taken:
         recipe = recipe.changed({"labels": ()})
     recipe = _with_classes(recipe, signature, stated.get("labels", ()), overrides, notes)

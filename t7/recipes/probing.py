@@ -10,9 +10,13 @@ import numpy as np
 
 from t7.data.resizing import Size
 from t7.errors import T7Error
+from t7.layers.linear import Linear
+from t7.layers.lookup import LookupTable
+from t7.recipes.endings import role_of
 from t7.recipes.features import UpTo
 from t7.recipes.recipe import RecipeError
 from t7.runtime import graph, passes
+from t7.runtime.base_module import OutputRole
 from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
 from t7.runtime.tensor import NotTraceable
@@ -22,8 +26,6 @@ Shape = tuple[int, ...]
 _USUAL_SIDES = (224, 227, 256, 299, 32, 64, 96, 128, 112, 48, 28, 512)
 _USUAL_GREY_SIDES = (28, 32, 64, 48, 96, 128, 224, 256, 512)
 _OTHER_SIDES = range(8, 400)
-_ONLY_REARRANGE = ("View", "Reshape", "Squeeze", "Identity", "Copy", "Contiguous", "Dropout")
-_END_OF_FEATURES = ("ReLU", "ReLU6", "ELU", "Threshold", "Pooling", "Normalize", "Normalization")
 
 
 class BatchLayout(NamedTuple):
@@ -59,8 +61,12 @@ class Outcome(NamedTuple):
     shapes: Any
     """An array of the output's shape that takes no memory, or a nested list of them."""
 
-    ending: str
-    """The class of the last layer that computes anything, without its package."""
+    last_layer: Module
+    """The last that computes anything."""
+
+    @property
+    def ending(self) -> OutputRole | None:
+        return role_of(self.last_layer)
 
 
 @dataclass(frozen=True)
@@ -78,12 +84,13 @@ class Signature:
 
 def try_shape(model: Module, shape: Shape) -> Outcome:
     """What the model gives for an input of this shape, or the T7Error that it raises."""
-    ending = [""]
+    last = model
 
     def watch(modules: Sequence[Module], output: Any) -> None:
-        name = modules[-1].typename.rpartition(".")[2]
-        is_leaf = not modules[-1]._children() or "Pooling" in name
-        ending[0] = name if is_leaf and name not in _ONLY_REARRANGE else ending[0]
+        nonlocal last
+        layer = modules[-1]
+        if layer.output_role != "unchanged" and (layer.output_role or not layer._children()):
+            last = layer
 
     try:
         outputs = graph.trace(model, graph.Input(shape), watch).outputs
@@ -92,7 +99,7 @@ def try_shape(model: Module, shape: Shape) -> Outcome:
             raise
         outputs = passes.infer(model, np.zeros(shape, np.float32), watch)
     hollow = map_nested(lambda item: np.broadcast_to(0, tuple(map(int, item.shape))), outputs)
-    return Outcome(hollow, ending[0])
+    return Outcome(hollow, last)
 
 
 def item_of(output: Any, item: int) -> Any:
@@ -143,7 +150,7 @@ def find_signature(
 ) -> Signature:
     """The first way of feeding a picture that works: at `size`, or else at some square size."""
     first = next((module for module, _ in model._parameter_slots()), None)
-    if first is not None and "LookupTable" in first.typename:
+    if isinstance(first, LookupTable):
         raise RecipeError(f"its {first.typename} takes the numbers of tokens")
     first_error = None
     for layout, sample in _candidates(model, channels, size):
@@ -154,13 +161,13 @@ def find_signature(
     raise first_error or RecipeError("no picture has as many channels as the model takes")
 
 
-def kind_of(sample: Shape, output: Shape | None, ending: str, labels: int) -> str:
+def kind_of(sample: Shape, output: Shape | None, ending: OutputRole | None, labels: int) -> str:
     """Which of `recipe.OUTPUTS` an output most likely is, given the number of class names."""
-    is_features = ending.endswith(_END_OF_FEATURES)
+    is_features = ending in ("features", "embedding")
     if output is None or len(output) not in (1, 3):
         return "array"
     if len(output) == 1:
-        is_flat_picture = "Convolution" in ending and output[0] > 10_000
+        is_flat_picture = ending == "convolution" and output[0] > 10_000
         is_scores = not is_features and not is_flat_picture and output[0] > 1
         return "labels" if is_scores or labels == output[0] else "array"
     if len(sample) != 3:
@@ -168,7 +175,7 @@ def kind_of(sample: Shape, output: Shape | None, ending: str, labels: int) -> st
     share, other_share = sorted([output[1] / sample[1], output[2] / sample[2]])
     if other_share > 2 * share:  # Steps by classes, say.
         return "array"
-    if output[0] > 1 and (labels == output[0] or ending.endswith("SoftMax")):
+    if output[0] > 1 and (labels == output[0] or ending in ("softmax", "log_softmax")):
         return "mask"
     if output[0] in (1, 3):
         return "picture" if share >= 1 / 4 else "array"
@@ -196,7 +203,7 @@ def input_planes(model: Module) -> int | None:
 
 
 def _has_linear(model: Module) -> bool:
-    return bool(model.findModules("nn.Linear"))
+    return any(isinstance(layer, Linear) for layer in model.listModules())
 
 
 def _candidates(

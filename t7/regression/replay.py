@@ -69,15 +69,6 @@ def replay(
     return result
 
 
-def assert_passes(case: Case, model: Module | None = None, **options: Any) -> CaseResult:
-    """`replay`, for a test."""
-    __tracebackhide__ = True
-    result = replay(case, model, **options)
-    if not result.passed:
-        raise AssertionError(str(result))
-    return result
-
-
 def _run(
     model: Module, case: Case, prepare: EngineFactory | None, result: CaseResult
 ) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from distributed.client import ClosedClientError
 
 from t7.errors import T7Error
 from t7.files import reading, write_bytes
-from t7.running.jobs import Job, Report, run_jobs
+from t7.running.jobs import Job, JobReport, run_jobs
 from t7.running.stages import Stages
 from t7.text import printable
 
@@ -40,7 +40,7 @@ class Installed(WorkerPlugin):
 
 def run_on_cluster(
     address: str, stages: Stages, jobs: Sequence[Job], top: int, method: bytes
-) -> Iterator[Report]:
+) -> Iterator[JobReport]:
     """As `run_jobs`. Dask runs a lost worker's parcels again on another."""
     with _connected(address) as client:
         plugin = Installed(stages, method)
@@ -71,7 +71,7 @@ def _install(client: Client, plugin: Installed) -> None:
         raise T7Error(f"the scheduler and every worker need this version of t7: {error}") from error
 
 
-def _reports(client: Client, plugin: str, jobs: Sequence[Job], top: int) -> Iterator[Report]:
+def _reports(client: Client, plugin: str, jobs: Sequence[Job], top: int) -> Iterator[JobReport]:
     threads = _thread_count(client)
     most_jobs = min(max(len(jobs) // (threads * _PARCELS_PER_THREAD), 1), _PARCEL_JOBS)
     waiting: deque[tuple[list[Packed], Any]] = deque()
@@ -81,13 +81,15 @@ def _reports(client: Client, plugin: str, jobs: Sequence[Job], top: int) -> Iter
             warnings.filterwarnings("ignore", "Sending large graph")
             return client.submit(_work, plugin, _Opaque(parcel), top, pure=False)
 
-    def collect(parcel: list[Packed], future: Any) -> Iterator[Report]:
+    def collect(parcel: list[Packed], future: Any) -> Iterator[JobReport]:
         try:
             answers = future.result()
         except KilledWorker:
             if len(parcel) == 1:
                 job = parcel[0].job
-                yield Report(job, error=printable(f"{job.input}: every worker that tried it died"))
+                yield JobReport(
+                    job, error=printable(f"{job.input}: every worker that tried it died")
+                )
             for packed in parcel if len(parcel) > 1 else ():
                 yield from collect([packed], submit([packed]))
         else:
@@ -135,16 +137,16 @@ def _packed(job: Job) -> Packed:
         return Packed(job, None, str(error))
 
 
-def _unpacked(report: Report, content: bytes | None) -> Report:
+def _unpacked(report: JobReport, content: bytes | None) -> JobReport:
     try:
         if report.job.output and content is not None:
             write_bytes(report.job.output, content)
     except T7Error as error:
-        return Report(report.job, error=str(error))
+        return JobReport(report.job, error=str(error))
     return report
 
 
-def _work(plugin: str, opaque: _Opaque, top: int) -> list[tuple[Report, bytes | None]]:
+def _work(plugin: str, opaque: _Opaque, top: int) -> list[tuple[JobReport, bytes | None]]:
     """On a worker: the jobs, run on copies of their files in a folder of its own."""
     worker = get_worker()
     installed = worker.plugins[plugin]
@@ -163,12 +165,12 @@ def _copy(packed: Packed, stem: Path) -> Job:
     return Job(input, output and Path(f"{stem}-out{output.suffix}"))
 
 
-def _sent_back(packed: Packed, report: Report) -> tuple[Report, bytes | None]:
+def _sent_back(packed: Packed, report: JobReport) -> tuple[JobReport, bytes | None]:
     job, written = packed.job, report.job.output
     if error := packed.error or report.error:
         for copy, original in zip(report.job, job, strict=True):
             error = error.replace(str(copy), printable(str(original))) if copy else error
-        return Report(job, error=error), None
+        return JobReport(job, error=error), None
     if not (job.output and written):
         return report._replace(job=job), None
     job = job._replace(output=job.output.with_suffix(written.suffix))

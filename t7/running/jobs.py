@@ -29,7 +29,7 @@ class Job(NamedTuple):
     """None where the answer is only printed."""
 
 
-class Report(NamedTuple):
+class JobReport(NamedTuple):
     job: Job
     records: Sequence[Record] = ()
     """One, unless a classifier was given a batch of tensors."""
@@ -38,20 +38,20 @@ class Report(NamedTuple):
     error: str | None = None
 
 
-def run_jobs(stages: Stages, jobs: Sequence[Job], top: int, method: bytes) -> Iterator[Report]:
+def run_jobs(stages: Stages, jobs: Sequence[Job], top: int, method: bytes) -> Iterator[JobReport]:
     """A report on each job, in order. One that fails does not stop the others.
 
     `method` goes into the marks of the files: see `planning.Method`.
     """
 
-    def finish(pair: tuple[Job, Result | T7Error]) -> Report:
+    def finish(pair: tuple[Job, Result | T7Error]) -> JobReport:
         job, result = pair
         if isinstance(result, T7Error):
-            return Report(job, error=str(result))
+            return JobReport(job, error=str(result))
         try:
             return _finished(job, result, top, method)
         except T7Error as error:
-            return Report(
+            return JobReport(
                 job, error=f"{printable(str(job.input))}: {error}" if job.input else str(error)
             )
 
@@ -70,7 +70,7 @@ def _is_raw(job: Job) -> bool:
 
 
 @reporting_memory_errors
-def _finished(job: Job, result: Result, top: int, method: bytes) -> Report:
+def _finished(job: Job, result: Result, top: int, method: bytes) -> JobReport:
     is_raw = _is_raw(job)
     if job.output and job.output.suffix.lower() == ".npy" and isinstance(result.output, list):
         job = job._replace(output=job.output.with_suffix(".npz"))
@@ -83,7 +83,7 @@ def _finished(job: Job, result: Result, top: int, method: bytes) -> Report:
         if not is_raw:
             raise
         records = _records(result, "array", top, is_raw)  # The numbers were saved all the same.
-    return Report(job, records, result.note)
+    return JobReport(job, records, result.note)
 
 
 def _records(result: Result, kind: str, top: int, is_raw: bool) -> list[Record]:

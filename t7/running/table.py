@@ -21,7 +21,7 @@ from t7.data.rows import read_text
 from t7.errors import OverwriteError, T7Error
 from t7.files import reading, reporting_os_errors, write_bytes
 from t7.overwriting import Output
-from t7.running.jobs import Job, Report
+from t7.running.jobs import Job, JobReport
 from t7.text import csv_cell
 
 Rows = list[list[str]]
@@ -70,7 +70,7 @@ class Table:
             self._doubtful = doubtful
         return sorted(left, key=lambda job: _name(job) not in self._doubtful)
 
-    def add(self, report: Report) -> None:
+    def add(self, report: JobReport) -> None:
         """The file that was there stays as it is until there is a result to write."""
         name, rows = _name(report.job), self._rows_for(report)
         earlier = self._rows[name] if name in self._doubtful else []
@@ -91,7 +91,7 @@ class Table:
         if not self._doubtful:  # Nothing will be rewritten.
             self._rows.clear()
 
-    def _rows_for(self, report: Report) -> Rows:
+    def _rows_for(self, report: JobReport) -> Rows:
         rows = []
         for record in report.records:
             name = f"{report.job.input}[{record['row']}]" if "row" in record else report.job.input

@@ -10,6 +10,10 @@ from t7.runtime import storage
 from t7.runtime.locations import walk
 from t7.runtime.watchable import Watchable
 
+OutputRole = Literal[
+    "softmax", "log_softmax", "sigmoid", "log", "features", "embedding", "convolution", "unchanged"
+]
+
 
 class BaseModule(Watchable):
     # Slots keep the runtime's own state out of vars(), which is exactly the Lua table.
@@ -24,6 +28,8 @@ class BaseModule(Watchable):
     _casts_children: ClassVar[bool] = True  # whether `float` and `double` reach them
     # What `train` turns on here, if a recipe or a training run has a say in it.
     train_effect: ClassVar[Literal["batch_statistics", "dropout", "extra_outputs"] | None] = None
+    # What the output of a network that ends in this layer is. "unchanged" asks the layer before.
+    output_role: ClassVar[OutputRole | None] = None
     train = False  # an absent field is nil
     output: Any
     gradInput: Any

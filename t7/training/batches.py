@@ -11,6 +11,7 @@ import numpy as np
 
 from t7.data.lists import Example
 from t7.errors import T7Error
+from t7.layers.normalization import BatchNormalization
 from t7.recipes.probing import Signature, try_shape
 from t7.runtime.module import Module
 from t7.training.data import Report
@@ -75,7 +76,7 @@ class Stacker:
 
     def __init__(self, model: Module, signature: Signature, batch_size: int) -> None:
         self.layout = signature.layout
-        learns_statistics = any(not m.frozen for m in model.findModules("nn.BatchNormalization"))
+        learns_statistics = any(map(_learns_flat_statistics, model.listModules()))
         if learns_statistics and batch_size == 1:
             raise T7Error("the model's BatchNormalization needs a --batch-size of 2 or more")
         self.needs_two = self.layout.many and (
@@ -90,6 +91,11 @@ class Stacker:
         for group in groups.values():
             samples = 2 * group if self.needs_two and len(group) == 1 else group
             yield self.layout.arrange(np.stack([s.input for s in samples])), samples, len(group)
+
+
+def _learns_flat_statistics(layer: Module) -> bool:
+    """Over a batch of vectors, so that a lone example has no variance."""
+    return isinstance(layer, BatchNormalization) and layer.sample_rank == 1 and not layer.frozen
 
 
 def _takes_one(model: Module, signature: Signature) -> bool:

@@ -11,7 +11,9 @@ from t7.data.rows import tidy_label
 from t7.errors import T7Error
 from t7.recipes import outputs, probing
 from t7.recipes.choosing import Choice
+from t7.recipes.endings import role_of
 from t7.recipes.inputs import Space
+from t7.runtime.base_module import OutputRole
 from t7.runtime.random import manual_seed
 from t7.training.classes import census, in_natural_order, places_among, require_distinct
 from t7.training.data import MASK_FOLDERS, Data, Report
@@ -153,10 +155,10 @@ class Matcher:
             return self.settings.patch
         return 0 if self.recipe.fixed_size else default
 
-    def _ending(self) -> str:
+    def _ending(self) -> OutputRole | None:
         """The last layer that decides what kind of numbers the scores are."""
-        names = [layer.typename.rpartition(".")[2] for layer in self.head]
-        deciding = [name for name in names if name.endswith(("SoftMax", "Sigmoid", "Log"))]
+        roles = map(role_of, self.head)
+        deciding = [role for role in roles if role in ("softmax", "log_softmax", "sigmoid", "log")]
         return deciding[-1] if deciding else self.signature.outcome.ending
 
     def _give_classes(self, classes: Sequence[str], named: bool) -> None:

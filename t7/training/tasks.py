@@ -17,6 +17,7 @@ from t7.layers.criteria.elementwise import BCECriterion, MSECriterion
 from t7.recipes import inputs, outputs
 from t7.recipes.inputs import Space, size_of
 from t7.recipes.recipe import Recipe
+from t7.runtime.base_module import OutputRole
 from t7.training.augmentation import Planes, augmented
 
 Array = np.ndarray
@@ -57,15 +58,15 @@ class Task:
         raise NotImplementedError
 
 
-def _class_loss(scores: Array, classes: Array, ending: str) -> tuple[float, Array]:
+def _class_loss(scores: Array, classes: Array, ending: OutputRole | None) -> tuple[float, Array]:
     """The loss that suits the network's last layer, and its gradient. Classes count from 0."""
-    if ending.endswith("Sigmoid") and "Log" not in ending:
+    if ending == "sigmoid":
         binary, chosen = BCECriterion(), classes[:, None] == np.arange(scores.shape[1])
         return binary.forward(scores, chosen), binary.backward(scores, chosen)
-    if ending.endswith("SoftMax") and "Log" not in ending:
-        loss, gradient = _class_loss(np.log(scores + _LEAST_PROBABILITY), classes, "Log")
+    if ending == "softmax":
+        loss, gradient = _class_loss(np.log(scores + _LEAST_PROBABILITY), classes, "log")
         return loss, gradient / (scores + _LEAST_PROBABILITY)
-    is_logarithm = ending == "Log" or ending.endswith("LogSoftMax")
+    is_logarithm = ending in ("log", "log_softmax")
     criterion = ClassNLLCriterion() if is_logarithm else CrossEntropyCriterion()
     return criterion.forward(scores, classes + 1), criterion.backward(scores, classes + 1)
 
@@ -73,7 +74,7 @@ def _class_loss(scores: Array, classes: Array, ending: str) -> tuple[float, Arra
 @dataclass
 class Classification(Task):
     score_name = "accuracy"
-    ending: str
+    ending: OutputRole | None
 
     def __post_init__(self) -> None:
         self.numbers = {label: number for number, label in enumerate(self.recipe.labels)}
@@ -199,7 +200,7 @@ class ImageToImage(FromPairs):
 @dataclass
 class Segmentation(FromPairs):
     score_name = "iou"
-    ending: str
+    ending: OutputRole | None
     colours: Sequence[Sequence[int]]
     """Those that the masks are painted in, if they are not numbered."""
 

@@ -7,8 +7,8 @@ import t7
 from t7 import nn
 from t7.loaders.values import TorchObject
 from t7.regression.cases import Case
-from t7.regression.replay import assert_passes
 from tests.corpus import corpus_files
+from tests.replaying import assert_passes
 
 torchfile = pytest.importorskip("torchfile")
 

@@ -152,6 +152,17 @@ def test_indices_and_targets_count_from_zero(load):
     close(loss.backward(X, picks[:1]), torch.tensor([[-1.0, 0, 0]]))
 
 
+def test_class_targets_count_from_zero_inside_other_criteria(load):
+    multi = nn.MultiCriterion().add(nn.ClassNLLCriterion(), 2)
+    parallel = nn.ParallelCriterion().add(multi).add(nn.MSECriterion())
+    mixed = nn.MultiCriterion().add(nn.ClassNLLCriterion()).add(nn.MSECriterion())
+    multi, parallel, mixed = load([multi, parallel, mixed])
+    first = torch.tensor([0])
+    assert multi.forward(X, first) == parallel.forward([X, X], [first, X]) == -2
+    with pytest.raises(t7.T7Error, match="one by one"):
+        mixed.forward(X, first)
+
+
 def test_a_dropped_model_is_freed(load):
     model = load(chain(nn.Linear(3, 2)))
     weight = weakref.ref(model.get(0).weight)

@@ -9,12 +9,12 @@ import t7
 from t7.layers.recurrent.cells import AbstractRecurrent
 from t7.layers.registry import CLASSES
 from t7.regression.cases import read_cases
-from t7.regression.replay import assert_passes
 from t7.runtime.graph import Input, trace
 from t7.runtime.nested import leaves, map_nested
 from tests.corpus import MODELS, corpus_files
 from tests.gradients import assert_true_gradient
 from tests.layers.recorded import as_parameters, recorded_cases
+from tests.replaying import assert_passes
 
 NN, CONTRIB, LEGACY = (recorded_cases(f"{folder}/*.t7") for folder in ("nn", "contrib", "legacy"))
 

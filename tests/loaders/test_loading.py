@@ -12,9 +12,9 @@ from t7.loaders.format import writer
 from t7.loaders.loading import load_checkpoint
 from t7.loaders.values import LuaFunction, TorchObject
 from t7.regression.cases import read_cases
-from t7.regression.replay import assert_passes
 from tests.corpus import CORPUS, MODELS, corpus_files, needs_corpus
 from tests.loaders.stored import file_of, linear, sample, saved, sequence, stored
+from tests.replaying import assert_passes
 
 
 def test_load_keeps_types_and_modes_and_load_model_settles_them():

@@ -190,6 +190,12 @@ def test_ascii_gives_the_same_bits_as_float(spelling):
     assert storage.tobytes() == np.array(list(map(float, words))).tobytes()
 
 
+def test_ascii_zeros_are_counted_and_keep_their_signs():
+    for last in (b"00", b"-0", b"10"):
+        storage = loads(ascii_storage(100_001, b"0 " * 100_000 + last + b"\n"))
+        assert storage.tobytes() == np.append(np.zeros(100_000), float(last)).tobytes()
+
+
 def test_ascii_beyond_the_range_of_its_type_is_infinite():
     storage = loads(ASCII.object(1, "torch.FloatStorage", ASCII.ints(2) + b"1e300 -1e300\n"))
     assert storage.tolist() == [math.inf, -math.inf]

@@ -11,10 +11,10 @@ from t7.loaders import values
 from t7.loaders.format import reader
 from t7.loaders.values import Key, Storage, TorchObject
 from t7.regression.cases import read_cases
-from t7.regression.replay import assert_passes
 from tests.corpus import MODELS, corpus_files
 from tests.layers.recorded import CASES, recorded_cases
 from tests.loaders.stored import file_of, linear, sample, saved, sequence, stored
+from tests.replaying import assert_passes
 
 IMAGES = sample(2, 4, 5, 6)
 

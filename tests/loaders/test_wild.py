@@ -7,9 +7,9 @@ import pytest
 import t7
 from t7.inspection import inspect_file
 from t7.regression.cases import Case, read_cases
-from t7.regression.replay import assert_passes
 from tests.corpus import CORPUS, corpus_files
 from tests.loaders.stored import saved
+from tests.replaying import assert_passes
 
 
 def entries(expectation):

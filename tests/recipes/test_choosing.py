@@ -140,3 +140,16 @@ def test_the_recipes_command(command):
     assert [line.split()[0] for line in command("recipes").out.splitlines()] == shipped_names()
     assert "shorter side to 256 (bicubic); centre crop 224x224" in command("recipes fb-resnet").out
     assert "did you mean fb-resnet?" in command("recipes fb.resnet").err
+
+
+class Chances(nn.Module):
+    def compute(self, input):
+        powers = t7.ops.exp(input)
+        return powers / powers.sum(1).unsqueeze(1)
+
+
+@pytest.mark.parametrize("last", [nn.SoftMax(), nn.SoftMin(), Chances()])
+def test_probabilities_are_known_whatever_the_layer_is_called(last):
+    model = chain(nn.View(-1, 12), nn.Linear(12, 4), last, nn.Identity())
+    assert choose(model, None, None, {}).gives_probabilities
+    assert not choose(model[:2], None, None, {}).gives_probabilities

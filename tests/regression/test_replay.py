@@ -8,9 +8,10 @@ from t7 import nn
 from t7.backends.engine import Engine
 from t7.regression.cases import Case
 from t7.regression.compare import Tolerances
-from t7.regression.replay import assert_passes, replay
+from t7.regression.replay import replay
 from t7.runtime import random
 from tests.regression.networks import classifier, convolution, pictures, recorded, scale_filter
+from tests.replaying import assert_passes
 
 
 def linear_case():

@@ -288,11 +288,21 @@ def test_onnx_takes_a_gradient_of_its_own_but_no_forward_pass():
         tracing.trace(chain(Gain()), Input(X.shape))
 
 
-@pytest.mark.parametrize("layer", [Guided(), Gain()])
-def test_pytorch_refuses_passes_on_arrays(layer):
+def test_pytorch_refuses_a_forward_pass_on_arrays():
     torch = pytest.importorskip("torch")
     with pytest.raises(t7.T7Error, match=r"model\[0\].*works on arrays"):
-        t7.to_torch(chain(layer))(torch.from_numpy(X))
+        t7.to_torch(chain(Gain()))(torch.from_numpy(X))
+
+
+def test_a_backward_pass_on_arrays_stops_only_pytorchs_gradient():
+    torch, layer = pytest.importorskip("torch"), Guided()
+    from t7.export import torch_archive, tracing
+
+    assert torch_archive.serialized(layer, tracing.trace(layer, Input(X.shape)))
+    output = t7.to_torch(chain(layer))(torch.from_numpy(X).requires_grad_())
+    np.testing.assert_allclose(output.detach(), layer.forward(X), 1e-6)
+    with pytest.raises(t7.T7Error, match=r"model\[0\].*works on arrays"):
+        output.sum().backward()
 
 
 def test_saving_keeps_no_results(tmp_path):

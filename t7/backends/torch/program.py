@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -170,7 +170,17 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
 class _TracedGradient(Op):
     """CustomGradient with its rule as a program. Takes y, x and whatever else the rule reads."""
 
-    program: TorchProgram | None
+    program: TorchProgram | _Refusal | None
+
+
+class _Refusal:
+    """Stands for a gradient that cannot be traced, which matters only once it is asked for."""
+
+    def __init__(self, error: T7Error) -> None:
+        self.lines = error.args
+
+    def __call__(self, *arguments: Any) -> NoReturn:
+        raise T7Error(*self.lines)
 
 
 class _GradientModule(Module):
@@ -191,7 +201,8 @@ def _with_traced_gradient(node: Node, outer: Graph, live: Container[int], device
     try:
         graph = Trace(node.result.dtype).follow(_GradientModule(node.op.rule), inputs)
     except T7Error as error:
-        raise locate(node.modules, error.__cause__ or error) from error  # type: ignore[arg-type]
+        located = locate(node.modules, error.__cause__ or error)  # type: ignore[arg-type]
+        return node._replace(op=_TracedGradient(_Refusal(located)))
     weights = {value: array for value, array in graph.constants.items() if id(array) in live}
     outer.constants.update(weights)
     graph.constants = {value: a for value, a in graph.constants.items() if value not in weights}

@@ -21,6 +21,7 @@ class BatchLast(Module):
 
 
 class Filtering(BatchLast, Weighted):
+    output_role = "convolution"
     kH: int
     dH: int = 1
     padding: int = 0
@@ -94,6 +95,7 @@ class Ccn2SpatialConvolutionLocal(Filtering):
 
 
 class SquarePooling(BatchLast):
+    output_role = "features"
     kW: int
     dW: int
 
@@ -137,6 +139,7 @@ class Ccn2SpatialCrossMaxPooling(BatchLast):
     Shapes: (C, H, W, N) -> (ceil((C - kD) / dD) + 1, H, W, N).
     """
 
+    output_role = "features"
     kD: int
     dD: int
 
@@ -156,6 +159,7 @@ def _sums_around(images: Tensor, height: int, width: int) -> Tensor:
 class ResponseNormalization(BatchLast):
     """Stores `addScale` already divided by the number of values in a window."""
 
+    output_role = "features"
     size: int
     addScale: float
     powScale: float

@@ -162,6 +162,8 @@ class SpatialFeatNormalization(Module):
     Shapes: ([N,] C, H, W) -> the same.
     """
 
+    output_role = "features"
+
     def __init__(self, mean: ArrayLike, std: ArrayLike | None = None) -> None:
         self.mean = np.array(mean, np.float32)
         self.std = np.ones_like(self.mean) if std is None else np.array(std, np.float32)

@@ -132,6 +132,8 @@ class SpatialPyramidPooling(Concat):
     pyr: a [width, height] for each grid, or one list of those.
     """
 
+    output_role = "features"
+
     def __init__(self, *pyr: Sequence[Any]) -> None:
         super().__init__(1)
         self.pyr = [list(pair) for pair in (pyr[0] if np.ndim(pyr[0]) == 2 else pyr)]

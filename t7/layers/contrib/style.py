@@ -29,6 +29,7 @@ class InstanceNormalization(Module):
     affine: learn the weight and the bias. momentum: is only stored.
     """
 
+    output_role = "features"
     nOutput: int
     eps: float = 1e-5
     disabled: bool = False
@@ -87,6 +88,7 @@ class AdaptiveInstanceNormalization(Module):
     disabled: give the content unchanged. eps: is added to the content's variance.
     """
 
+    output_role = "features"
     nOutput: int
     disabled: bool = False
     eps: float = 1e-5

@@ -22,6 +22,7 @@ class W2nnLeakyReLU(Module):
     Shapes: any -> the same.
     """
 
+    output_role = "features"
     negative_scale: float = 0.333
 
     def compute(self, input: Tensor) -> Tensor:

@@ -206,8 +206,7 @@ class AsciiCursor(Cursor):
                 text, _, cut_number = text.rpartition(b" ")
             self._require_ending(text, missing - text.count(b" ") - 1)
             try:
-                line = _standard_spelling(text).decode("ascii").strip()
-                numbers = np.loadtxt([line], array.dtype, comments=None, ndmin=1) if line else ()
+                numbers = _parsed(text, array.dtype)
             except ValueError:
                 raise FormatError("the file is damaged: this is not a run of numbers") from None
             if len(numbers) > missing or len(cut_number) > _LONGEST_NUMBER:
@@ -224,6 +223,13 @@ class AsciiCursor(Cursor):
                 "the file may be truncated within its last number, as no line end follows that; "
                 "download it again or, if an editor dropped the line end, put it back"
             )
+
+
+def _parsed(text: bytes, dtype: np.dtype) -> np.ndarray:
+    if not text.strip(b"0 \n"):  # Most gradients are stored as zeros.
+        return np.zeros(len(text.split()), dtype)
+    line = _standard_spelling(text).decode("ascii").strip()
+    return np.loadtxt([line], dtype, comments=None, ndmin=1) if line else np.zeros(0, dtype)
 
 
 def _standard_spelling(text: bytes) -> bytes:
