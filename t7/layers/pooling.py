@@ -74,6 +74,14 @@ class MaxUnpooling(Module):
 
 @layer("nn.SpatialMaxPooling")
 class SpatialMaxPooling(MaxPooling):
+    """The maximum of each window of each plane.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, H', W'),
+        where H' = (H + 2 * padH - kH) // dH + 1. After `ceil()`, the division rounds up.
+    kW, kH: the window's size. dW, dH: its stride, by default its size.
+    padW, padH: how far it may reach beyond each side.
+    """
+
     kW: int
     kH: int
     dW: int | None = None
@@ -84,17 +92,36 @@ class SpatialMaxPooling(MaxPooling):
 
 @layer("nn.SpatialDilatedMaxPooling")
 class SpatialDilatedMaxPooling(SpatialMaxPooling):
+    """A SpatialMaxPooling whose taps lie `dilationW` and `dilationH` pixels apart.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, H', W'),
+        where H' = (H + 2 * padH - dilationH * (kH - 1) - 1) // dH + 1.
+    kW, kH: the window's size. dW, dH: its stride, by default its size.
+    padW, padH: how far it may reach beyond each side.
+    """
+
     dilationW: int = 1
     dilationH: int = 1
 
 
 @layer("nn.SpatialMaxUnpooling", init=False)
 class SpatialMaxUnpooling(MaxUnpooling):
-    pass
+    """Puts each value where `poolingModule` last found its maximum, with zeros elsewhere.
+
+    Shapes: that SpatialMaxPooling's output ([N,] C, H', W') -> its input ([N,] C, H, W).
+    """
 
 
 @layer("nn.SpatialAveragePooling")
 class SpatialAveragePooling(Pooling):
+    """The mean of each window of each plane.
+
+    Shapes: ([N,] C, H, W) -> ([N,] C, H', W'),
+        where H' = (H + 2 * padH - kH) // dH + 1. After `ceil()`, the division rounds up.
+    kW, kH: the window's size. dW, dH: its stride, by default 1.
+    padW, padH: zeros on each side, which count in the mean until `setCountExcludePad()`.
+    """
+
     kW: int
     kH: int
     dW: int = 1
@@ -122,6 +149,14 @@ class SpatialAveragePooling(Pooling):
 
 @layer("nn.VolumetricMaxPooling")
 class VolumetricMaxPooling(MaxPooling):
+    """The maximum of each window of each plane of a volume.
+
+    Shapes: ([N,] C, T, H, W) -> ([N,] C, T', H', W'),
+        where T' = (T + 2 * padT - kT) // dT + 1. After `ceil()`, the division rounds up.
+    kT, kW, kH: the window's size. dT, dW, dH: its stride, by default its size.
+    padT, padW, padH: how far it may reach beyond each side.
+    """
+
     axes = "THW"
     kT: int
     kW: int
@@ -136,6 +171,14 @@ class VolumetricMaxPooling(MaxPooling):
 
 @layer("nn.VolumetricDilatedMaxPooling")
 class VolumetricDilatedMaxPooling(VolumetricMaxPooling):
+    """A VolumetricMaxPooling whose taps lie `dilationT`, `dilationW` and `dilationH` apart.
+
+    Shapes: ([N,] C, T, H, W) -> ([N,] C, T', H', W'),
+        where T' = (T + 2 * padT - dilationT * (kT - 1) - 1) // dT + 1.
+    kT, kW, kH: the window's size. dT, dW, dH: its stride, by default its size.
+    padT, padW, padH: how far it may reach beyond each side.
+    """
+
     dilationT: int = 1
     dilationW: int = 1
     dilationH: int = 1
@@ -143,11 +186,20 @@ class VolumetricDilatedMaxPooling(VolumetricMaxPooling):
 
 @layer("nn.VolumetricMaxUnpooling", init=False)
 class VolumetricMaxUnpooling(MaxUnpooling):
-    pass
+    """Puts each value where `poolingModule` last found its maximum, with zeros elsewhere.
+
+    Shapes: that VolumetricMaxPooling's output ([N,] C, T', H', W') -> its input ([N,] C, T, H, W).
+    """
 
 
 @layer("nn.VolumetricAveragePooling")
 class VolumetricAveragePooling(StridedBySize):
+    """The mean of each window of each plane of a volume.
+
+    Shapes: ([N,] C, T, H, W) -> ([N,] C, T', H', W'), where T' = (T - kT) // dT + 1.
+    kT, kW, kH: the window's size. dT, dW, dH: its stride, by default its size.
+    """
+
     axes = "THW"
     kT: int
     kW: int

@@ -1,5 +1,6 @@
-"""The pages on layers: their list of classes is current, and their examples run."""
+"""Every class has its help, and the pages on layers are current, with examples that run."""
 
+import inspect
 import re
 
 import numpy as np
@@ -20,6 +21,39 @@ def run_examples(page):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     exec("\n".join(blocks), names)
     return names
+
+
+@pytest.mark.parametrize("name", sorted(set(t7.nn.__all__) - {"Module", "tables"}))
+def test_help_gives_the_shapes_and_every_argument(name):
+    cls = getattr(t7.nn, name)
+    doc, arguments = vars(cls)["__doc__"] or "", list(inspect.signature(cls).parameters)
+    assert "Shapes:" in doc
+    assert arguments == list(inspect.signature(cls.__init__).parameters)[1:]
+    assert set(arguments) - set(re.findall(r"\w+", doc)) == set()
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: t7.nn.SeqLSTM(3, 4, 5), "use a SeqLSTMP"),
+        (lambda: t7.nn.SpatialConvolution(3, 4, 1, 1, groups=2), "into 2 groups"),
+        (lambda: t7.nn.SpatialDepthWiseConvolution(4, 2, 1, 1, groups=2), "takes no groups"),
+    ],
+)
+def test_arguments_that_cannot_work_are_refused(build, message):
+    with pytest.raises(t7.T7Error, match=message):
+        build()
+
+
+def test_a_class_without_arguments_ignores_none():
+    with pytest.raises(TypeError, match="dim"):
+        t7.nn.SoftMax(dim=0)
+
+
+def test_an_inherited_constructor_takes_lua_arguments_too():
+    layer = t7.nn.SpatialZeroPadding((3 - 1) / 2)
+    assert type(layer.pad_l) is int
+    assert layer(np.ones((1, 2, 2))).shape == (1, 4, 4)
 
 
 def test_the_list_of_classes_is_current():
