@@ -18,7 +18,7 @@ from t7.runtime import storage
 from t7.runtime.graph import Input, Trace
 from t7.runtime.locations import walk
 from t7.runtime.module import Module
-from t7.runtime.nested import map_nested
+from t7.runtime.nested import Shapes, input_of, map_nested
 from t7.runtime.recording import FLOAT32
 
 JsonObject = dict[str, Any]
@@ -31,7 +31,7 @@ _ENTRIES_SHOWN, _LEVELS_SHOWN, _ITEMS_SHOWN, _TEXT_SHOWN = 50, 2, 10, 80
 def inspect_file(
     path: PathOrFile,
     key: str | None = None,
-    shapes: Sequence[tuple[int, ...]] = (),
+    shapes: Sequence[Shapes] = (),
     skipped: Skipped | None = None,
 ) -> JsonObject:
     """Every network of the file, or with `key` or input `shapes` just one, and all the rest."""
@@ -91,7 +91,7 @@ def _outline(value: Any) -> str:
     return f"{value:.8g}" if isinstance(value, int | float) else value.typename
 
 
-def _network(key: str, model: Module, shapes: Sequence[tuple[int, ...]]) -> JsonObject:
+def _network(key: str, model: Module, shapes: Sequence[Shapes]) -> JsonObject:
     modes = {bool(module.train) for module in model.listModules() if "train" in vars(module)}
     layers = _layers(model)
     error = _measure(model, shapes, layers) if shapes else None
@@ -138,7 +138,7 @@ def _is_under(path: str, parent: str) -> bool:
 
 
 def _measure(
-    model: Module, shapes: Sequence[tuple[int, ...]], layers: list[tuple[Lineage, JsonObject]]
+    model: Module, shapes: Sequence[Shapes], layers: list[tuple[Lineage, JsonObject]]
 ) -> str | None:
     """Add output shapes and FLOPs to the rows, as far as the model runs. Gives what stopped it."""
     outputs = defaultdict(list)
@@ -146,9 +146,9 @@ def _measure(
     def observe(modules: Sequence[Module], output: Any) -> None:
         outputs[tuple(map(id, modules))].append(map_nested(lambda x: list(x.shape), output))
 
-    trace, inputs, error = Trace(FLOAT32, observe), list(map(Input, shapes)), None
+    trace, inputs, error = Trace(FLOAT32, observe), input_of(shapes, Input), None
     try:
-        trace.follow(model.evaluate(), inputs if len(inputs) > 1 else inputs[0])
+        trace.follow(model.evaluate(), inputs)
     except T7Error as failure:
         error = str(failure)
     flops: Counter[Lineage] = Counter()

@@ -18,6 +18,7 @@ from t7.cli.device import Device, Tf32
 from t7.errors import T7Error
 from t7.inspection import JsonObject
 from t7.runtime.locations import path_of
+from t7.runtime.nested import input_of
 from t7.thread_count import get_num_threads
 
 
@@ -35,13 +36,11 @@ def bench(
 ) -> None:
     """Time the compiled model: each layer's milliseconds, GFLOP/s and algorithm."""
     check_device(device, tf32)
-    inputs = [_random_input(shape) for shape in options.parse_shapes(input_shape)]
-    if not inputs:
+    shapes = options.parse_shapes(input_shape)
+    if not shapes:
         raise T7Error("give the input's sizes, such as --input-shape 1,3,224,224")
-    network, input = (
-        options.open_model(model, key, plugin, skip).model,
-        inputs if inputs[1:] else inputs[0],
-    )
+    input = input_of(shapes, _random_input)
+    network = options.open_model(model, key, plugin, skip).model
     if device:
         engine = prepare(network, device, tf32=tf32)
         report = {"ms": _best_ms(engine, input, runs), "on": f"PyTorch's {device}", "steps": []}

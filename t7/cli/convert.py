@@ -10,8 +10,9 @@ from t7.cli import options
 from t7.cli.console import FOUND_DIFFERENCE, note
 from t7.errors import T7Error
 from t7.export import dynamic_axes, program_writer, trials, weights
-from t7.files import replacing
+from t7.files import naming, replacing
 from t7.layers.recurrent.state import recurrent_layers
+from t7.loaders.loading import read_checkpoint
 from t7.loaders.modules.building import Skipped
 from t7.loaders.saving import resave
 from t7.overwriting import Output, require_replaceable
@@ -20,7 +21,7 @@ from t7.recipes.modes import set_modes
 from t7.recipes.recipe import Recipe
 from t7.regression.compare import DEFAULT_TOLERANCES, compare
 from t7.runtime.module import Module
-from t7.runtime.nested import leaves
+from t7.runtime.nested import Shapes, leaves
 from t7.runtime.sizes import Symbolic, evaluate
 
 TORCH7 = (".t7", ".net", ".th")
@@ -73,20 +74,25 @@ def convert(
         if left:
             note(f"Torch7 still needs a GPU for {', '.join(left)}: t7 has no twin for the CPU")
             agrees = False
+    elif extension in WEIGHTS:
+        options.load_plugins(plugin)
+        skipped = Skipped(skip or ())
+        checkpoint = read_checkpoint(source, skipped)
+        options.note_skips(skipped)
+        with naming(source):
+            arrays = weights.named_tensors(checkpoint, key)
+        WEIGHTS[extension](arrays, target)
     else:
         chosen = read_recipe(recipe) if recipe else Recipe()
         model = options.open_model(source, key_for(chosen, key), plugin, skip).model
-        if extension in WEIGHTS:
-            WEIGHTS[extension](model, target)
-        else:
-            set_modes(model, chosen.changed({"batch_statistics": True} if batch_statistics else {}))
-            agrees = _write_program(model, target, shapes, fixed_shape)
+        set_modes(model, chosen.changed({"batch_statistics": True} if batch_statistics else {}))
+        agrees = _write_program(model, target, shapes, fixed_shape)
     note(f"wrote {target} ({target.stat().st_size:,} bytes)")
     if not agrees:
         raise typer.Exit(FOUND_DIFFERENCE)
 
 
-def _write_program(model: Module, target: Path, shapes: list[tuple[int, ...]], fixed: bool) -> bool:
+def _write_program(model: Module, target: Path, shapes: list[Shapes], fixed: bool) -> bool:
     """Gives whether the file computes what the model does. One that does not run is not written."""
     writer = program_writer(target.suffix.lower())
     attempts: list[dynamic_axes.Free] = ["none"] if fixed else ["all", "batch", "none"]

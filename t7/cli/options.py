@@ -12,6 +12,7 @@ from t7.cli.console import note
 from t7.errors import T7Error
 from t7.loaders.loading import Loaded, load_checkpoint
 from t7.loaders.modules.building import Skipped
+from t7.runtime.nested import Shapes, check_table
 
 Key = Annotated[
     str | None,
@@ -39,20 +40,42 @@ Overwrite = Annotated[
 InputShapes = Annotated[
     list[str] | None,
     typer.Option(
-        "--input-shape", metavar="N,C,H,W", help="An input's sizes. Give one for each input."
+        "--input-shape",
+        metavar="N,C,H,W",
+        help="An input's sizes. Give one for each input, or tables in braces: {{2x4,2x4},2x8}.",
     ),
 ]
 
 
-def parse_shapes(texts: Sequence[str] | None) -> list[tuple[int, ...]]:
-    """The shapes of `--input-shape`, written as 1,3,224,224 or 1x3x224x224."""
-    shapes = []
-    for text in texts or ():
-        sizes = re.split(r"\s*[,xX]\s*|\s+", text.strip(" ()[],"))
-        if not all(re.fullmatch("0*[1-9][0-9]{0,11}", size) for size in sizes):
-            raise T7Error(f"--input-shape takes sizes above 0, such as 1,3,224,224, not {text!r}")
-        shapes.append(tuple(map(int, sizes)))
-    return shapes
+def parse_shapes(texts: Sequence[str] | None) -> list[Shapes]:
+    """The shapes of `--input-shape`: 1,3,224,224 or 1x3x224x224, or a table such as {2x4, 2x8}."""
+    return [_table(text) if "{" in text else _shape(text) for text in texts or ()]
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    sizes = re.split(r"\s*[,xX]\s*|\s+", text.strip(" ()[],"))
+    if not all(re.fullmatch("0*[1-9][0-9]{0,11}", size) for size in sizes):
+        raise T7Error(f"--input-shape takes sizes above 0, such as 1,3,224,224, not {text!r}")
+    return tuple(map(int, sizes))
+
+
+def _table(text: str) -> Shapes:
+    tables: list[list[Shapes]] = [[]]  # those that are open, under one for the whole text
+    for token in re.findall(r"[{}]|\([^()]*\)|[^{},\s]+", text):
+        if token == "{":
+            tables.append([])
+        elif token != "}":
+            tables[-1].append(_shape(token))
+        elif len(tables) > 1 and tables[-1]:
+            tables[-2].append(tables[-1])
+            tables.pop()
+        else:
+            break
+    else:
+        if len(tables) == len(tables[0]) == 1:
+            check_table(tables[0])
+            return tables[0][0]
+    raise T7Error(f"--input-shape takes a table such as {{{{2x4,2x4}},2x8}}, not {text!r}")
 
 
 def load_plugins(plugins: Sequence[Path] | None) -> None:
@@ -68,11 +91,12 @@ def open_model(
     key: str | None = None,
     plugins: Sequence[Path] | None = None,
     skips: Sequence[str] | None = None,
+    whole: bool = True,
 ) -> Loaded:
     """The model as `t7.load_model` gives it, with its checkpoint and its key."""
     load_plugins(plugins)
     skipped = Skipped(skips or ())
-    loaded = load_checkpoint(path, key, skipped=skipped)
+    loaded = load_checkpoint(path, key, skipped=skipped, whole=whole)
     note_skips(skipped)
     return loaded
 

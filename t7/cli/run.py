@@ -88,7 +88,7 @@ def run(
     overrides: dict[str, Any],
 ) -> None:
     """Run a model on pictures or tensors, for labels, pictures, masks or arrays."""
-    from t7.recipes.library import key_for
+    from t7.recipes.library import key_for, needs_whole_model
     from t7.running.jobs import run_jobs
     from t7.running.planning import Method, find_work
     from t7.running.stages import Stages
@@ -100,7 +100,8 @@ def run(
         if scheduler:
             raise T7Error("--seed cannot make a cluster's noise repeatable; leave one of them out")
         manual_seed(seed)
-    loaded = options.open_model(model, key_for(recipe, key), plugin, skip)
+    whole = needs_whole_model(recipe, layer)
+    loaded = options.open_model(model, key_for(recipe, key), plugin, skip, whole)
     settings = overrides | {"layer": layer or None, "output": kind and kind.value}
     stages = Stages(loaded, recipe, settings, device, tf32)
     others = [value for value in overrides.values() if isinstance(value, Path)]

@@ -9,7 +9,7 @@ from t7.export.tracing import trace
 from t7.layers.unknown import require_known
 from t7.runtime.graph import Graph, Input
 from t7.runtime.module import Module
-from t7.runtime.nested import leaves, map_nested
+from t7.runtime.nested import Shapes, input_of, leaves, map_nested
 from t7.runtime.ops.base import with_sizes
 from t7.runtime.ops.reductions import Linear
 from t7.runtime.recording import Value
@@ -37,10 +37,11 @@ class Traced(NamedTuple):
     original_shapes: list[tuple[int, ...]]  # of the model's own outputs at the given sizes
 
 
-def trace_shapes(model: Module, shapes: Sequence[Sequence[int]], free: Free = "all") -> Traced:
+def trace_shapes(
+    model: Module, shapes: Sequence[Shapes | Sequence[int]], free: Free = "all"
+) -> Traced:
     """One shape stands for a tensor, and several for a table of them."""
-    inputs = [Input(tuple(shape)) for shape in shapes]
-    return trace_inputs(model, inputs[0] if len(inputs) == 1 else inputs, free)
+    return trace_inputs(model, input_of(shapes, Input), free)
 
 
 def trace_inputs(model: Module, inputs: Any, free: Free = "all") -> Traced:

@@ -1,14 +1,15 @@
 """nngraph's gModule, held as a flat list of steps so that nothing has to recurse over it."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 from t7.errors import T7Error
 from t7.layers.containers import Container
 from t7.layers.conventions import items_of
 from t7.layers.registry import layer
+from t7.runtime.module import Module
 from t7.runtime.sizes import require
-from t7.runtime.wiring import Wire
+from t7.runtime.wiring import Annotations, Wire
 
 
 class Step(NamedTuple):
@@ -18,6 +19,47 @@ class Step(NamedTuple):
     module: int | None = None  # a position in `modules`
     selectindex: int | None = None
     annotations: dict[Any, Any] | None = None
+
+
+class Node:
+    """A step as nngraph's scripts know it: `node.data.module`, `node.data.annotations.name`."""
+
+    def __init__(self, graph: "gModule", position: int) -> None:
+        self._graph, self._position = graph, position
+        self.id = self.forwardNodeId = position + 1
+        self.selectindex = graph.steps[position].selectindex
+        self.mapindex: list[Node] = []  # the nodes that it reads, in order
+        self.children: list[Node] = []  # the nodes that read it
+
+    @property
+    def data(self) -> Self:
+        return self
+
+    @property
+    def module(self) -> Module | None:
+        slot = self._graph.steps[self._position].module
+        return None if slot is None else self._graph.modules[slot]
+
+    @module.setter
+    def module(self, module: Module) -> None:
+        slot = self._graph.steps[self._position].module
+        if slot is None:
+            raise T7Error("this node has no module to replace")
+        self._graph[slot] = module
+
+    @property
+    def annotations(self) -> Annotations:
+        step = self._graph.steps[self._position]
+        if isinstance(step.annotations, Annotations):
+            return step.annotations
+        annotations = Annotations(step.annotations or {})
+        self._graph.steps[self._position] = step._replace(annotations=annotations)
+        return annotations
+
+    def annotate(self, annotations: Mapping[Any, Any] | None = None, **more: Any) -> Self:
+        """Add notes to the node, such as its `name`. Gives the node."""
+        self.annotations.update(annotations or {}, **more)
+        return self
 
 
 @layer("nn.gModule", init=False)
@@ -47,9 +89,19 @@ class gModule(Container):
             sources = tuple(positions[source] for source in wire.sources) or (entries[wire],)
             positions[wire] = len(self.steps)
             slot = None if wire.module is None else len(self.modules)
-            self.steps.append(Step(sources, slot, wire.selectindex))
+            self.steps.append(Step(sources, slot, wire.selectindex, wire.annotations or None))
             self.modules += [] if wire.module is None else [wire.module]
         self.steps.append(Step(tuple(positions[wire] for wire in outputs)))
+
+    @property
+    def forwardnodes(self) -> list[Node]:
+        """The graph's nodes in the order that they run."""
+        nodes = [Node(self, position) for position in range(len(self.steps))]
+        for node, step in zip(nodes, self.steps, strict=True):
+            node.mapindex = [nodes[source] for source in step.sources]
+            for parent in node.mapindex:
+                parent.children.append(node)
+        return nodes
 
     def compute(self, input: Any) -> Any:
         if self.nInputs > 1:

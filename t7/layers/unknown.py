@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from t7.errors import T7Error
+from t7.layers.registry import CLASSES
 from t7.runtime.locations import LayerError, describe, walk
 from t7.runtime.module import Module
 from t7.runtime.recording import current
@@ -55,6 +56,8 @@ def unknown_classes(model: Module) -> dict[str, list[str]]:
 
 
 def require_known(model: Module) -> None:
+    if model.stops_early:  # its pass fails if it reaches one
+        return
     for path, module in walk(model):
         if isinstance(module, UnknownModule) and module.origin.fault:
             raise LayerError(f"{describe(path, module)}: {module.origin.fault}")
@@ -67,4 +70,5 @@ def require_known(model: Module) -> None:
 def positions(typename: str, paths: list[str]) -> str:
     more = len(paths) - _POSITIONS_SHOWN
     shown = ", ".join(paths[:_POSITIONS_SHOWN]) + (f" and {more} more" if more > 0 else "")
-    return f"{printable(typename)} at {shown}"
+    namesake = "; t7 has a class of this name, but this one's fields show it to be another"
+    return f"{printable(typename)} at {shown}{namesake * (typename in CLASSES)}"

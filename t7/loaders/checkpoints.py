@@ -1,12 +1,13 @@
 """Finding the network in whatever a file holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from t7.errors import T7Error
 from t7.layers.criteria.base import Criterion
+from t7.layers.unknown import UnknownModule, require_known, unknown_classes
 from t7.loaders import values
 from t7.loaders.values import TorchObject
 from t7.runtime.module import Module
@@ -29,21 +30,64 @@ def entries(value: Any) -> list[tuple[str, Any]]:
 
 def networks_in(checkpoint: Any) -> dict[str, Module]:
     """Each network under its shortest key, such as "protos.rnn". A bare network has the key ""."""
-    found: dict[str, Module] = {}
-    seen = {id(checkpoint)}
-    queue = [("", checkpoint)]
-    for prefix, value in queue:
-        if isinstance(value, Criterion) or len(prefix) > _LONGEST_KEY:
-            continue
-        if isinstance(value, Module):
-            found[prefix.removesuffix(".")] = value
-            continue
-        for key, item in entries(value):
-            if isinstance(item, list | dict | TorchObject | Module) and id(item) not in seen:
-                seen.add(id(item))
-                queue.append((f"{prefix}{key}.", item))
+    found = {key: value for key, value in keyed(checkpoint) if isinstance(value, Module)}
     parts = {id(part) for network in found.values() for part in _parts(network)}
     return {key: network for key, network in found.items() if id(network) not in parts} or found
+
+
+def keyed(root: Any, key: str = "", into_modules: bool = False) -> Iterator[tuple[str, Any]]:
+    """The tensors and the modules under a value, each holder once and by its shortest key."""
+    seen = {id(root)}
+    queue = [(key, root)]
+    for key, value in queue:
+        if isinstance(value, Criterion) or len(key) > _LONGEST_KEY:
+            continue
+        if isinstance(value, Module | np.ndarray):
+            yield key, value
+            if not into_modules:
+                continue
+        for name, item in entries(value):
+            is_holder = isinstance(item, list | dict | TorchObject | Module)
+            if isinstance(item, np.ndarray) or (is_holder and id(item) not in seen):
+                seen.add(id(item))
+                queue.append((f"{key}.{name}" if key else name, item))
+
+
+def wrapped_networks(network: Module, key: str = "") -> dict[str, Module]:
+    """The networks that unknown classes hold in fields of their own, where t7 sees no children."""
+    own = {id(network), *map(id, _parts(network))}
+    found: dict[str, Module] = {}
+    for outer, wrapper in keyed(network, key, into_modules=True) if _has_unknown(network) else ():
+        if isinstance(wrapper, UnknownModule):
+            for inner, held in keyed(wrapper._fields(), outer):
+                is_listed = inner.removeprefix(outer).lstrip(".").startswith("modules.")
+                if isinstance(held, Module) and id(held) not in own and not is_listed:
+                    own.add(id(held))
+                    found[inner] = held
+    parts = {id(part) for held in found.values() for part in _parts(held)}
+    return {key: held for key, held in found.items() if held._children() or id(held) not in parts}
+
+
+def require_runnable(network: Module, key: str) -> None:
+    """Refuse a network with unknown classes, and tell which of its parts run without them."""
+    try:
+        require_known(network)
+    except T7Error as error:
+        parts = wrapped_networks(network, key)
+        if isinstance(network, UnknownModule):
+            listed = keyed(vars(network).get("modules"), f"{key}.modules".lstrip("."))
+            parts |= {name: part for name, part in listed if isinstance(part, Module)}
+        elif network._children() and not _has_unknown(network._children()[0][1]):
+            error.args += ("The layers before the first of these run: t7 run --layer WHICH",)
+        if runnable := [name for name, part in parts.items() if not _has_unknown(part)]:
+            error.args += (
+                f"These networks inside it run on their own (--key): {_listed(runnable)}",
+            )
+        raise
+
+
+def _has_unknown(network: Module) -> bool:
+    return bool(unknown_classes(network))
 
 
 def _parts(network: Module) -> Iterable[Module]:
@@ -58,7 +102,7 @@ def _parts(network: Module) -> Iterable[Module]:
 
 def find_network(checkpoint: Any, key: str | int | None = None) -> tuple[str, Module]:
     """The network under `key`, or else the only one, with its whole key."""
-    start = checkpoint if key in (None, "") else _look_up(checkpoint, str(key))
+    start = look_up(checkpoint, key)
     prefix = [] if start is checkpoint else [str(key)]
     networks = {
         ".".join(filter(None, [*prefix, inner])): network
@@ -78,8 +122,9 @@ def find_network(checkpoint: Any, key: str | int | None = None) -> tuple[str, Mo
     raise T7Error(_why_no_network(start, f"the key {key!r}" if prefix else "it"))
 
 
-def _look_up(checkpoint: Any, key: str) -> Any:
-    value, rest = checkpoint, key
+def look_up(checkpoint: Any, key: str | int | None) -> Any:
+    """The value under a key such as "protos.rnn", or without a key the checkpoint itself."""
+    value, rest = checkpoint, "" if key is None else str(key)
     while rest:
         held = dict(entries(value))
         fitting = [name for name in held if name and f"{rest}.".startswith(f"{name}.")]
@@ -91,7 +136,7 @@ def _look_up(checkpoint: Any, key: str) -> Any:
                 advice = f"it has networks under: {_listed(networks)}"
             else:
                 advice = f"its keys are: {_listed(held) or 'none'}"
-            raise T7Error(f"it has no key {key!r}; {advice}")
+            raise T7Error(f"it has no key {str(key)!r}; {advice}")
         name = max(fitting, key=len)  # a key may have a dot in it
         value, rest = held[name], rest[len(name) + 1 :]
     return value

@@ -4,8 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from t7.files import PathOrFile, naming
-from t7.layers.unknown import require_known
-from t7.loaders.checkpoints import find_network
+from t7.loaders.checkpoints import find_network, require_runnable
 from t7.loaders.format import reader
 from t7.loaders.modules.building import Skipped, to_modules
 from t7.runtime.module import Module
@@ -42,10 +41,17 @@ def load_model(path: PathOrFile, key: str | int | None = None) -> Module:
 
 
 def load_checkpoint(
-    path: PathOrFile, key: str | int | None = None, *, skipped: Skipped | None = None
+    path: PathOrFile,
+    key: str | int | None = None,
+    *,
+    skipped: Skipped | None = None,
+    whole: bool = True,
 ) -> Loaded:
-    """`load_model`, with the rest of the file beside the model."""
-    return _ready(path, read_checkpoint(path, skipped), key)
+    """`load_model`, with the rest of the file beside the model.
+
+    Unless the `whole` model will run, it may hold unknown classes.
+    """
+    return _ready(path, read_checkpoint(path, skipped), key, whole)
 
 
 def read_checkpoint(
@@ -59,8 +65,9 @@ def read_checkpoint(
     return objects if len(objects) > 1 else objects[0]
 
 
-def _ready(path: PathOrFile, checkpoint: Any, key: str | int | None) -> Loaded:
+def _ready(path: PathOrFile, checkpoint: Any, key: str | int | None, whole: bool = True) -> Loaded:
     with naming(path):
         found, model = find_network(checkpoint, key)
-        require_known(model)
+        if whole:
+            require_runnable(model, found)
         return Loaded(model.float().evaluate(), checkpoint, found or None)

@@ -82,9 +82,9 @@ def choose(
 ) -> Choice:
     """The recipe for a model in evaluate mode, and for the table that it was loaded from."""
     overrides = {name: value for name, value in (overrides or {}).items() if value is not None}
-    if not overrides.get("layer"):
-        require_known(model)
     start = _starting_point(model, checkpoint, recipe)
+    if not overrides.get("layer", start.recipe.layer):
+        require_known(model)
     choice = _choice_from(start, model, checkpoint, overrides)
     # A guess gives way to a user who has said how to scale the input.
     if start.author != "nobody" or not choice.takes_pictures or overrides.keys() & _SCALING:

@@ -24,6 +24,7 @@ class UpTo(Module):
 
     typename = "t7.UpTo"
     child_names = ("network",)
+    stops_early = True
 
     def __init__(self, network: Module, layers: Sequence[str]) -> None:
         self.network, self.wanted = network, [_find(network, layer) for layer in layers]

@@ -56,6 +56,13 @@ def _read(path: Path) -> Recipe:
     return Recipe.from_table(inherited | own, str(path))
 
 
+def needs_whole_model(recipe: Recipe | str | Path | None, layer: object) -> bool:
+    """Whether the output is the last layer's: neither the user nor their recipe names another."""
+    if layer or recipe is None:
+        return not layer
+    return not (recipe if isinstance(recipe, Recipe) else read_recipe(recipe)).layer
+
+
 def key_for(recipe: Recipe | str | Path | None, key: str | None = None) -> str | None:
     """The checkpoint key to load: `key`, or else the one that the user's recipe names."""
     if key is not None or recipe is None:

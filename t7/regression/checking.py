@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from t7.data.arrays import read_arrays
+from t7.data.arrays import read_input
 from t7.data.folders import ARRAY_SUFFIXES, find_inputs
 from t7.data.images import write_image
 from t7.errors import T7Error
@@ -68,7 +68,7 @@ def pair_case(
 def read_tensors(path: Path) -> Any:
     """The tensor or the list of tensors in a NumPy file, or in a Torch7 file of any name."""
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        return _unwrapped(read_arrays(path))
+        return read_input(path)
     stored = reader.read(path)
     with naming(path):
         return tensors(stored, "content")

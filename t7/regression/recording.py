@@ -27,7 +27,7 @@ from t7.regression.checking import read_tensors
 from t7.regression.layers import Detail
 from t7.regression.models import file_hash
 from t7.runtime.module import Module
-from t7.runtime.nested import leaves, map_nested
+from t7.runtime.nested import Shapes, input_of, leaves, map_nested
 from t7.runtime.ops.base import Array
 from t7.runtime.tape import as_array
 
@@ -75,7 +75,7 @@ def file_cases(found: Found, choice: Choice) -> Iterator[Case]:
         yield Case(title, layout.arrange(sample[None]), None, recipe=recipe)
 
 
-def random_cases(shapes: Sequence[tuple[int, ...]], count: int, seed: int) -> Iterator[Case]:
+def random_cases(shapes: Sequence[Shapes], count: int, seed: int) -> Iterator[Case]:
     """Inputs spread evenly over 0..1, which logarithms and roots accept too."""
     source = np.random.default_rng([seed, 2])
 
@@ -84,8 +84,7 @@ def random_cases(shapes: Sequence[tuple[int, ...]], count: int, seed: int) -> It
         return source.random(shape, np.float32)
 
     for number in range(1, count + 1):
-        input: Any = draw(shapes[0]) if len(shapes) == 1 else [draw(shape) for shape in shapes]
-        yield Case(f"random {number}", input, None)
+        yield Case(f"random {number}", input_of(shapes, draw), None)
 
 
 def run_fields(model: Path, recipe: Recipe, seed: int, float32: bool) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from t7.errors import T7Error
 from t7.loaders.loading import Loaded, load_checkpoint
 from t7.recipes.choosing import RecipeLike
-from t7.recipes.library import key_for
+from t7.recipes.library import key_for, needs_whole_model
 from t7.running import streaming
 from t7.running.results import Result
 from t7.running.stages import Source, Stages
@@ -33,7 +33,8 @@ class Pipeline:
         if isinstance(model, Module):
             loaded = Loaded(model.clone().float().evaluate(), None, None)
         else:
-            loaded = load_checkpoint(model, key_for(recipe, key))
+            whole = needs_whole_model(recipe, (overrides or {}).get("layer"))
+            loaded = load_checkpoint(model, key_for(recipe, key), whole=whole)
         self._stages = Stages(loaded, recipe, overrides, device, tf32)
         self.notes = self._stages.choice.notes
 

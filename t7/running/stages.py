@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from t7.backends import prepare
-from t7.data.arrays import read_arrays
+from t7.data.arrays import read_input
 from t7.data.folders import ARRAY_SUFFIXES
 from t7.data.images import DECODING_BYTES, Picture, picture_of, read_image, stored_size
 from t7.errors import T7Error
@@ -70,8 +70,7 @@ class Stages:
             return Prepared(source, None, None)
         path = Path(source)
         if path.suffix.lower() in ARRAY_SUFFIXES:
-            arrays = read_arrays(path)
-            return Prepared(arrays if len(arrays) > 1 else arrays[0], None, path)
+            return Prepared(read_input(path), None, path)
         picture = read_image(path)
         with naming(path):
             return self._from_picture(picture, path)

@@ -25,6 +25,7 @@ class BaseModule(Watchable):
     typename = "nn.Module"
     parameter_names: ClassVar[tuple[str, ...]] = ("weight", "bias")  # those that are present
     child_names: ClassVar[tuple[str, ...]] = ()  # fields that hold a child, or a list of them
+    stops_early: ClassVar[bool] = False  # whether its pass ends before the last of its layers
     _casts_children: ClassVar[bool] = True  # whether `float` and `double` reach them
     # What `train` turns on here, if a recipe or a training run has a say in it.
     train_effect: ClassVar[Literal["batch_statistics", "dropout", "extra_outputs"] | None] = None

@@ -7,6 +7,8 @@ from t7.limits import limits
 
 _TABLES = list, tuple, dict
 
+Shapes = tuple[int, ...] | list["Shapes"]  # of a tensor, or of a table's items
+
 
 def map_nested(function: Callable[[Any], Any], nested: Any) -> Any:
     if not isinstance(nested, _TABLES):
@@ -40,3 +42,15 @@ def leaves(nested: Any) -> Iterator[Any]:
     found: list[Any] = []
     map_nested(found.append, nested)
     return iter(found)
+
+
+def input_of(
+    shapes: Sequence[Shapes | Sequence[int]], make: Callable[[tuple[int, ...]], Any]
+) -> Any:
+    """A model's input, with `make(shape)` for each tensor. Several shapes make a table."""
+
+    def made(shape: Any) -> Any:
+        is_table = any(isinstance(item, _TABLES) for item in shape)
+        return list(map(made, shape)) if is_table else make(tuple(shape))
+
+    return made(shapes[0] if len(shapes) == 1 else list(shapes))

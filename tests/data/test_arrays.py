@@ -2,20 +2,20 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from t7.data.arrays import read_arrays
+from t7.data.arrays import read_input
 from t7.errors import LimitError, T7Error
 from t7.limits import limits
 
 
 def test_npy_comes_in_native_byte_order(tmp_path):
     np.save(tmp_path / "a.npy", np.arange(3, dtype=">f4"))
-    [array] = read_arrays(tmp_path / "a.npy")
+    array = read_input(tmp_path / "a.npy")
     assert_array_equal(array, np.arange(3, dtype=np.float32), strict=True)
 
 
 def test_npz_keeps_its_order(tmp_path):
     np.savez(tmp_path / "a.npz", z=[1], a=[2, 3])
-    assert [array.tolist() for array in read_arrays(tmp_path / "a.npz")] == [[1], [2, 3]]
+    assert [array.tolist() for array in read_input(tmp_path / "a.npz")] == [[1], [2, 3]]
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_npz_keeps_its_order(tmp_path):
 def test_only_numbers_are_read(tmp_path, content, message):
     np.save(tmp_path / "a.npy", np.array(content))
     with pytest.raises(T7Error, match=message):
-        read_arrays(tmp_path / "a.npy")
+        read_input(tmp_path / "a.npy")
 
 
 @pytest.mark.parametrize(("save", "name"), [(np.save, "a.npy"), (np.savez, "a.npz")])
@@ -35,11 +35,11 @@ def test_a_truncated_file_is_named(tmp_path, save, name, length):
     save(path, np.ones(100))
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(T7Error, match=name):
-        read_arrays(path)
+        read_input(path)
 
 
 def test_the_unpacked_size_is_limited(tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "a.npz", np.zeros(1000))
     monkeypatch.setattr(limits, "unpacked_bytes", 4000)
     with pytest.raises(LimitError):
-        read_arrays(tmp_path / "a.npz")
+        read_input(tmp_path / "a.npz")

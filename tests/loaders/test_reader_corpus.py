@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 
-from t7.errors import FormatError
 from t7.loaders.format import reader
 from t7.loaders.values import Key, TorchObject
 from tests.corpus import CORPUS, corpus_files, needs_corpus
@@ -43,12 +42,6 @@ def test_round_trip(path):
     value = reader.read(path)
     for ascii in (False, True):
         assert_same(loads(dumps(value, ascii=ascii)), value)
-
-
-@pytest.mark.parametrize("path", public_files("refused"))
-def test_refusals(path):
-    with pytest.raises(FormatError, match=r"(truncated|2011).*at byte"):
-        reader.read(path)
 
 
 @pytest.mark.parametrize("name", ["classifier.binary", "checkpoint", "two-models", "weights-only"])

@@ -2,21 +2,24 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import t7
 from t7.inspection import inspect_file
+from t7.loaders.format import reader
 from t7.regression.cases import Case, read_cases
 from tests.corpus import CORPUS, corpus_files
 from tests.loaders.stored import saved
 from tests.replaying import assert_passes
 
 
-def entries(expectation):
+def entries(expectation, why=""):
     if CORPUS is None:
         return corpus_files("wild")
     index = json.loads((CORPUS / "wild/index.json").read_text(encoding="utf-8"))
-    return [pytest.param(e, id=e["file"]) for e in index if e["expect"] == expectation]
+    chosen = [e for e in index if e["expect"] == expectation and why in e.get("why", "")]
+    return [pytest.param(e, id=e["file"]) for e in chosen]
 
 
 def wild(name):
@@ -47,7 +50,15 @@ def test_file_opens_and_shows_its_classes(entry):
         assert network["layers"][0]["class"] == network["class"]
 
 
-@pytest.mark.parametrize("entry", entries("refused"))
+@pytest.mark.parametrize("entry", entries("refused", "truncated"))
 def test_file_is_refused_with_its_cause(entry):
-    with pytest.raises(t7.T7Error, match="truncated" if "truncated" in entry["why"] else "byte"):
+    with pytest.raises(t7.T7Error, match=r"truncated.*at byte"):
         t7.load_model(wild(entry["file"]))
+
+
+@pytest.mark.parametrize("entry", entries("refused", "2011"))
+def test_a_face_detector_that_the_last_torch7_refuses(entry):
+    model, stored = t7.load_model(wild(entry["file"])), reader.read(wild(entry["file"]))
+    assert model(np.random.default_rng(0).random((1, 32, 32))).shape == (2, 1, 1)
+    if "input" in stored.modules[0]:  # the file keeps its last pass, to six digits
+        np.testing.assert_allclose(model(stored.modules[0].input), stored.output, atol=1e-4)

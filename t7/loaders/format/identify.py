@@ -17,6 +17,8 @@ _ENCODINGS: dict[Encoding, bytes] = {
 }
 
 _PYTORCH = "Open it with PyTorch's torch.load; t7 reads the files of Lua Torch7"
+_CAFFE = "t7 reads the files of Lua Torch7; open this with Caffe, or with OpenCV's dnn module"
+_CAFFE_LAYER = rb"(\x12|\xa2\x06)[\x80-\xff]{0,4}[\1-\x7f][\n\x12\x1a\x22]"
 _OTHER_FILES = {
     rb"\Z": "the file is empty; download or copy it again",
     rb"[\0-\x08]\0{0,2}\Z|\0\0?[\1-\x08]\Z|[0-8]\r?\Z": (
@@ -31,6 +33,14 @@ _OTHER_FILES = {
     rb"\x1f\x8b|\xfd7zXZ|BZh": "the file is compressed twice; unpack it once first",
     rb"\x93NUMPY": "this is a NumPy array, not a Torch7 file; open it with numpy.load",
     rb"\x89HDF": "this is an HDF5 file, not a Torch7 file; open it with h5py",
+    # A protocol buffer: perhaps a name, and then an input's name or the start of a layer.
+    rb"(\n[\0-\x7f][ -~]*)?(\x1a[\1-\x7f]\w|" + _CAFFE_LAYER + rb")": (
+        f"this is a Caffe model (.caffemodel). {_CAFFE}"
+    ),
+    rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*((name|input|net)\s*:\s*[\"']|layers?\s*:?\s*\{)": (
+        f"this is a Caffe definition (.prototxt). {_CAFFE}"
+    ),
+    rb"\x08\x01\x10[\1\3]\x18": f"this is a Caffe mean image (.binaryproto). {_CAFFE}",
     rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF.{4}WEBP": "this is an image, not a Torch7 file",
     rb"[1-8]([ \t]+\r?\n|\r)-?\d": (
         "this looks like an ASCII Torch7 file whose line ends were changed, to bare CR or "

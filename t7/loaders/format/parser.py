@@ -150,6 +150,12 @@ class Parser:
         self._tables.append(table)
         return table
 
+    def _table_of(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """A dict that has these fields once the tables among them are finished."""
+        present = {name: item for name, item in fields.items() if item is not None}
+        self._tables.append(_Table(list(present), list(present.values()), {}))
+        return self._tables[-1].value
+
     def _pairs(self, table: _Table, count: int) -> Steps:
         self.cursor.require(4 * count)
         for _ in range(count):

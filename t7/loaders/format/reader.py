@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from t7.errors import FormatError
 from t7.files import PathOrFile, naming
 from t7.loaders.format.cursors import AsciiCursor, BinaryCursor, ByteOrder, Cursor
+from t7.loaders.format.early import RowsAlone, RowsBehindTables
 from t7.loaders.format.opening import Opened, opened
 from t7.loaders.format.parser import Parser
 
@@ -129,4 +131,8 @@ def _parse(file: Opened, everything: bool, narrow: bool) -> tuple[list[Any], Cur
                 break
         if not parser.cursor.met_long:
             break
+    for early in (RowsAlone, RowsBehindTables):
+        with suppress(FormatError):
+            cursor = _cursor(file, 8)
+            return [early(cursor, narrow).read_network()], cursor
     raise FormatError(f"{message}. {_CRLF_ADVICE}" if file.encoding == "ascii-crlf" else message)

@@ -94,7 +94,7 @@ def _node_tables(graph: gModule) -> tuple[list[dict[Any, Any]], list[list[int]]]
                 sources.append([parent])
                 parent = len(tables) - 1
             parents[parent] = None
-        data: dict[Any, Any] = {"annotations": step.annotations or {}}
+        data: dict[Any, Any] = {"annotations": dict(step.annotations or {})}
         if step.module is not None:
             data["module"] = graph.modules[step.module]
         elif step.selectindex is not None and step.sources[0] in splits:

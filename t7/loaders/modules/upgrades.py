@@ -26,6 +26,7 @@ _TWINS = {
     **{f"cudnn.{n}": f"cudnn.{n}" for n in ("GRU", "LSTM", "SpatialDivisiveNormalization")},
     "nn.ElementTable": "nn.SelectTable",
     "nn.L2Normalize": "nn.Normalize",
+    "nn.SpatialConvolutionSparse": "nn.SpatialConvolutionMap",
     "nn.SpatialCrossLRN": "nn.SpatialCrossMapLRN",
     "nn.SpatialDeconvolution": "nn.SpatialFullConvolution",
     "nn.VolumetricDeconvolution": "nn.VolumetricFullConvolution",
