@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, MutableMapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,11 @@ class Convolver:
     preparations: list[Job] = field(default_factory=list)  # to be run before the jobs made so far
     algorithm: str = ""  # of the latest job
     _prepared: dict[Any, Prepared] = field(default_factory=dict)
+
+    def as_in_forward(self, is_large: bool) -> "Convolver":
+        """One that chooses as eager mode does, and keeps its weights together with these."""
+        choices: Any = {"weight_cost": Convolver.weight_cost, "keeps_ties": True}
+        return replace(self, allow_winograd=self.allow_winograd and is_large, **choices)
 
     def _prepare(self, filters: Array, algorithm: str, prepare: Any, *options: Any) -> Array:
         key = filters.ctypes.data, filters.shape, filters.strides, algorithm, options

@@ -33,6 +33,7 @@ class Chain:
     accepts: Fusable
     nodes: list[Node] = field(default_factory=list)
     is_pooled: bool = False
+    decides: bool = False  # where values go, so it must round exactly as eager mode does
     epilogue: Epilogue = field(default_factory=Epilogue)  # in float64 until it is lowered
     residual: Value | None = None
     function: str = ""

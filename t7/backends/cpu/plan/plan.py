@@ -52,7 +52,7 @@ class Plan:
         builder = Builder(graph.constants, convolver)
         builder.places.update(zip(inputs, ends, strict=False))
         units = fuse(
-            graph, builder, apart=deciding_values(graph) if convolver.allow_winograd else ()
+            graph, builder, deciding=deciding_values(graph) if convolver.allow_winograd else ()
         )
         for value, output in zip(outputs, self._outputs, strict=True):
             builder.aim(value, output)

@@ -40,8 +40,10 @@ class _Filtering(Rule):
             offset = builder.vector(bias, bias.shape[0])
         chain.epilogue = dataclasses.replace(epilogue, bias=offset)
         convolver, filters = builder.convolver, builder.array(weight)
+        if chain.decides or weight not in builder.constants:
+            convolver = convolver.as_in_forward(head.flops >= _WORTH_WINOGRAD)
         if packs_each_run := weight not in builder.constants:
-            convolver = Convolver(convolver.allow_winograd and head.flops >= _WORTH_WINOGRAD)
+            convolver = Convolver(convolver.allow_winograd)
         operands = builder.operands(chain, follows_lookup=True, is_pointwise=False)
         jobs = self.jobs(chain, op, convolver, operands, filters)
         if packs_each_run and convolver.preparations:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from t7.backends.cpu.executor.placeholders import placeholder
+from t7.backends.cpu.executor.placeholders import Placeholder, placeholder
 from t7.backends.cpu.kernels import pointwise, statistics
 from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.chain import Chain, Fusable
@@ -38,9 +38,15 @@ def _map(chain: Chain, builder: Builder, norm: pointwise.Norm, *before: Any) -> 
 def _map_by_table(
     chain: Chain, builder: Builder, size: Sequence[Any], function: Callable, inputs: list[Place]
 ) -> None:
-    """A ChannelAffine whose table, of so many rows and samples, numpy makes on each run."""
-    table = pointwise.table_placeholder(size[0], size[1], int(chain.result.shape[1]))
-    builder.compute(function, inputs, table)
+    """A ChannelAffine whose table, of so many rows and samples, numpy makes."""
+    shape = size[0], size[1], int(chain.result.shape[1])
+    if any(isinstance(place, Placeholder | Value) for place in inputs):
+        table = pointwise.table_placeholder(*shape)
+        builder.compute(function, inputs, table)
+    else:
+        table = pointwise.statistics_table(*shape)
+        with np.errstate(all="ignore"):
+            table[...] = function(*inputs)
     _map(chain, builder, pointwise.Norm(*table))
 
 
@@ -75,7 +81,7 @@ class Standardize(Rule):
         size, epilogue = (3, x.shape[0] if op.per_sample else 1), chain.epilogue
         table = pointwise.table_placeholder(*size, x.shape[1])
         images = _summed_images(x, op.per_sample, builder)
-        if self._is_one_step(chain.nodes[0], constants):
+        if self._is_one_step(chain.nodes[0], constants) and not chain.decides:
             scale = exact(weight, constants, 1.0) * epilogue.scale
             offset = exact(bias, constants, -0.0) * epilogue.scale + epilogue.bias
             chain.epilogue = dataclasses.replace(epilogue, bias=offset)

@@ -19,6 +19,7 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     tile_rows,
 )
 from t7.backends.cpu.kernels.gemm.patches import (
+    MOST_CHANNELS_TO_MERGE,
     Listing,
     Patches,
     list_pixels,
@@ -122,6 +123,8 @@ def convolution_job(
     wanted = 1 if threads == 1 else 12 * threads
     outputs_per_task = max(outputs // ceil_div(wanted, blocks) // WIDE, 1) * WIDE
     most_runs = _CACHED_BYTES // (patches.run_length * WIDE * FLOAT)
+    if patches.channels <= MOST_CHANNELS_TO_MERGE:  # whether taps merge must not change the sum
+        most_runs = patches.runs
     scratch = Scratch()
     record = _Convolution(
         listing_of(patches, target, finish.residual, per_task, scratch),

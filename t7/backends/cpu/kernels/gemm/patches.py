@@ -29,7 +29,7 @@ from t7.backends.cpu.kernels.images import (
 )
 from t7.runtime.window import Window
 
-_MOST_CHANNELS_TO_MERGE = 32
+MOST_CHANNELS_TO_MERGE = 32
 
 
 class Patches(NamedTuple):
@@ -50,7 +50,7 @@ def patches_of(
     # Other groups lie between a group's pixels, whatever the stride of a one-pixel row may say.
     adjacent = groups == 1 and x.strides[2] == channels * FLOAT and taps.dilation_x == 1
     # Short runs are slow, so with few channels it pays to copy those that cross the border.
-    span = taps.width if adjacent and taps.width > 0 and channels <= _MOST_CHANNELS_TO_MERGE else 1
+    span = taps.width if adjacent and taps.width > 0 and channels <= MOST_CHANNELS_TO_MERGE else 1
     source = lookup.under(window, counts).source(x, span=span)
     return Patches(source, taps, channels, span, taps.height * taps.width // span, span * channels)
 
