@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from t7.export.onnx_builder import Builder, Operand, rule
+from t7.export.onnx_builder import RULES, Builder, Operand, rule
 from t7.export.onnx_rules import by_channel, padded, sliced
-from t7.runtime.ops import convolution, pooling
+from t7.runtime.ops import connected, convolution, pooling
 from t7.runtime.recording import Value
 from t7.runtime.sizes import same_size
 from t7.runtime.window import Window
@@ -46,6 +46,20 @@ def _convolve_transposed(
     longest = _with_margins(add, whole, [(0, max(axis.stride, axis.dilation)) for axis in axes])
     result = _cropped(add, longest, window.padding)
     return add("Add", result, by_channel(add, bias)) if bias else result
+
+
+@rule(connected.ConnectedConvolution)
+def _convolve_connected(
+    add: Builder, op: connected.ConnectedConvolution, x: Value, weight: Value, bias: Value | None
+) -> str:
+    """A plane for each connection, and one of zeros for the slots that an output does not use."""
+    table, planewise = op.connections, op.planewise(op.connections.count)
+    sources = add("Gather", x, table.sources, axis=1)
+    terms = RULES[type(planewise)](add, planewise, sources, weight, None)
+    terms = padded(add, terms, [(0, 0), (0, 1), *[(0, 0)] * len(op.window.size)])
+    slots = add("Gather", terms, table.by_target() % (table.count + 1), axis=1)
+    sums = add("ReduceSum", slots, add.sizes([2]), keepdims=0)
+    return add("Add", sums, by_channel(add, bias)) if bias else sums
 
 
 def _cropped(add: Builder, x: str, starts: Sequence[int]) -> str:

@@ -1,6 +1,7 @@
 """Convolutions that join only the planes listed in a connection table."""
 
-from typing import Self
+import math
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from t7.layers.weighted import Weighted
 from t7.layers.windowed import Windowed
 from t7.runtime import functions as ops
 from t7.runtime import random
+from t7.runtime.connections import Connections
 from t7.runtime.functions import Tensor
 from t7.runtime.sizes import require
 
@@ -49,6 +51,7 @@ class ConnectedConvolution(Windowed, Weighted):
     kH: int
     dW: int = 1
     dH: int = 1
+    _extra: ClassVar[tuple[int, int] | None] = None  # the output adjustment, if it is transposed
 
     def __init__(self, conMatrix: np.ndarray, kW: int, kH: int, dW: int = 1, dH: int = 1) -> None:
         self.connTable = np.asarray(conMatrix, np.float32)
@@ -71,58 +74,34 @@ class ConnectedConvolution(Windowed, Weighted):
 
     def _connections(self) -> np.ndarray:
         pairs, planes = self.connTable.astype(np.int64) - 1, (self.nInputPlane, self.nOutputPlane)
-        fits = pairs.shape[1:] == (2,) and np.all((pairs >= 0) & (pairs < planes))
+        fits = pairs.size and pairs.shape[1:] == (2,) and np.all((pairs >= 0) & (pairs < planes))
         require(fits, "the connection table must hold pairs of an input and an output plane")
         return pairs.T
 
-    def filter_planes(self, batch: Tensor, filters: Tensor, groups: int) -> Tensor:
-        """The convolution itself, with no bias. `filters` is (outputs, inputs / groups, h, w)."""
+    def convolve_densely(self, planes: Tensor, filters: Tensor, groups: int) -> Tensor:
+        """`filters` is (outputs, inputs / groups, h, w)."""
         raise NotImplementedError
 
     def compute(self, input: Tensor) -> Tensor:
         fits = input.ndim >= 3 and input.shape[-3] >= self.nInputPlane
         require(fits, f"expected {self.nInputPlane} or more planes, got shape {input.shape}")
         planes = input.narrow(-3, 0, self.nInputPlane)  # a random table may leave the last out
-        output = ops.batched(self._connect, planes, 3)
-        return output if self.bias is None else output + ops.tensor(self.bias).reshape(-1, 1, 1)
-
-    def _connect(self, batch: Tensor) -> Tensor:
-        """Not by dense filters, whose zeros would carry a NaN to planes that are not connected."""
-        inputs, outputs = self._connections()
+        (inputs, outputs), counts = self._connections(), (self.nInputPlane, self.nOutputPlane)
         kernels, pairs = ops.tensor(self.weight), outputs * self.nInputPlane + inputs
-        if np.array_equal(np.sort(pairs), np.arange(self.nInputPlane * self.nOutputPlane)):
+        if len(pairs) == math.prod(counts) == len(np.unique(pairs)):
             dense = np.argsort(pairs).reshape(self.nOutputPlane, self.nInputPlane)
-            return self.filter_planes(batch, ops.take(kernels, dense, 0), 1)
-        if np.array_equal(self.connTable, tables.oneToOne(len(pairs))):
-            return self.filter_planes(batch, kernels.unsqueeze(1), len(pairs))
-        by_input, slots = _rows_by_plane(inputs, self.nInputPlane)
-        filters = _take_or_zero(kernels.unsqueeze(0), by_input.reshape(-1, 1)).squeeze(0)
-        terms = self.filter_planes(batch, filters, self.nInputPlane)  # a plane for each slot
-        by_output, _ = _rows_by_plane(outputs, self.nOutputPlane)
-        return _take_or_zero(terms, np.append(slots, by_input.size)[by_output]).sum(2)
+            return self.convolve_densely(planes, ops.take(kernels, dense, 0), 1)
+        kernels = kernels.unsqueeze(1)
+        if set(counts) == {len(pairs)} and np.all([inputs, outputs] == np.arange(len(pairs))):
+            return self.convolve_densely(planes, kernels, len(pairs))
+        table = Connections.of(*counts, inputs, outputs)
+        return ops.connected_convolution(
+            planes, kernels, self.bias, self.window(), table, self._extra
+        )
 
     def _summary(self) -> str:
         planes = f"{self.nInputPlane} -> {self.nOutputPlane}"
         return f"{planes}, {self.window()}, {len(self.connTable)} connections"
-
-
-def _rows_by_plane(planes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The table's row numbers in a line of slots for each plane, and the slot of each row.
-
-    A spare slot holds the number of rows.
-    """
-    order, ranks = np.argsort(planes, kind="stable"), np.empty_like(planes)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(planes[order], planes[order])
-    rows = np.full((count, ranks.max() + 1), len(order))
-    rows[planes, ranks] = np.arange(len(order))
-    return rows, planes * rows.shape[1] + ranks
-
-
-def _take_or_zero(batch: Tensor, planes: np.ndarray) -> Tensor:
-    """The plane after the last is zeros."""
-    if int(planes.max()) == batch.shape[1]:
-        batch = ops.pad(batch, [(0, 1), (0, 0), (0, 0)])
-    return ops.take(batch, planes, 1)
 
 
 @layer("nn.SpatialConvolutionMap", init=False)
@@ -134,8 +113,8 @@ class SpatialConvolutionMap(ConnectedConvolution):
     kW, kH: the window's size. dW, dH: its stride.
     """
 
-    def filter_planes(self, batch: Tensor, filters: Tensor, groups: int) -> Tensor:
-        return ops.convolution(batch, filters, None, self.window(), groups)
+    def convolve_densely(self, planes: Tensor, filters: Tensor, groups: int) -> Tensor:
+        return ops.convolution(planes, filters, self.bias, self.window(), groups)
 
 
 @layer("nn.SpatialFullConvolutionMap", init=False)
@@ -147,7 +126,9 @@ class SpatialFullConvolutionMap(ConnectedConvolution):
     kW, kH: the window's size. dW, dH: its stride.
     """
 
-    def filter_planes(self, batch: Tensor, filters: Tensor, groups: int) -> Tensor:
+    _extra = 0, 0
+
+    def convolve_densely(self, planes: Tensor, filters: Tensor, groups: int) -> Tensor:
         by_input = filters.reshape(groups, -1, *filters.shape[1:]).swapaxes(1, 2)
         filters = by_input.reshape(self.nInputPlane, *by_input.shape[2:])
-        return ops.transposed_convolution(batch, filters, None, self.window(), (0, 0), groups)
+        return ops.transposed_convolution(planes, filters, self.bias, self.window(), (0, 0), groups)

@@ -8,8 +8,18 @@ from functools import partial
 
 import numpy as np
 
+from t7.runtime.connections import Connections
+from t7.runtime.ops import (
+    connected,
+    indexing,
+    layout,
+    normalization,
+    pointwise,
+    pooling,
+    reductions,
+    sources,
+)
 from t7.runtime.ops import convolution as filters
-from t7.runtime.ops import indexing, layout, normalization, pointwise, pooling, reductions, sources
 from t7.runtime.ops.base import Array
 from t7.runtime.ops.custom import CustomGradient, GradientRule
 from t7.runtime.ops.grid_sampling import GridSample
@@ -179,7 +189,10 @@ def linear(x: Tensor, weight: Operand, bias: Operand | None = None) -> Tensor:
 
 
 def _windowed(
-    op: filters.Convolution | filters.TransposedConvolution | pooling.Pool,
+    op: filters.Convolution
+    | filters.TransposedConvolution
+    | connected.ConnectedConvolution
+    | pooling.Pool,
     x: Tensor,
     *others: Operand | None,
 ) -> Tensor:
@@ -196,6 +209,18 @@ def transposed_convolution(
     x: Tensor, weight: Operand, bias: Operand | None, window: Window, extra: Shape, groups: int = 1
 ) -> Tensor:
     return _windowed(filters.TransposedConvolution(window, extra, groups), x, weight, bias)
+
+
+def connected_convolution(
+    x: Tensor,
+    weight: Operand,
+    bias: Operand | None,
+    window: Window,
+    connections: Connections,
+    extra: Shape | None = None,
+) -> Tensor:
+    """With a kernel for each connection. With `extra`, it is a transposed convolution."""
+    return _windowed(connected.ConnectedConvolution(window, connections, extra), x, weight, bias)
 
 
 def max_pool(x: Tensor, window: Window, rounding: pooling.Rounding = "floor") -> Tensor:

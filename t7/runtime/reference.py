@@ -44,7 +44,7 @@ def _per_channel(values: Array, x: Array) -> Array:
     return values.reshape(values.shape + (1,) * (x.ndim - 2))
 
 
-def _biased(y: Array, bias: Array | None) -> Array:
+def biased(y: Array, bias: Array | None) -> Array:
     return y if bias is None else y + _per_channel(bias, y)
 
 
@@ -53,7 +53,7 @@ def convolve(x: Array, weight: Array, bias: Array | None, window: Window, groups
     for tap, source, target in _taps(window, x.shape[2:], y.shape[2:]):
         mixing = weight[tap].reshape(groups, -1, weight.shape[1])
         y[target] += blas.matmul(mixing, _matrices(x[source], groups)).reshape(y[target].shape)
-    return _biased(y, bias)
+    return biased(y, bias)
 
 
 def convolve_transposed(
@@ -63,7 +63,7 @@ def convolve_transposed(
     for tap, target, source in _taps(window, sizes, x.shape[2:]):
         mixing = weight[tap].reshape(groups, -1, weight.shape[1]).mT
         y[target] += blas.matmul(mixing, _matrices(x[source], groups)).reshape(y[target].shape)
-    return _biased(y, bias)
+    return biased(y, bias)
 
 
 def weight_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array:

@@ -63,6 +63,10 @@ class Window:
             checked("dilation", dilation, 1),
         )
 
+    @classmethod
+    def along(cls, *axes: Axis) -> Self:
+        return cls(*zip(*axes, strict=True))
+
     def axes(self) -> list[Axis]:
         return list(map(Axis, self.size, self.stride, self.padding, self.dilation))
 
@@ -76,8 +80,7 @@ class Window:
     @property
     def planar(self) -> "Window":
         """A window over a sequence is one over an image of height 1."""
-        down, across = [Axis(1)] * (2 - len(self.size)) + self.axes()
-        return Window(*zip(down, across, strict=True))
+        return Window.along(*[Axis(1)] * (2 - len(self.size)), *self.axes())
 
     def __str__(self) -> str:
         def joined(values: tuple[int, ...]) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from t7.runtime import functions as ops
+from t7.runtime.connections import Connections
 from t7.runtime.functions import Window
 from t7.runtime.ops.pointwise import FUNCTIONS, OPERATORS, Binary, Unary
 from t7.runtime.tensor import apply
@@ -23,6 +24,8 @@ def _in_place_on_a_view(x):
     part.overwrite(ops.tanh(part))
     return x
 
+
+TABLE, KERNELS = Connections.of(4, 3, [0, 3, 1, 3, 0], [0, 0, 2, 2, 2]), (5, 1, 3, 2)
 
 OP_CASES = {
     **{n: (lambda x, n=n: apply(Unary(n), x * x + 0.5), (3, 4)) for n in FUNCTIONS},
@@ -62,6 +65,12 @@ OP_CASES = {
     "matmul": (lambda a, b: a @ b, (2, 3, 4), (4, 5)),
     "convolution": (lambda *a: ops.convolution(*a, UNEVEN), IMAGES, (5, 4, 3, 2), (5,)),
     "grouped": (lambda *a: ops.convolution(*a, DILATED, 2), IMAGES, (6, 2, 2, 3), (6,)),
+    "connected": (lambda *a: ops.connected_convolution(*a, UNEVEN, TABLE), IMAGES, KERNELS, (3,)),
+    "connected_transposed": (
+        lambda *a: ops.connected_convolution(*a, None, UNEVEN, TABLE, (1, 0)),
+        IMAGES,
+        KERNELS,
+    ),
     "temporal": (lambda *a: ops.convolution(*a, None, Window.of([3], [2])), (2, 3, 9), (4, 3, 3)),
     "volumetric": (
         lambda *a: ops.convolution(*a, None, Window.of([2, 2, 2], padding=[1, 0, 1])),

@@ -7,7 +7,16 @@ from t7.backends.cpu.kernels.winograd import costs, tiles
 from t7.backends.cpu.routine import lowered
 from t7.backends.cpu.rules import convolution as convolution_rules
 from t7.runtime import reference
-from t7.runtime.ops import convolution, layout, normalization, pointwise, pooling, reductions
+from t7.runtime.connections import Connections
+from t7.runtime.ops import (
+    connected,
+    convolution,
+    layout,
+    normalization,
+    pointwise,
+    pooling,
+    reductions,
+)
 from t7.runtime.ops.resampling import Resize, Shuffle
 from t7.runtime.window import Axis, Window
 
@@ -94,6 +103,31 @@ def test_convolution(problem, seed):
 def test_depthwise_convolution(problem):
     window = problem.window()
     check_convolution(problem, window, problem.number(2, 70), 1, 1, problem.sizes_for(window))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_convolution_in_narrow_groups(problem):
+    window, planes = problem.window(), (problem.number(1, 9), problem.number(1, 7))
+    check_convolution(problem, window, problem.number(2, 20), *planes, problem.sizes_for(window))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_connection_table(problem, seed):
+    """Pairs may repeat, and planes may have none. The NaN must reach connected planes only."""
+    inputs, outputs, count = problem.channels(), problem.channels(), problem.number(1, 150)
+    pairs = problem.rng.integers(0, [[inputs], [outputs]], (2, count))
+    table, window = Connections.of(inputs, outputs, *pairs), problem.window()
+    window = window if seed % 6 else Window.of((3, 2), (1, 2), (7, 0), (7, 9))
+    sizes = [size + 30 * (seed % 4 == 0) for size in problem.sizes_for(window)]
+    x, weight = problem.images(2, inputs, *sizes), problem.array(count, 1, *window.size)
+    grad = problem.images(2, outputs, *window.positions(sizes))
+    assert_twins_agree(connected.ConnectedWeightGradient(window, table), x, grad)
+    x[0, pairs[0, 0], 0, 0] = grad[1, pairs[1, 0], -1, -1] = np.nan
+    forward = connected.ConnectedConvolution(window, table)
+    assert_twins_agree(forward, x, weight, problem.array(outputs))
+    unread = tuple(map(Axis.remainder, window.axes(), sizes))
+    transposed = connected.ConnectedConvolution(window, table.reversed(), unread)
+    assert_twins_agree(transposed, grad, weight, None)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from t7.runtime.ops import (
+    connected,
     convolution,
     grid_sampling,
     indexing,
@@ -215,6 +216,20 @@ def _convolve_transposed(
     return _spatial_function("conv_transpose", x)(
         x, weight, bias, window.stride, window.padding, op.extra, op.groups, window.dilation
     )
+
+
+@rule(connected.ConnectedConvolution)
+def _convolve_connected(
+    op: connected.ConnectedConvolution, x: Tensor, weight: Tensor, bias: Any
+) -> Tensor:
+    table, planewise = op.connections, op.planewise(op.connections.count)
+    sources, slots = (
+        torch.tensor(planes.tolist(), device=x.device)
+        for planes in (table.sources, table.by_target() % (table.count + 1))
+    )
+    terms = RULES[type(planewise)](planewise, x[:, sources], weight, None)
+    sums = F.pad(terms, [0, 0] * len(op.window.size) + [0, 1])[:, slots].sum(2)
+    return sums if bias is None else sums + bias.reshape(-1, *[1] * len(op.window.size))
 
 
 # Pooling

@@ -172,6 +172,20 @@ def all_equal(a: Any, b: Any) -> Any:
 
 
 @_defines
+def permute(a: Any, lanes: Any) -> Any:
+    def emit(builder: Any, vector: Any, lanes: Any) -> Any:
+        """LLVM makes one instruction of this, where the CPU has it."""
+        integers, result = ir.VectorType(_I32, LANES), _NATIVE_IR(ir.Undefined)
+        picks = builder.and_(builder.fptosi(lanes, integers), integers([LANES - 1] * LANES))
+        for lane in map(_I32, range(LANES)):
+            picked = builder.extract_element(vector, builder.extract_element(picks, lane))
+            result = builder.insert_element(result, picked, lane)
+        return result
+
+    return _lanewise(emit, a, lanes)
+
+
+@_defines
 def low_bits_as_exponent(a: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         integers, mantissa_bits = ir.VectorType(_I32, LANES), 23
@@ -271,6 +285,19 @@ def gather(address: Any, stride: Any, count: Any) -> Any:
         return vector
 
     return _NATIVE(_INT, _INT, _INT), _emitting(emit)
+
+
+@_defines
+def gather_at(address: Any, offsets: Any) -> Any:
+    def emit(builder: Any, address: Any, offsets: Any) -> Any:
+        vector = _NATIVE_IR(ir.Undefined)
+        for lane in range(LANES):
+            offset = builder.load(_pointer(builder, offsets, _I64(lane), _I64))
+            element = _load(builder, builder.add(address, offset), _I64(0), _F32)
+            vector = builder.insert_element(vector, element, _I32(lane))
+        return vector
+
+    return _NATIVE(_INT, _INT), _emitting(emit)
 
 
 @_defines

@@ -39,6 +39,10 @@ def all_equal(a: Vector, b: Vector) -> bool:
     """Whether they are equal in every lane."""
 
 
+def permute(a: Vector, lanes: Vector) -> Vector:
+    """The lanes of `a` with these numbers, modulo their count."""
+
+
 def low_bits_as_exponent(a: Vector) -> Vector:
     """The floats whose exponent fields are the lowest bits of a's."""
 
@@ -63,6 +67,10 @@ def store_before(address: int, index: int, end: int, vector: Vector) -> None: ..
 
 def gather(address: int, stride: int, count: int) -> Vector:
     """Floats that lie `stride` bytes apart. Lanes from `count` on repeat the last one."""
+
+
+def gather_at(address: int, offsets: int) -> Vector:
+    """The floats whose offsets from the address, in bytes, are in a table of integers."""
 
 
 def read(address: int, index: int) -> float: ...

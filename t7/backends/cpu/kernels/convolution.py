@@ -12,15 +12,18 @@ from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.jobs import Allocator, Job
 from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.executor.pool import run
+from t7.backends.cpu.jit.target import LANES
 from t7.backends.cpu.kernels import pooling
 from t7.backends.cpu.kernels.epilogue import Epilogue
 from t7.backends.cpu.kernels.gemm import direct, gemv, microkernel
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.images import Lookup, has_adjacent_channels, lookup_for
 from t7.backends.cpu.kernels.pointwise import copying_job
+from t7.backends.cpu.kernels.sparse import forward as sparse
 from t7.backends.cpu.kernels.winograd import costs, forward
 from t7.backends.cpu.kernels.winograd.filters import pack as transform_filters
 from t7.backends.cpu.kernels.winograd.tiles import Scheme
+from t7.runtime.connections import Connections
 from t7.runtime.window import Axis, Window
 
 Array = np.ndarray
@@ -88,9 +91,9 @@ class Convolver:
         assert filters.shape[3:] == window.size and len(x) == len(target)
         finish = epilogue.finish(target, residual)
         has_taps = filters.size > 0  # a transposed convolution may have phases with none
-        if groups > 1 and outputs == inputs == 1 and has_taps:
-            weights = self._prepare(filters.swapaxes(0, 2), "depthwise", _inputs_last)
-            return pooling.pooling_job(x, lookup, window, target, finish, weights=weights)
+        if has_narrow_groups(groups, outputs, inputs):
+            connections = Connections.in_groups(groups, outputs, inputs)
+            return self.convolve_sparsely(operands, filters, window, connections)
         if scheme := self._scheme(filters, window, target.shape):
             return self._winograd_job(operands, filters, window, scheme, pool=1)
         patches = patches_of(x, lookup, window, target.shape[1:3], groups)
@@ -99,6 +102,15 @@ class Convolver:
             return gemv.thin_job(patches, weights, target, finish)
         packed = self._prepare(filters, "direct", microkernel.pack)
         return direct.convolution_job(patches, packed, target, finish)
+
+    def convolve_sparsely(
+        self, operands: Operands, filters: Array, window: Window, connections: Connections
+    ) -> Job:
+        """The first three axes of the filters count the connections."""
+        x, lookup, target, epilogue, residual = operands
+        packed = self._prepare(filters, "sparse", sparse.pack, connections)
+        finish = epilogue.finish(target, residual)
+        return sparse.convolution_job(x, lookup, window, connections, packed, target, finish)
 
     def _scheme(self, filters: Array, window: Window, shape: Any) -> Scheme | None:
         if not self.allow_winograd or len(filters) > 1:
@@ -136,21 +148,23 @@ class Convolver:
             return gemv.rows_job(x, weight, target, epilogue.finish(target, residual))
         return self.convolve(operands, weight[None, :, :, None, None], POINT)
 
-    def convolve_transposed(self, operands: Operands, filters: Array, window: Window) -> list[Job]:
-        """The filters are (groups, inputs, outputs, height, width).
 
-        Outputs a stride apart see the same taps, so each such phase is an ordinary convolution.
-        """
-        jobs = []
-        phases = map(_phases, window.axes(), operands.target.shape[1:3])
-        for down, across in itertools.product(*phases):
-            part = np.s_[:, down.outputs, across.outputs]
-            residual = None if operands.residual is None else operands.residual[part]
-            sliding = Window(*zip(down.axis, across.axis, strict=True))
-            phase = operands._replace(target=operands.target[part], residual=residual)
-            taps = filters.swapaxes(1, 2)[..., down.taps, across.taps][..., ::-1, ::-1]
-            jobs.append(self.convolve(phase, taps, sliding))
-        return jobs
+def has_narrow_groups(groups: int, outputs: int, inputs: int) -> bool:
+    """Whether a group of so many planes would leave the microkernel's lanes empty."""
+    return groups > 1 and outputs < LANES and inputs <= 4 * LANES
+
+
+def phases_of(
+    operands: Operands, filters: Array, window: Window
+) -> Iterator[tuple[Operands, Array, Window]]:
+    """A transposed convolution as ordinary ones: outputs a stride apart see the same taps."""
+    phases = map(_phases, window.axes(), operands.target.shape[1:3])
+    for down, across in itertools.product(*phases):
+        part = np.s_[:, down.outputs, across.outputs]
+        residual = None if operands.residual is None else operands.residual[part]
+        phase = operands._replace(target=operands.target[part], residual=residual)
+        taps = filters[..., down.taps, across.taps][..., ::-1, ::-1]
+        yield phase, taps, Window.along(down.axis, across.axis)
 
 
 def _inputs_last(filters: Array, allocate: Allocator) -> tuple[Array, Job]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.jobs import INT, Address
-from t7.backends.cpu.jit.intrinsics import read_int
+from t7.backends.cpu.jit.intrinsics import read_int, write_int
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import FLOAT
 from t7.limits import limits, require_memory
-from t7.runtime.window import Window
+from t7.runtime.window import Axis, Window
 
 OUTSIDE = -1  # in place of a row's or a column's number
 
@@ -52,6 +52,24 @@ def image_of(array: np.ndarray | None) -> Image:
 def pixel(image: Image, sample: int, y: int, x: int) -> int:
     offset = sample * image.batch_stride + y * image.row_stride + x * image.pixel_stride
     return image.address + offset
+
+
+class Block(NamedTuple):
+    """A rectangle of one sample's pixels."""
+
+    sample: int
+    top: int
+    left: int
+    rows: int
+    columns: int
+
+
+@inlined
+def list_addresses(image: Image, block: Block, table: int) -> None:
+    for y in range(block.rows):
+        first = pixel(image, block.sample, block.top + y, block.left)
+        for x in range(block.columns):
+            write_int(table, y * block.columns + x, first + x * image.pixel_stride)
 
 
 class Source(NamedTuple):
@@ -104,6 +122,14 @@ def _span(length: int, start: int, stop: int) -> np.ndarray:
     return np.where((positions >= 0) & (positions < length), positions, OUTSIDE)
 
 
+def tap_positions(axis: Axis, length: int, count: int) -> np.ndarray:
+    """Where each tap of so many windows lies on a length: (count, taps)."""
+    windows, taps = _span(count, 0, count), _span(axis.size, 0, axis.size)
+    limits.check("tensor_bytes", count * axis.size * INT, "the windows' table in bytes")
+    positions = windows[:, None] * axis.stride + (taps * axis.dilation - axis.padding)
+    return np.where((positions >= 0) & (positions < length), positions, OUTSIDE)
+
+
 @dataclass(frozen=True)
 class Lookup:
     """The tables of a Source, for an image of this height and width. None changes nothing."""
@@ -146,6 +172,15 @@ class Lookup:
         axes = zip(window.axes(), counts, strict=True)
         stops = [(count - 1) * axis.stride + axis.extent - axis.padding for axis, count in axes]
         return self.spanning([-padding for padding in window.padding], stops)
+
+    def tap_by_tap(self, window: Window, index: int, count: int) -> tuple[Self, Window]:
+        """The same windows, of which those along one axis now lie side by side."""
+        axes, tables = window.axes(), list(self.tables)
+        read = tap_positions(axes[index], self.shape[index], count).ravel()
+        table = _table(tables[index], self.sizes[index])
+        tables[index] = np.where(read < 0, OUTSIDE, table[read])
+        axes[index] = Axis(axes[index].size, axes[index].size)
+        return replace(self, tables=tuple(tables)), Window.along(*axes)
 
     def source(self, array: np.ndarray, fill: float | None = None, span: int = 1) -> Source:
         """`span` pixels in a row can be read at the one that stands outside."""

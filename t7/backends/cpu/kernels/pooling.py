@@ -1,4 +1,4 @@
-"""Windows that treat each channel alone: pooling, depthwise convolution, and pooling's gradient."""
+"""Windows that treat each channel alone: pooling and its gradient."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,6 @@ from t7.backends.cpu.executor.jobs import (
 )
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
-    fma,
     if_equal,
     if_less,
     load_before,
@@ -29,7 +28,7 @@ from t7.backends.cpu.jit.intrinsics import (
     zeros,
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel
-from t7.backends.cpu.jit.target import FLOAT, LANES
+from t7.backends.cpu.jit.target import LANES
 from t7.backends.cpu.kernels.epilogue import Finish, finish_vector, larger
 from t7.backends.cpu.kernels.gemm.patches import (
     Listing,
@@ -56,13 +55,12 @@ _MOST_LISTED = 1024  # addresses, in a task
 
 
 class _Windows(NamedTuple):
-    """A maximum, unless there are shares (for a sum) or weights (for a depthwise convolution)."""
+    """A maximum, unless there are shares (for a sum)."""
 
     source: Source
     taps: Taps
     row_shares: Address
     column_shares: Address
-    weights: Address  # (height, width, channels)
 
 
 @inlined
@@ -106,12 +104,7 @@ def _pool(address: int, task: int, scratch: int) -> None:
         place, residual = read_int(targets, index), read_int(residuals, index)
         for channel in range(0, end, LANES):
             value = zeros(LANES)
-            if windows.weights:
-                for tap in range(taps):
-                    weights = load_before(windows.weights + tap * end * FLOAT, channel, end)
-                    origin = read_int(table + tap * line, 0)
-                    value = fma(load_before(origin, channel, end), weights, value)
-            elif windows.row_shares:
+            if windows.row_shares:
                 for tap in range(taps):
                     value = value + load_before(read_int(table + tap * line, 0), channel, end)
                 value = value * (read(windows.row_shares, y) * read(windows.column_shares, x))
@@ -127,12 +120,11 @@ def _windows(
     window: Window,
     counts: Sequence[int],
     shares: Sequence[np.ndarray] | None,
-    weights: np.ndarray | None = None,
 ) -> _Windows:
-    fill = -np.inf if shares is None and weights is None else 0.0
+    fill = -np.inf if shares is None else 0.0
     rows, columns = [np.ones(1, np.float32), *shares][-2:] if shares else (None, None)
     source = lookup.under(window, counts).source(x, fill)
-    return _Windows(source, taps_of(window), *map(Address.of, (rows, columns, weights)))
+    return _Windows(source, taps_of(window), *map(Address.of, (rows, columns)))
 
 
 def pooling_job(
@@ -142,12 +134,11 @@ def pooling_job(
     target: np.ndarray,
     finish: Finish,
     shares: Sequence[np.ndarray] | None = None,
-    weights: np.ndarray | None = None,
 ) -> Job:
     pixels, taps, channels = target[..., 0].size, math.prod(window.size), target.shape[3]
     per_task = items_per_task(pixels, taps * max(channels, LANES) * 2)
     per_task, scratch = even_share(pixels, min(per_task, _MOST_LISTED // taps)), Scratch()
-    windows = _windows(x, lookup, window, target.shape[1:3], shares, weights)
+    windows = _windows(x, lookup, window, target.shape[1:3], shares)
     patches = Patches(windows.source, windows.taps, channels, 1, taps, channels)
     listing = listing_of(patches, target, finish.residual, per_task, scratch)
     record = _Pooling(listing, windows, finish, per_task)

@@ -1,6 +1,7 @@
 """Convolution, Linear and the gradient of their weights."""
 
 import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -9,17 +10,25 @@ import numpy as np
 from t7.backends.cpu.executor.jobs import Job
 from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.kernels import pointwise
-from t7.backends.cpu.kernels.convolution import Convolver, Operands, filters_for
+from t7.backends.cpu.kernels.convolution import (
+    Convolver,
+    Operands,
+    filters_for,
+    has_narrow_groups,
+    phases_of,
+)
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.gemm.weight_gradient import weight_gradient_job
 from t7.backends.cpu.kernels.images import lookup_for
+from t7.backends.cpu.kernels.sparse import backward_weights as sparse
 from t7.backends.cpu.kernels.winograd import backward_weights
 from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.chain import Chain, Fusable
 from t7.backends.cpu.lowering.steps import PackingStep
 from t7.backends.cpu.rules.base import Constants, Rule, are_constant, exact, rule
+from t7.runtime.connections import Connections
 from t7.runtime.graph import Node
-from t7.runtime.ops import convolution, reductions
+from t7.runtime.ops import connected, convolution, reductions
 
 Array = np.ndarray
 # FLOPs. Where the weights are transformed for a single pass, less gains little from Winograd.
@@ -75,8 +84,21 @@ class TransposedConvolution(_Filtering):
     def jobs(
         self, chain: Chain, op: Any, convolver: Convolver, operands: Operands, weight: Array
     ) -> list[Job]:
-        filters = filters_for(weight, op.groups)
-        return convolver.convolve_transposed(operands, filters, op.window.planar)
+        filters = filters_for(weight, op.groups).swapaxes(1, 2)
+        phases = phases_of(operands, filters, op.window.planar)
+        return list(itertools.starmap(convolver.convolve, phases))
+
+
+@rule(connected.ConnectedConvolution)
+class ConnectedConvolution(_Filtering):
+    ranks = (4,)
+
+    def jobs(
+        self, chain: Chain, op: Any, convolver: Convolver, operands: Operands, weight: Array
+    ) -> list[Job]:
+        whole = operands, weight[None], op.window
+        phases = [whole] if op.extra is None else phases_of(*whole)
+        return [convolver.convolve_sparsely(*phase, op.connections) for phase in phases]
 
 
 @rule(reductions.Linear)
@@ -87,10 +109,30 @@ class Linear(_Filtering):
         return [convolver.linear(operands, weight)]
 
 
+def _sparse_weight_gradient(chain: Chain, op: Any, table: Connections, builder: Builder) -> None:
+    x, grad = map(builder.images, chain.nodes[0].inputs)
+    partials, places, job = sparse.gradient_job(x, lookup_for(x), grad, op.window.planar, table)
+    builder.add(chain, "weight gradient", job)
+    total = builder.places[chain.result] = placeholder(chain.result.shape)
+    builder.compute(lambda sums: sums.sum(0)[places], [partials], total.reshape(places.shape))
+
+
+@rule(connected.ConnectedWeightGradient)
+class ConnectedWeightGradient(Rule):
+    ranks = (4,)
+
+    def lower(self, chain: Chain, op: Any, builder: Builder) -> None:
+        _sparse_weight_gradient(chain, op, op.connections, builder)
+
+
 @rule(convolution.WeightGradient)
 class WeightGradient(Rule):
     def lower(self, chain: Chain, op: convolution.WeightGradient, builder: Builder) -> None:
         head, window, groups = chain.nodes[0], op.window.planar, op.groups
+        planes = groups, chain.result.shape[0] // groups, chain.result.shape[1]
+        if has_narrow_groups(*planes):
+            _sparse_weight_gradient(chain, op, Connections.in_groups(*planes), builder)
+            return
         x, grad = map(builder.images, head.inputs)
         is_large = head.flops >= _WORTH_WINOGRAD
         if is_large and groups == 1 and backward_weights.suits(window, x.shape[3], grad.shape[3]):

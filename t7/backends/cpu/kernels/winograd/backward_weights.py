@@ -26,10 +26,9 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     multiply,
     panel_width,
 )
-from t7.backends.cpu.kernels.images import Image, Source, lookup_for, pixel, source_pixel
+from t7.backends.cpu.kernels.images import Block, Image, Source, lookup_for, pixel, source_pixel
 from t7.backends.cpu.kernels.winograd.guards import MOST_ENERGY, energy_of
 from t7.backends.cpu.kernels.winograd.tiles import (
-    Block,
     Scheme,
     Tiles,
     block_of,

@@ -21,8 +21,8 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     multiply,
     panel_width,
 )
-from t7.backends.cpu.kernels.images import Source, source_pixel
-from t7.backends.cpu.kernels.winograd.tiles import Block, Scheme
+from t7.backends.cpu.kernels.images import Block, Source, source_pixel
+from t7.backends.cpu.kernels.winograd.tiles import Scheme
 
 _FILTERS_PER_PASS = 8 * ROWS
 _TABLE_LINE = (_FILTERS_PER_PASS + SURPLUS) * INT

@@ -40,12 +40,11 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     panel_width,
     prefetch_step,
 )
-from t7.backends.cpu.kernels.images import Image, Lookup, Source, image_of, pixel
+from t7.backends.cpu.kernels.images import Block, Image, Lookup, Source, image_of, pixel
 from t7.backends.cpu.kernels.winograd.fallback import Fallback, convolve_directly, fallback_for
 from t7.backends.cpu.kernels.winograd.filters import Weights, has_outliers, weights_of
 from t7.backends.cpu.kernels.winograd.guards import Guard, guard_for, needs_direct, tile_energy
 from t7.backends.cpu.kernels.winograd.tiles import (
-    Block,
     Scheme,
     Tiles,
     block_of,

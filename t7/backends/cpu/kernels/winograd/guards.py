@@ -25,8 +25,8 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import LANES
-from t7.backends.cpu.kernels.images import Source, Taps, source_pixel, taps_of
-from t7.backends.cpu.kernels.winograd.tiles import Block, pixels_of_row
+from t7.backends.cpu.kernels.images import Block, Source, Taps, source_pixel, taps_of
+from t7.backends.cpu.kernels.winograd.tiles import pixels_of_row
 from t7.backends.cpu.kernels.winograd.transforms import Pixels
 from t7.runtime.window import Window
 

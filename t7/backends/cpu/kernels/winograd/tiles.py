@@ -5,7 +5,7 @@ from typing import NamedTuple
 from t7.backends.cpu.executor.jobs import Scratch, ceil_div, round_up
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT
-from t7.backends.cpu.kernels.images import Source, source_pixel
+from t7.backends.cpu.kernels.images import Block, Source, source_pixel
 from t7.backends.cpu.kernels.winograd.transforms import Pixels, input_line
 
 MOST_POINTS = 6
@@ -51,16 +51,6 @@ def tiles_in(scratch: Scratch, points: int, count: int, channels: int) -> Tiles:
 
 def tile_count(shape: tuple[int, ...], size: int) -> int:
     return shape[0] * ceil_div(shape[1], size) * ceil_div(shape[2], size)
-
-
-class Block(NamedTuple):
-    """A rectangle of one sample's pixels."""
-
-    sample: int
-    top: int
-    left: int
-    rows: int
-    columns: int
 
 
 @inlined

@@ -1,0 +1,128 @@
+"""Sparse convolution, and the packing of its kernels as (vectors, slots, taps, lanes)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from t7.backends.cpu.executor.jobs import INT, Address, Allocator, Job, Scratch, ceil_div, round_up
+from t7.backends.cpu.jit.intrinsics import (
+    gather_at,
+    if_less,
+    load,
+    read_int,
+    read_record,
+    store,
+)
+from t7.backends.cpu.jit.object_cache import sparse_kernel
+from t7.backends.cpu.jit.target import CACHE_LINE, LANES
+from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
+from t7.backends.cpu.kernels.images import Image, Lookup, image_of, list_addresses
+from t7.backends.cpu.kernels.sparse.staging import (
+    SUMS,
+    VECTOR,
+    Staging,
+    block_count,
+    by_lane,
+    list_block,
+    multiply_lanes,
+    stage,
+    staging_for,
+)
+from t7.runtime.connections import Connections
+from t7.runtime.window import Window
+from t7.thread_count import get_num_threads
+
+_LEAST_WORK = 4096  # multiply-adds of vectors, for a task to be worth its setting up
+
+
+class _Packing(NamedTuple):
+    filters: Address
+    kernels: Address  # (vectors, slots, lanes): the offset of each kernel
+    numbers: Address  # the same, as floats: each connection's number, or UNUSED
+    slots: int
+    taps: Address  # the offset of each tap within a kernel
+    tap_count: int
+    packed: Address
+
+
+@sparse_kernel
+def _pack_lanes(address: int, task: int, scratch: int) -> None:
+    job = read_record(_Packing, address)
+    for entry in range(task * job.slots, (task + 1) * job.slots):
+        numbers, kernels = load(job.numbers, entry * LANES), job.kernels + entry * LANES * INT
+        for tap in range(job.tap_count):
+            value = if_less(
+                numbers, 0.0, 0.0, gather_at(job.filters + read_int(job.taps, tap), kernels)
+            )
+            store(job.packed, (entry * job.tap_count + tap) * LANES, value)
+
+
+def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
+    return np.array(strides, np.int64) @ np.indices(shape).reshape(len(shape), -1)
+
+
+def pack(
+    filters: np.ndarray, allocate: Allocator, connections: Connections
+) -> tuple[np.ndarray, Job]:
+    """The first three axes of the filters count the connections, and the others the taps."""
+    numbers = by_lane(connections)
+    kernels = _offsets(filters.shape[:3], filters.strides[:3])[numbers]
+    taps = _offsets(filters.shape[3:], filters.strides[3:])
+    packed = allocate((len(numbers), numbers.shape[1] * len(taps) * LANES))
+    tables = map(Address.of, (filters, kernels, numbers.astype(np.float32)))
+    record = _Packing(*tables, numbers.shape[1], Address.of(taps), len(taps), Address.of(packed))
+    return packed, Job(_pack_lanes, record, len(numbers))
+
+
+class _Convolution(NamedTuple):
+    staging: Staging
+    target: Image
+    finish: Finish
+    weights: Address
+    vectors_per_task: int
+    # Offsets in scratch:
+    places: Places
+    sums: int
+
+
+@sparse_kernel
+def _convolve_lanes(address: int, task: int, scratch: int) -> None:
+    job = read_record(_Convolution, address)
+    staging, end, terms = job.staging, job.target.channels, job.staging.term_count
+    vectors = ceil_div(end, LANES)
+    index, part = divmod(task, ceil_div(vectors, job.vectors_per_task))
+    block, pixels = list_block(staging, scratch, index)
+    places = Places(scratch + job.places.targets, scratch + job.places.residuals)
+    list_addresses(job.target, block, places.targets)
+    list_addresses(job.finish.residual, block, places.residuals)
+    count, first, sums = block.rows * block.columns, part * job.vectors_per_task, scratch + job.sums
+    for vector in range(first, min(first + job.vectors_per_task, vectors)):
+        stage(staging, scratch, vector, pixels)
+        weights, staged = job.weights + vector * terms * VECTOR, scratch + staging.staged
+        for done in range(0, count, SUMS):
+            windows, results = scratch + staging.windows + done * INT, sums + done * VECTOR
+            multiply_lanes(staged, windows, staging.terms, weights, terms, results, False)
+        finish_pixels(job.finish, sums, VECTOR, places, count, vector * LANES, end)
+
+
+def convolution_job(
+    x: np.ndarray,
+    lookup: Lookup,
+    window: Window,
+    connections: Connections,
+    packed: np.ndarray,
+    target: np.ndarray,
+    finish: Finish,
+) -> Job:
+    scratch, vectors = Scratch(), len(packed)
+    staging = staging_for(x, lookup, window, connections, target.shape[1:3], scratch)
+    blocks, pixels = block_count(staging), round_up(staging.rows * staging.columns, SUMS)
+    per_task = ceil_div(vectors, ceil_div(4 * get_num_threads(), blocks))
+    per_task = max(per_task, _LEAST_WORK // (pixels * max(staging.term_count, 1)))
+    per_task = round_up(per_task, CACHE_LINE // VECTOR)  # no two threads write to one line
+    places = Places(scratch.reserve(pixels * INT), scratch.reserve(pixels * INT))
+    sums = scratch.reserve(pixels * VECTOR)
+    record = _Convolution(
+        staging, image_of(target), finish, Address.of(packed), per_task, places, sums
+    )
+    return Job(_convolve_lanes, record, blocks * ceil_div(vectors, per_task), scratch.size)

@@ -1,0 +1,194 @@
+"""Staging a block of the input so that each lane holds the plane that its output channel reads.
+
+An output has a slot for each plane that it reads. For one vector of outputs, the staged block is
+(slots, rows, columns, lanes), and all that is left to do is a depthwise convolution of each slot.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from t7.backends.cpu.executor.jobs import INT, Address, Scratch, ceil_div, even_share, round_up
+from t7.backends.cpu.jit.intrinsics import (
+    Vector,
+    fma,
+    gather_at,
+    if_less,
+    load,
+    load_before,
+    permute,
+    prefetch,
+    read_int,
+    store,
+    write_int,
+    zeros,
+)
+from t7.backends.cpu.jit.object_cache import inlined
+from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES
+from t7.backends.cpu.kernels.images import Block, Lookup, Source, Taps, source_pixel, taps_of
+from t7.runtime.connections import UNUSED, Connections
+from t7.runtime.window import Window
+
+VECTOR = LANES * FLOAT
+SUMS = 8  # kept in registers: enough to hide a multiply-add's latency
+_SCATTERED = -1  # in place of a slot's first plane
+_STAGED_BYTES = 20_000  # stay in a core's L1 cache
+_FEWEST_PIXELS = 128  # in a block, or its margins would be staged too often
+_WIDEST_DILATION = 4  # beyond it, most of a block would be margin
+
+
+def by_lane(connections: Connections) -> np.ndarray:
+    """The connections' numbers as (vectors, slots, lanes)."""
+    numbers = connections.by_target()
+    filled = np.pad(numbers, [(0, -len(numbers) % LANES), (0, 0)], constant_values=UNUSED)
+    return np.ascontiguousarray(filled.reshape(-1, LANES, numbers.shape[1]).swapaxes(1, 2))
+
+
+class Wiring(NamedTuple):
+    """Tables of (vectors, slots), and for the last two, lanes."""
+
+    slots: int
+    firsts: Address  # the first of a register's worth of planes that holds all the slot's
+    lanes: Address  # floats: each plane's place in that register, or UNUSED
+    offsets: Address  # each plane's, in bytes
+
+
+def _wiring(connections: Connections) -> Wiring:
+    numbers = by_lane(connections)
+    used, planes = numbers != UNUSED, connections.sources[numbers]
+    first = planes.min(2, keepdims=True, where=used, initial=connections.inputs - 1)
+    planes = np.where(used, planes, first)
+    firsts = np.where(planes.max(2, keepdims=True) < first + LANES, first, _SCATTERED)
+    lanes = np.where(used, planes - first, UNUSED).astype(np.float32)
+    return Wiring(numbers.shape[1], *map(Address.of, (firsts, lanes, planes * FLOAT)))
+
+
+class Staging(NamedTuple):
+    source: Source
+    taps: Taps
+    wiring: Wiring
+    height: int  # of the output
+    width: int
+    rows: int  # of the output, in a block
+    columns: int
+    pitch: int  # staged pixels from one row to the next
+    slot_stride: int
+    terms: Address  # the offset of each slot's each tap among the staged bytes
+    term_count: int
+    # Offsets in scratch:
+    origins: int  # the address of each pixel to stage
+    windows: int  # the offset of each output's window among the staged bytes
+    staged: int
+
+
+def staging_for(
+    x: np.ndarray,
+    lookup: Lookup,
+    window: Window,
+    connections: Connections,
+    sizes: tuple[int, ...],
+    scratch: Scratch,
+) -> Staging:
+    """`sizes` are the output's height and width."""
+    for index, axis in enumerate(window.axes()):
+        if axis.dilation > _WIDEST_DILATION or axis.stride > axis.size > 0:
+            lookup, window = lookup.tap_by_tap(window, index, sizes[index])
+    wiring, (down, across) = _wiring(connections), window.axes()
+    pixels = _STAGED_BYTES // (wiring.slots * VECTOR * down.stride * across.stride)
+    pixels = max(pixels, _FEWEST_PIXELS)
+    columns = even_share(sizes[1], max(2 * math.isqrt(pixels), pixels // sizes[0]))
+    rows = even_share(sizes[0], pixels // columns)
+    pitch = max((columns - 1) * across.stride + across.extent, 1)
+    staged = pitch * max((rows - 1) * down.stride + down.extent, 1)
+    slot, y, tap = np.indices((wiring.slots, *window.size)).reshape(3, -1)
+    terms = (slot * staged + y * down.dilation * pitch + tap * across.dilation) * VECTOR
+    return Staging(
+        lookup.under(window, sizes).source(x),
+        taps_of(window),
+        wiring,
+        *sizes,
+        rows,
+        columns,
+        pitch,
+        staged * VECTOR,
+        Address.of(np.pad(terms, (0, SUMS))),
+        len(terms),
+        origins=scratch.reserve(staged * INT),
+        windows=scratch.reserve(round_up(rows * columns, SUMS) * INT),
+        staged=scratch.reserve(wiring.slots * staged * VECTOR),
+    )
+
+
+@inlined
+def block_count(job: Staging) -> int:
+    blocks = ceil_div(job.height, job.rows) * ceil_div(job.width, job.columns)
+    return job.source.image.batch * blocks
+
+
+@inlined
+def list_block(job: Staging, scratch: int, index: int) -> tuple[Block, int]:
+    """Fill the tables for a block of the output. Also gives the number of pixels to stage."""
+    line, column = divmod(index, ceil_div(job.width, job.columns))
+    sample, row = divmod(line, ceil_div(job.height, job.rows))
+    taps, top, left = job.taps, row * job.rows, column * job.columns
+    rows, columns = min(job.rows, job.height - top), min(job.columns, job.width - left)
+    height = (rows - 1) * taps.stride_y + (taps.height - 1) * taps.dilation_y + 1
+    last = (columns - 1) * taps.stride_x + (taps.width - 1) * taps.dilation_x
+    height = height if job.term_count else 0
+    for y in range(height):
+        for x in range(job.pitch):
+            at = top * taps.stride_y + y, left * taps.stride_x + min(x, last)
+            origin = source_pixel(job.source, sample, at[0], at[1])
+            write_int(scratch + job.origins, y * job.pitch + x, origin)
+    for y in range(rows):
+        for x in range(columns):
+            offset = (y * taps.stride_y * job.pitch + x * taps.stride_x) * VECTOR
+            write_int(scratch + job.windows, y * columns + x, offset)
+    for spare in range(rows * columns, ceil_div(rows * columns, SUMS) * SUMS):
+        write_int(scratch + job.windows, spare, 0)
+    return Block(sample, top, left, rows, columns), height * job.pitch
+
+
+@inlined
+def stage(job: Staging, scratch: int, vector: int, pixels: int) -> None:
+    """An unused slot is staged as zeros, whatever the input holds."""
+    wiring, origins, planes = job.wiring, scratch + job.origins, job.source.image.channels
+    for slot in range(wiring.slots):
+        entry, staged = vector * wiring.slots + slot, scratch + job.staged + slot * job.slot_stride
+        first, lanes = read_int(wiring.firsts, entry), load(wiring.lanes, entry * LANES)
+        if first == _SCATTERED:
+            for index in range(pixels):
+                value = gather_at(read_int(origins, index), wiring.offsets + entry * LANES * INT)
+                store(staged, index * LANES, if_less(lanes, 0.0, 0.0, value))
+        else:
+            for index in range(pixels):
+                origin = read_int(origins, index)
+                prefetch(origin + first * FLOAT + CACHE_LINE)
+                value = permute(load_before(origin, first, planes), lanes)
+                store(staged, index * LANES, if_less(lanes, 0.0, 0.0, value))
+
+
+@inlined
+def _put(sums: int, index: int, value: Vector, adds: bool) -> None:
+    store(sums, index * LANES, value + load(sums, index * LANES) if adds else value)
+
+
+@inlined
+def multiply_lanes(
+    staged: int, starts: int, steps: int, factors: int, count: int, sums: int, adds: bool
+) -> None:
+    """For SUMS starts, the sum over so many steps of the vector at start + step times a factor."""
+    p0, p1 = staged + read_int(starts, 0), staged + read_int(starts, 1)
+    p2, p3 = staged + read_int(starts, 2), staged + read_int(starts, 3)
+    p4, p5 = staged + read_int(starts, 4), staged + read_int(starts, 5)
+    p6, p7 = staged + read_int(starts, 6), staged + read_int(starts, 7)
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zeros(LANES)
+    for index in range(count):
+        step, factor = read_int(steps, index), load(factors, index * LANES)
+        s0, s1 = fma(load(p0 + step, 0), factor, s0), fma(load(p1 + step, 0), factor, s1)
+        s2, s3 = fma(load(p2 + step, 0), factor, s2), fma(load(p3 + step, 0), factor, s3)
+        s4, s5 = fma(load(p4 + step, 0), factor, s4), fma(load(p5 + step, 0), factor, s5)
+        s6, s7 = fma(load(p6 + step, 0), factor, s6), fma(load(p7 + step, 0), factor, s7)
+    for index, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+        _put(sums, index, total, adds)
