@@ -5,9 +5,10 @@ import tempfile
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,33 +25,72 @@ _PARCEL_JOBS, _PARCEL_BYTES = 32, 2**18
 _PARCELS_PER_THREAD = 3
 _CONNECT_SECONDS = 15
 
+Work = Callable[[list[Any]], Iterable[Any]]
+"""Gives an answer, or a T7Error, for each job. A job is a NamedTuple with an `input`."""
+
 
 class Packed(NamedTuple):
-    job: Job
-    content: bytes | None
-    error: str | None = None
+    job: Any
+    contents: dict[str, bytes]
+    """Of the files that the job reads, by field."""
+
+    error: T7Error | None = None
 
 
 class Installed(WorkerPlugin):
     """Dask gives a plugin to each worker once, also to one that joins or restarts later."""
 
-    def __init__(self, stages: Stages, method: bytes) -> None:
-        self.name, self.stages, self.method = f"t7-{uuid.uuid4().hex}", stages, method
+    def __init__(self, work: Work) -> None:
+        self.name, self.work = f"t7-{uuid.uuid4().hex}", work
 
 
 def run_on_cluster(
     address: str, stages: Stages, jobs: Sequence[Job], top: int, method: bytes
 ) -> Iterator[JobReport]:
-    """As `run_jobs`. Dask runs a lost worker's parcels again on another."""
+    """As `run_jobs`."""
+    work = partial(_run_and_read_back, stages, top, method)
+    answers = map_on_cluster(address, work, jobs, ["input"], "--skip-existing continues")
+    return (_written(job, answer) for answer, job in zip(answers, jobs, strict=True))
+
+
+def _run_and_read_back(stages: Stages, top: int, method: bytes, jobs: list[Job]) -> Iterator[Any]:
+    for report in run_jobs(stages, jobs, top, method):
+        if report.error:
+            yield T7Error(*report.error.split("\n"))
+        else:
+            yield report, report.job.output and report.job.output.read_bytes()
+
+
+def _written(job: Job, answer: tuple[JobReport, bytes] | T7Error) -> JobReport:
+    if isinstance(answer, T7Error):
+        return JobReport(job, error=str(answer))
+    report, content = answer
+    if job.output and report.job.output:
+        output = job.output.with_suffix(report.job.output.suffix)
+        job = job._replace(output=output)
+        try:
+            write_bytes(output, content)
+        except T7Error as error:
+            return JobReport(job, error=str(error))
+    return report._replace(job=job)
+
+
+def map_on_cluster(
+    address: str, work: Work, jobs: Sequence[Any], read: Collection[str], way_to_go_on: str
+) -> Iterator[Any]:
+    """`work(jobs)`, where `read` names the fields whose files the workers need.
+
+    Dask runs a lost worker's parcels again on another.
+    """
     with _connected(address) as client:
-        plugin = Installed(stages, method)
+        plugin = Installed(work)
         try:
             _install(client, plugin)
             if not client.nthreads():
                 logging.getLogger("t7").warning("t7: waiting for a worker to join %r", address)
-            yield from _reports(client, plugin.name, jobs, top)
+            yield from _answers(client, plugin.name, jobs, read)
         except (OSError, CancelledError, ClosedClientError) as error:
-            raise T7Error(f"lost the scheduler at {address}; --skip-existing continues") from error
+            raise T7Error(f"lost the scheduler at {address}; {way_to_go_on}") from error
         finally:
             if client.status == "running":
                 with suppress(OSError, KeyError, ValueError):  # A failure above says more.
@@ -71,7 +111,9 @@ def _install(client: Client, plugin: Installed) -> None:
         raise T7Error(f"the scheduler and every worker need this version of t7: {error}") from error
 
 
-def _reports(client: Client, plugin: str, jobs: Sequence[Job], top: int) -> Iterator[JobReport]:
+def _answers(
+    client: Client, plugin: str, jobs: Sequence[Any], read: Collection[str]
+) -> Iterator[Any]:
     threads = _thread_count(client)
     most_jobs = min(max(len(jobs) // (threads * _PARCELS_PER_THREAD), 1), _PARCEL_JOBS)
     waiting: deque[tuple[list[Packed], Any]] = deque()
@@ -79,23 +121,20 @@ def _reports(client: Client, plugin: str, jobs: Sequence[Job], top: int) -> Iter
     def submit(parcel: list[Packed]) -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return client.submit(_work, plugin, _Opaque(parcel), top, pure=False)
+            return client.submit(_work, plugin, _Opaque(parcel), pure=False)
 
-    def collect(parcel: list[Packed], future: Any) -> Iterator[JobReport]:
+    def collect(parcel: list[Packed], future: Any) -> Iterator[Any]:
         try:
             answers = future.result()
         except KilledWorker:
             if len(parcel) == 1:
-                job = parcel[0].job
-                yield JobReport(
-                    job, error=printable(f"{job.input}: every worker that tried it died")
-                )
+                yield T7Error(f"{parcel[0].job.input}: every worker that tried it died")
             for packed in parcel if len(parcel) > 1 else ():
                 yield from collect([packed], submit([packed]))
         else:
-            yield from (_unpacked(report, content) for report, content in answers)
+            yield from answers
 
-    for parcel in _parcels(jobs, most_jobs):
+    for parcel in _parcels((_packed(job, read) for job in jobs), most_jobs):
         waiting.append((parcel, submit(parcel)))
         while waiting and (len(waiting) > threads * _PARCELS_PER_THREAD or waiting[0][1].done()):
             yield from collect(*waiting.popleft())
@@ -115,11 +154,11 @@ class _Opaque:
         self.parcel = parcel
 
 
-def _parcels(jobs: Sequence[Job], most_jobs: int) -> Iterator[list[Packed]]:
+def _parcels(jobs: Iterable[Packed], most_jobs: int) -> Iterator[list[Packed]]:
     parcel: list[Packed] = []
     for job in jobs:
-        parcel.append(_packed(job))
-        size = sum(len(packed.content or b"") for packed in parcel)
+        parcel.append(job)
+        size = sum(len(content) for packed in parcel for content in packed.contents.values())
         if len(parcel) == most_jobs or size >= _PARCEL_BYTES:
             yield parcel
             parcel = []
@@ -127,51 +166,45 @@ def _parcels(jobs: Sequence[Job], most_jobs: int) -> Iterator[list[Packed]]:
         yield parcel
 
 
-def _packed(job: Job) -> Packed:
+def _files_of(job: Any) -> dict[str, Path]:
+    return {name: path for name, path in job._asdict().items() if isinstance(path, Path)}
+
+
+def _packed(job: Any, read: Collection[str]) -> Packed:
+    contents = {}
     try:
-        if job.input is None:
-            return Packed(job, None)
-        with reading(job.input) as file:
-            return Packed(job, file.read())
+        for name, path in _files_of(job).items():
+            if name in read:
+                with reading(path) as file:
+                    contents[name] = file.read()
     except T7Error as error:
-        return Packed(job, None, str(error))
+        return Packed(job, {}, T7Error(*error.args))
+    return Packed(job, contents)
 
 
-def _unpacked(report: JobReport, content: bytes | None) -> JobReport:
-    try:
-        if report.job.output and content is not None:
-            write_bytes(report.job.output, content)
-    except T7Error as error:
-        return JobReport(report.job, error=str(error))
-    return report
-
-
-def _work(plugin: str, opaque: _Opaque, top: int) -> list[tuple[JobReport, bytes | None]]:
+def _work(plugin: str, opaque: _Opaque) -> list[Any]:
     """On a worker: the jobs, run on copies of their files in a folder of its own."""
     worker = get_worker()
-    installed = worker.plugins[plugin]
     # Dask clears the folder of a worker that was killed.
     with tempfile.TemporaryDirectory(prefix="t7-", dir=worker.local_directory) as folder:
         copies = [_copy(packed, Path(folder, str(i))) for i, packed in enumerate(opaque.parcel)]
-        reports = run_jobs(installed.stages, copies, top, installed.method)
-        return [_sent_back(*pair) for pair in zip(opaque.parcel, reports, strict=True)]
+        answers = worker.plugins[plugin].work(copies)
+        return [_sent_back(*one) for one in zip(opaque.parcel, copies, answers, strict=True)]
 
 
-def _copy(packed: Packed, stem: Path) -> Job:
-    input, output = packed.job
-    input = input and Path(f"{stem}-in{input.suffix}")
-    if input and packed.content is not None:
-        input.write_bytes(packed.content)
-    return Job(input, output and Path(f"{stem}-out{output.suffix}"))
+def _copy(packed: Packed, stem: Path) -> Any:
+    files = _files_of(packed.job)
+    copies = {name: Path(f"{stem}-{name}{path.suffix}") for name, path in files.items()}
+    for name, content in packed.contents.items():
+        copies[name].write_bytes(content)
+    return packed.job._replace(**copies)
 
 
-def _sent_back(packed: Packed, report: JobReport) -> tuple[JobReport, bytes | None]:
-    job, written = packed.job, report.job.output
-    if error := packed.error or report.error:
-        for copy, original in zip(report.job, job, strict=True):
-            error = error.replace(str(copy), printable(str(original))) if copy else error
-        return JobReport(job, error=error), None
-    if not (job.output and written):
-        return report._replace(job=job), None
-    job = job._replace(output=job.output.with_suffix(written.suffix))
-    return report._replace(job=job), written.read_bytes()
+def _sent_back(packed: Packed, copy: Any, answer: Any) -> Any:
+    """An error names the user's files, and not their copies."""
+    if packed.error or not isinstance(answer, T7Error):
+        return packed.error or answer
+    message = str(answer)
+    for name, original in _files_of(packed.job).items():
+        message = message.replace(str(getattr(copy, name)), printable(str(original)))
+    return T7Error(*message.split("\n"))
