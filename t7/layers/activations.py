@@ -241,8 +241,9 @@ class ELU(Module):
     inplace: bool = False
 
     def compute(self, input: Tensor) -> Tensor:
-        below = (ops.exp(ops.smaller(input, 0)) - 1) * self.alpha
-        return in_place_if(self.inplace, input, ops.relu(input) + below)
+        output = ops.elu(input)
+        scaled = output if self.alpha == 1 else ops.leaky_relu(output, self.alpha)
+        return in_place_if(self.inplace, input, scaled)
 
 
 @layer("nn.LogSigmoid")

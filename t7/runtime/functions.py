@@ -42,7 +42,7 @@ def _binary(operator: str) -> Callable[[Operand, Operand], Tensor]:
 
 cos, exp, floor, log = map(_unary, ("cos", "exp", "floor", "log"))
 sigmoid, sign, sin, softplus = map(_unary, ("sigmoid", "sign", "sin", "softplus"))
-sqrt, tanh = map(_unary, ("sqrt", "tanh"))
+elu, sqrt, tanh = map(_unary, ("elu", "sqrt", "tanh"))
 fmod, larger, smaller = map(_binary, ("fmod", "maximum", "minimum"))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from t7.runtime.graph import Graph, Node
 from t7.runtime.nested import leaves, map_nested
-from t7.runtime.ops import custom, layout, normalization, resampling
+from t7.runtime.ops import custom, indexing, layout, normalization, reductions, resampling
 from t7.runtime.ops.base import Op, free_options, replaced
 from t7.runtime.ops.dispatch import run
 from t7.runtime.recording import Value
@@ -68,6 +68,9 @@ class Rewriter:
 
     def reshape(self, origin: Node, value: Value, shape: Shape) -> Value:
         return self.apply(origin, layout.Reshape(shape), [value], value, shape)
+
+    def producer(self, value: Value) -> Node | None:
+        return self._producers.get(value)
 
     def unreshaped(self, value: Value) -> Value | None:
         """What a value is a Reshape of."""
@@ -152,6 +155,17 @@ def keep_samples_batched(graph: Rewriter, node: Node) -> Value | None:
         return None
     inputs = [graph.reshape(node, x, (1, *x.shape)) for x in node.inputs]
     return graph.reshape(node, graph.apply(node, batched, inputs, node.result, (1, *shape)), shape)
+
+
+def take_maxima_directly(graph: Rewriter, node: Node) -> Value | None:
+    """Without the positions, which only a gradient needs."""
+    finder = graph.producer(node.inputs[1]) if isinstance(node.op, indexing.Gather) else None
+    if not (finder and isinstance(finder.op, indexing.ArgMax)):
+        return None
+    x, axis = finder.inputs[0], finder.op.axis
+    if x is not node.inputs[0] or vars(node.op) != vars(finder.op):
+        return None
+    return graph.apply(node, reductions.Maximum(axis), [x], x, node.result.shape)
 
 
 def pad_planes_by_concatenation(graph: Rewriter, node: Node) -> Value | None:

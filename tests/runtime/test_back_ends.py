@@ -28,7 +28,7 @@ def all_ops(cls=Op):
 def eagerly(model, input, monkeypatch):
     """With kernels wherever a rule serves, though the arrays are small."""
     monkeypatch.setattr(
-        eager, "_is_worth_a_kernel", lambda kind, x: eager._least_size(kind) < np.inf
+        eager, "_is_worth_a_kernel", lambda kind, x: eager._condition(kind)[0] < np.inf
     )
     return infer(model, input)
 

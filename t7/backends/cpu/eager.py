@@ -18,10 +18,10 @@ _LARGE = 1 << 14  # elements; numpy finishes a cheap op on fewer before a kernel
 
 def evaluate(op: Op, *arrays: Any) -> Any:
     """By the op's rule, if that serves these arrays and is worth starting."""
-    x = arrays[0] if arrays else None
     kind: Any = type(op)
-    if x is None or x.dtype == np.float64 or not _is_worth_a_kernel(kind, x):
+    if not arrays or arrays[0].dtype == np.float64 or not _is_worth_a_kernel(kind, arrays):
         return op.evaluate(*arrays)
+    arrays = tuple(array if array is None else np.asarray(array) for array in arrays)
     layouts = [
         array if array is None else (array.shape, array.strides, array.dtype) for array in arrays
     ]
@@ -30,17 +30,25 @@ def evaluate(op: Op, *arrays: Any) -> Any:
 
 
 @cache
-def _least_size(kind: Any) -> float:
+def _condition(kind: Any) -> tuple[float, bool]:
+    """The least size, and whether the first input must be channels-last."""
     from t7.backends.cpu.rules.base import RULES, Eagerly  # slow, and `import t7` must not be
 
     rule = RULES.get(kind)
-    eagerly = rule.eagerly if rule and rule.ranks else Eagerly.NEVER
-    return {Eagerly.ALWAYS: 0, Eagerly.IF_LARGE: _LARGE, Eagerly.NEVER: np.inf}[eagerly]
+    return {
+        Eagerly.ALWAYS: (0, False),
+        Eagerly.IF_LARGE: (_LARGE, True),
+        Eagerly.IF_LARGE_ANYHOW: (2 * _LARGE, False),
+        Eagerly.NEVER: (np.inf, True),
+    }[rule.eagerly if rule and rule.ranks else Eagerly.NEVER]
 
 
-def _is_worth_a_kernel(kind: Any, x: np.ndarray) -> bool:
-    least = _least_size(kind)
-    return not least or (x.size >= least and x.ndim > 1 and x.strides[1] == x.itemsize)
+def _is_worth_a_kernel(kind: Any, arrays: tuple[Any, ...]) -> bool:
+    least, wants_channels_last = _condition(kind)
+    if wants_channels_last:
+        x = arrays[0]
+        return x.size >= least and x.ndim > 1 and x.strides[1] == x.itemsize
+    return not least or max([array.size for array in arrays]) >= least
 
 
 @lru_cache(1024)

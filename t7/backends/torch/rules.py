@@ -54,7 +54,12 @@ def _sqrt(x: Tensor) -> Tensor:
     return (x.masked_fill(x == 0, 1).sqrt() * (x != 0)) if x.requires_grad else x.sqrt()
 
 
-_UNARY = {"abs": _abs, "sqrt": _sqrt, "softplus": lambda x: F.softplus(x, threshold=40)}
+_UNARY = {
+    "abs": _abs,
+    "elu": F.elu,
+    "sqrt": _sqrt,
+    "softplus": lambda x: F.softplus(x, threshold=40),
+}
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "maximum": lambda a, b: torch.where((a < b) | b.isnan(), b, a),
     "minimum": lambda a, b: torch.where((a > b) | b.isnan(), b, a),

@@ -1,4 +1,8 @@
-"""Ops that treat each element alone."""
+"""Ops that treat each element alone.
+
+The CPU back end runs each `evaluate` on stand-ins for arrays, so these keep to the numpy functions
+that its `lowering/terms.py` lists.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -15,20 +19,29 @@ class Function(NamedTuple):
     slope: Callable[[Array, Array], Array | float]  # from the input and the output
 
 
-def _sigmoid(x: Array) -> Array:
+def elu(x: Array) -> Array:
+    return np.where(x > 0, x, np.expm1(np.minimum(x, 0)))
+
+
+def sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
+
+
+def softplus(x: Array) -> Array:
+    return np.logaddexp(x, 0)
 
 
 FUNCTIONS = {
     "abs": Function(np.abs, lambda x, y: 1 - 2 * (x < 0).astype(x.dtype)),  # 1 at 0, as in Torch7
     "cos": Function(np.cos, lambda x, y: -np.sin(x)),
+    "elu": Function(elu, lambda x, y: np.minimum(y, 0) + 1),
     "exp": Function(np.exp, lambda x, y: y),
     "floor": Function(np.floor, lambda x, y: 0.0),
     "log": Function(np.log, lambda x, y: 1 / x),
-    "sigmoid": Function(_sigmoid, lambda x, y: y * (1 - y)),
+    "sigmoid": Function(sigmoid, lambda x, y: y * (1 - y)),
     "sign": Function(np.sign, lambda x, y: 0.0),
     "sin": Function(np.sin, lambda x, y: np.cos(x)),
-    "softplus": Function(lambda x: np.logaddexp(x, 0), lambda x, y: _sigmoid(x)),
+    "softplus": Function(softplus, lambda x, y: sigmoid(x)),
     "sqrt": Function(np.sqrt, lambda x, y: np.where(y == 0, 0, 0.5 / y)),  # 0 at 0, as in Torch7
     "square": Function(np.square, lambda x, y: 2 * x),
     "tanh": Function(np.tanh, lambda x, y: 1 - y * y),
@@ -55,7 +68,16 @@ class Unary(Elementwise):
         return FUNCTIONS[self.function].value(x)
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
-        return [grad * FUNCTIONS[self.function].slope(saved.inputs[0], saved.output)]
+        return [run(UnaryGradient(self.function), saved.output, saved.inputs[0], grad)]
+
+
+@op
+class UnaryGradient(Elementwise):
+    function: str
+    is_traced = False
+
+    def evaluate(self, y: Array, x: Array, grad: Array) -> Array:
+        return grad * FUNCTIONS[self.function].slope(x, y)
 
 
 @op
@@ -169,7 +191,7 @@ class ClampGradient(Elementwise):
     is_traced = False
 
     def evaluate(self, values: Array, grad: Array) -> Array:
-        return np.where((values <= self.low) | (values >= self.high), 0, grad)
+        return np.where(values <= self.low, 0, np.where(values >= self.high, 0, grad))
 
 
 @op
@@ -196,9 +218,17 @@ class Leaky(Elementwise):
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         x, slope = saved.inputs
         return [
-            np.where(x > 0, grad, grad * slope) if saved.wanted[0] else None,
+            run(LeakyGradient(), x, slope, grad) if saved.wanted[0] else None,
             sum_to_shape(grad * np.minimum(x, 0), slope.shape) if saved.wanted[1] else None,
         ]
+
+
+@op
+class LeakyGradient(Elementwise):
+    is_traced = False
+
+    def evaluate(self, x: Array, slope: Array, grad: Array) -> Array:
+        return np.where(x > 0, grad, grad * slope)
 
 
 @op

@@ -6,7 +6,18 @@ from typing import Any
 import numpy as np
 
 from t7.runtime import blas
-from t7.runtime.ops.base import Along, Array, Gradients, Keep, Op, Reach, Saved, op, sum_to_shape
+from t7.runtime.ops.base import (
+    Along,
+    Array,
+    Gradients,
+    Keep,
+    Op,
+    Reach,
+    Saved,
+    op,
+    replaced,
+    sum_to_shape,
+)
 from t7.runtime.ops.dispatch import run
 from t7.runtime.ops.layout import OnAxis
 from t7.runtime.sizes import Shape, broadcast, examples, require, require_same
@@ -36,6 +47,19 @@ class Sum(Op):
 
     def _divisor(self, shape: tuple[int, ...]) -> int:
         return math.prod(shape[axis] for axis in self.axes) if self.average else 1
+
+
+@op
+class Maximum(OnAxis):
+    """What Gather gives at an ArgMax, for a pass that needs no gradient."""
+
+    is_traced = False
+
+    def shape(self, x: Shape) -> Shape:
+        return replaced(x, self.axis, 1)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.max(self.axis, keepdims=True)
 
 
 @op

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from t7.runtime.ops.base import Along, Array, Gradients, Keep, Op, Reach, Saved, op
+from t7.runtime.ops.dispatch import run
 from t7.runtime.ops.layout import repeating_reach
 from t7.runtime.sizes import Shape, examples, require
 
@@ -79,14 +80,7 @@ class Resize(Op):
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         x = saved.shapes[0]
-        if x == grad.shape:
-            return [grad]
-        if self.mode == "nearest":
-            blocks = [size for pair in zip(x[2:], self.factors(x), strict=True) for size in pair]
-            return [grad.reshape(*x[:2], *blocks).sum(tuple(range(3, len(blocks) + 2, 2)))]
-        for axis, taps in enumerate(self.taps(x, grad.dtype), 2):
-            grad = filtered(grad, axis, taps.transposed(x[axis]))
-        return [grad]
+        return [grad if x == grad.shape else run(ResizeGradient(self.mode, x[2:]), grad)]
 
     def reach(self, along: Along) -> Reach | None:
         """Between fixed corners, where a sample falls depends on the whole length."""
@@ -94,6 +88,25 @@ class Resize(Op):
             return Reach()
         factor = self.factors(examples(along.shape))[along.axis - 2]
         return repeating_reach(factor) if self.mode == "nearest" else None
+
+
+@op
+class ResizeGradient(Op):
+    mode: Mode
+    sizes: tuple[int, ...]  # of the spatial axes before the Resize
+    is_traced = False
+
+    def taps(self, grad: Sequence[int], dtype: np.dtype) -> list[Taps]:
+        pairs = zip(self.sizes, grad[2:], strict=True)
+        return [_taps(self.mode, length, size, dtype).transposed(length) for length, size in pairs]
+
+    def shape(self, grad: Shape) -> Shape:
+        return (*grad[:2], *self.sizes)
+
+    def evaluate(self, grad: Array) -> Array:
+        for axis, taps in enumerate(self.taps(grad.shape, grad.dtype), 2):
+            grad = filtered(grad, axis, taps)
+        return grad
 
 
 def _taps(mode: Mode, length: int, size: int, dtype: np.dtype) -> Taps:
@@ -122,10 +135,10 @@ def filtered(x: Array, axis: int, taps: Taps) -> Array:
     x, axis = np.ascontiguousarray(x.transpose(order)), order.tolist().index(axis)
     before, after, size = x.shape[:axis], x.shape[axis + 1 :], len(taps.indices)
     source = x.reshape(math.prod(before), x.shape[axis], math.prod(after))
-    if 1 < (run := source.shape[2]) < _SHORT_RUN:  # numpy is slow on short rows, so join them
-        spread = taps.indices[:, None] * run + np.arange(run)[:, None]
-        taps = Taps(spread.reshape(size * run, -1), taps.weights.repeat(run, 0))
-        source = source.reshape(len(source), x.shape[axis] * run, 1)
+    if 1 < (inner := source.shape[2]) < _SHORT_RUN:  # numpy is slow on short rows, so join them
+        spread = taps.indices[:, None] * inner + np.arange(inner)[:, None]
+        taps = Taps(spread.reshape(size * inner, -1), taps.weights.repeat(inner, 0))
+        source = source.reshape(len(source), x.shape[axis] * inner, 1)
     result = np.empty((len(source), len(taps.indices), source.shape[2]), x.dtype)
     positions = max(_STRIP_ELEMENTS // max(source.shape[2], 1), 1)
     lines = max(positions // len(taps.indices), 1)

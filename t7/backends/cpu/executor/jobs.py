@@ -60,6 +60,10 @@ def encode(record: Any) -> bytes:
     return form.pack(*numbers_of(record))
 
 
+def size_of(record_class: type) -> int:
+    return _layout(record_class)[0].size
+
+
 def addresses_in(record: Any) -> list[tuple[int, Address]]:
     """Each Address in a record, after its position among the encoded words."""
     numbers = _layout(record.__class__)[1](record)

@@ -73,6 +73,19 @@ def channels_last(shape: Sequence[Any], dtype: np.dtype = FLOAT32) -> Any:
     return np.moveaxis(placeholder((shape[0], *shape[2:], shape[1]), dtype), -1, 1)
 
 
+def placeholder_like(array: np.ndarray, shape: Sequence[Any]) -> Any:
+    """Like `placeholder`, with its axes in the order that they have in an array's memory.
+
+    An axis along which the array has one value stays where channels-last would put it.
+    """
+    order = [*range(len(shape))]
+    order = [0, *order[2:], 1] if len(shape) > 3 else order
+    known = [axis for axis in order if array.shape[axis] > 1 and array.strides[axis]]
+    by_stride = iter(sorted(known, key=lambda axis: -abs(array.strides[axis])))
+    order = [next(by_stride) if axis in known else axis for axis in order]
+    return placeholder([shape[axis] for axis in order]).transpose(np.argsort(order))
+
+
 class MovableProgram(Program):
     """Jobs on placeholders, whose buffers have their regions and offsets."""
 

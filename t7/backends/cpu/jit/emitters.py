@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from t7.backends.cpu.jit import intrinsics
-from t7.backends.cpu.jit.target import IS_X86, LANES
+from t7.backends.cpu.jit.target import IS_X86, LANES, SQUARE
 
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _INT = types.int64
@@ -136,9 +136,20 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return _lanewise(_llvm_function("fmuladd"), a, b, c)
 
 
+def _define_function(function: Any, name: str) -> None:
+    _teach(function, lambda a: _lanewise(_llvm_function(name), a), types.Any)
+
+
+_define_function(intrinsics.square_root, "sqrt")
+_define_function(intrinsics.absolute, "fabs")
+_define_function(intrinsics.floor, "floor")
+_define_function(intrinsics.sine, "sin")
+_define_function(intrinsics.cosine, "cos")
+
+
 @_defines
-def square_root(a: Any) -> Any:
-    return _lanewise(_llvm_function("sqrt"), a)
+def remainder(a: Any, divisor: Any) -> Any:
+    return _lanewise(lambda builder, *pair: builder.frem(*pair), a, divisor)
 
 
 @_defines
@@ -191,6 +202,16 @@ def low_bits_as_exponent(a: Any) -> Any:
         integers, mantissa_bits = ir.VectorType(_I32, LANES), 23
         moved = builder.shl(builder.bitcast(vector, integers), integers([mantissa_bits] * LANES))
         return builder.bitcast(moved, vector.type)
+
+    return _lanewise(emit, a)
+
+
+@_defines
+def exponent_field(a: Any) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        integers, mantissa_bits = ir.VectorType(_I32, LANES), 23
+        moved = builder.lshr(builder.bitcast(vector, integers), integers([mantissa_bits] * LANES))
+        return builder.sitofp(moved, vector.type)
 
     return _lanewise(emit, a)
 
@@ -298,6 +319,30 @@ def gather_at(address: Any, offsets: Any) -> Any:
         return vector
 
     return _NATIVE(_INT, _INT), _emitting(emit)
+
+
+@_defines
+def transpose_square(source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
+    def emit(
+        builder: Any, source: Any, source_stride: Any, target: Any, target_stride: Any
+    ) -> None:
+        def starts(first: Any, stride: Any) -> list[Any]:
+            return [builder.add(first, builder.mul(stride, _I64(row))) for row in range(SQUARE)]
+
+        kind, picks = ir.VectorType(_F32, SQUARE), ir.VectorType(_I32, SQUARE)
+        rows = [_load(builder, at, _I64(0), kind) for at in starts(source, source_stride)]
+        side = SQUARE
+        while side := side // 2:  # swap the corners of ever smaller squares
+            upper = [SQUARE + lane - side if lane & side else lane for lane in range(SQUARE)]
+            both = picks(upper), picks([lane + side for lane in upper])
+            rows = [
+                builder.shuffle_vector(rows[row & ~side], rows[row | side], both[bool(row & side)])
+                for row in range(SQUARE)
+            ]
+        for at, row in zip(starts(target, target_stride), rows, strict=True):
+            _store(builder, at, _I64(0), row)
+
+    return types.void(_INT, _INT, _INT, _INT), _emitting(emit)
 
 
 @_defines

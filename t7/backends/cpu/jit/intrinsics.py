@@ -20,6 +20,11 @@ def zeros(lanes: int) -> Vector:
 def splat(number: float) -> Vector: ...
 def square_root(a: Vector) -> Vector: ...
 def power(a: Vector, exponent: Vector) -> Vector: ...
+def absolute(a: Vector) -> Vector: ...
+def floor(a: Vector) -> Vector: ...
+def sine(a: Vector) -> Vector: ...
+def cosine(a: Vector) -> Vector: ...
+def remainder(a: Vector, divisor: Vector) -> Vector: ...
 def lane_sum(vector: Vector) -> float: ...
 
 
@@ -47,6 +52,10 @@ def low_bits_as_exponent(a: Vector) -> Vector:
     """The floats whose exponent fields are the lowest bits of a's."""
 
 
+def exponent_field(a: Vector) -> Vector:
+    """As a number, for a positive a."""
+
+
 # Memory
 
 
@@ -71,6 +80,10 @@ def gather(address: int, stride: int, count: int) -> Vector:
 
 def gather_at(address: int, offsets: int) -> Vector:
     """The floats whose offsets from the address, in bytes, are in a table of integers."""
+
+
+def transpose_square(source: int, source_stride: int, target: int, target_stride: int) -> None:
+    """Copy SQUARE rows of as many floats into columns. The strides count bytes."""
 
 
 def read(address: int, index: int) -> float: ...

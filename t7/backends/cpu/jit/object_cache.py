@@ -134,6 +134,11 @@ def kernel(function: Callable[..., None]) -> Kernel:
     return Kernel(function, "forward")
 
 
+def kernel_in(family: str) -> Callable[[Callable[..., None]], Kernel]:
+    """For a kernel that many networks do without, so that only the others wait for it."""
+    return lambda function: Kernel(function, family)
+
+
 def plan_kernel(function: Callable[..., None]) -> Kernel:
     """One that a plain forward pass never needs, and so never waits for."""
     return Kernel(function, "fused")

@@ -47,4 +47,5 @@ FEATURES = (_FEATURES + FORMS[FORM].without * IS_X86).strip(",")
 FLOAT = 4  # bytes
 CACHE_LINE = 64
 LANES = FORMS[FORM].lanes
+SQUARE = min(LANES, 8)  # the side of the blocks that are transposed in registers
 WIDE = LANES * FORMS[FORM].vectors  # output channels in a full panel of weights

@@ -14,11 +14,11 @@ from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.executor.pool import run
 from t7.backends.cpu.jit.target import LANES
 from t7.backends.cpu.kernels import pooling
+from t7.backends.cpu.kernels.copying import copying_job
 from t7.backends.cpu.kernels.epilogue import Epilogue
 from t7.backends.cpu.kernels.gemm import direct, gemv, microkernel
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.images import Lookup, has_adjacent_channels, lookup_for
-from t7.backends.cpu.kernels.pointwise import copying_job
 from t7.backends.cpu.kernels.sparse import forward as sparse
 from t7.backends.cpu.kernels.winograd import costs, forward
 from t7.backends.cpu.kernels.winograd.filters import pack as transform_filters

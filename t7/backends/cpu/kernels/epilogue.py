@@ -14,7 +14,6 @@ from t7.backends.cpu.jit.intrinsics import (
     Vector,
     fma,
     if_at_most,
-    if_equal,
     if_less,
     load,
     load_before,
@@ -24,9 +23,10 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import LANES
+from t7.backends.cpu.kernels.elementary import elu, sigmoid, tanh
 from t7.backends.cpu.kernels.images import Image, image_of
 
-CLAMP, LEAKY = range(2)
+CLAMP, LEAKY, ELU, TANH, SIGMOID = range(5)
 NO_LIMITS = -np.inf, -np.inf, np.inf
 PerChannel = np.ndarray | float
 
@@ -116,13 +116,11 @@ def activate(finish: Finish, value: Vector, channel: int) -> Vector:
     """Every comparison with a NaN is false, which lets it through."""
     if finish.activation == CLAMP:
         return _clamp(finish, value)
-    return if_less(value, 0.0, value * load(finish.slopes, channel), value)
-
-
-@inlined
-def larger(a: Vector, b: Vector) -> Vector:
-    """A NaN in either wins."""
-    return if_equal(b, b, if_less(a, b, b, a), b)
+    if finish.activation == LEAKY:
+        return if_less(value, 0.0, value * load(finish.slopes, channel), value)
+    if finish.activation == ELU:
+        return elu(value)
+    return tanh(value) if finish.activation == TANH else sigmoid(value)
 
 
 @inlined

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from t7.backends.cpu.executor import buffers
-from t7.backends.cpu.executor.jobs import INT, Address
+from t7.backends.cpu.executor.jobs import INT, Address, ceil_div, items_per_task
 from t7.backends.cpu.jit.intrinsics import read_int, write_int
 from t7.backends.cpu.jit.object_cache import inlined
-from t7.backends.cpu.jit.target import FLOAT
+from t7.backends.cpu.jit.target import FLOAT, LANES
 from t7.limits import limits, require_memory
 from t7.runtime.window import Axis, Window
 
@@ -70,6 +70,26 @@ def list_addresses(image: Image, block: Block, table: int) -> None:
         first = pixel(image, block.sample, block.top + y, block.left)
         for x in range(block.columns):
             write_int(table, y * block.columns + x, first + x * image.pixel_stride)
+
+
+class Rows(NamedTuple):
+    """Divides the rows of a whole batch between tasks."""
+
+    target: Image
+    per_task: int
+
+
+@inlined
+def rows_of(rows: Rows, task: int) -> range:
+    start = task * rows.per_task
+    return range(start, min(start + rows.per_task, rows.target.batch * rows.target.height))
+
+
+def divide(target: np.ndarray, effort: int = 1) -> tuple[Rows, int]:
+    """Also gives the number of tasks."""
+    batch, height, width, channels = target.shape
+    per_task = items_per_task(batch * height, width * max(channels, LANES) * effort)
+    return Rows(image_of(target), per_task), ceil_div(batch * height, per_task)
 
 
 class Source(NamedTuple):

@@ -29,7 +29,8 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel
 from t7.backends.cpu.jit.target import LANES
-from t7.backends.cpu.kernels.epilogue import Finish, finish_vector, larger
+from t7.backends.cpu.kernels.elementary import larger
+from t7.backends.cpu.kernels.epilogue import Finish, finish_vector
 from t7.backends.cpu.kernels.gemm.patches import (
     Listing,
     Patches,

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from t7.backends.cpu.executor.jobs import Job
-from t7.backends.cpu.executor.placeholders import Placeholder, channels_last
+from t7.backends.cpu.executor.placeholders import Placeholder, channels_last, placeholder_like
 from t7.backends.cpu.kernels import pointwise
 from t7.backends.cpu.kernels.convolution import Convolver, Operands
+from t7.backends.cpu.kernels.copying import copying_job
+from t7.backends.cpu.kernels.epilogue import Epilogue
 from t7.backends.cpu.kernels.images import Lookup, as_images, has_adjacent_channels, lookup_for
 from t7.backends.cpu.lowering.chain import Chain
 from t7.backends.cpu.lowering.steps import KernelStep, NumpyStep, Place, Step
@@ -34,11 +36,13 @@ class Builder:
         self.deferred: dict[Value, tuple[Value, Lookup]] = {}  # padding that a reader may apply
         self.homes: dict[Value, tuple[Value, Any]] = {}  # the value that holds it, and where
         self._targets: dict[Value, Any] = {}
+        self._outputs: dict[Value, Any] = {}
 
     # Steps
 
-    def add(self, chain: Chain, algorithm: str, *jobs: Job) -> None:
-        self.steps.append(KernelStep(chain.nodes, algorithm, jobs))
+    def add(self, unit: Any, algorithm: str, *jobs: Job) -> None:
+        """The step of a chain or a group."""
+        self.steps.append(KernelStep(unit.nodes, algorithm, jobs))
 
     def compute(self, function: Callable[..., Array], inputs: Sequence[Place], target: Any) -> None:
         """Fill a placeholder with numpy: for the few numbers that a kernel needs, or leaves."""
@@ -61,14 +65,14 @@ class Builder:
         there: Any = self.places.get(value)
         if getattr(there, "buffer", None) is target.buffer and identity(there) == identity(target):
             return
-        if there is None and is_image(value) and has_adjacent_channels(as_images(target)):
-            job = pointwise.moving_job(*self.source(value), as_images(target))
-        elif isinstance(place := self.place(value), Value) or not is_image(value):
+        if there is None and has_adjacent_channels(images := as_images(target)):
+            x, lookup = self.source(value)
+            job = pointwise.mapping_job(lookup.source(x), images, Epilogue().finish(images))
+        elif isinstance(place := self.place(value), Value) or value.dtype != FLOAT32:
             self.steps.append(NumpyStep((), "copy", np.asarray, [place], [target]))
             return
         else:
-            images = as_images(place)
-            job = pointwise.moving_job(images, lookup_for(images), as_images(target))
+            job = copying_job(place, target)
         self.steps.append(KernelStep((), "copy", [job]))
 
     # Writing
@@ -84,6 +88,7 @@ class Builder:
 
     def aim(self, value: Value, output: Any) -> None:
         """Have a value written straight into the caller's array, if that is channels-last too."""
+        self._outputs.setdefault(value, output)
         if is_image(value) and value not in self.homes and as_images(output).flags.c_contiguous:
             self._targets.setdefault(value, output)
 
@@ -91,6 +96,13 @@ class Builder:
         """The images of a value's target, for the step that is about to fill them."""
         target = self.places[value] = self.target(value)
         return as_images(target)
+
+    def written_like(self, value: Value, like: Array) -> Array:
+        """For a step that writes any layout: where the value is wanted, or else in an array's."""
+        is_wanted = value in self.homes or value in self._targets
+        target = self.target(value) if is_wanted else self._outputs.get(value)
+        self.places[value] = placeholder_like(like, value.shape) if target is None else target
+        return self.places[value]
 
     # Reading
 
@@ -116,6 +128,10 @@ class Builder:
             return self.written(value)
         return as_images(place)
 
+    def lookup(self, value: Value) -> tuple[Value, Lookup]:
+        """The value that holds its pixels, and where they lie in that."""
+        return self.deferred.get(value, (value, Lookup(tuple(map(int, value.shape[2:])))))
+
     def source(self, value: Value) -> tuple[Array, Lookup]:
         """Like `images`, for a kernel that can pad or enlarge as it reads."""
         origin, lookup = self.deferred.get(value, (value, None))
@@ -127,7 +143,7 @@ class Builder:
         vector = pointwise.table_placeholder(1, 1, channels)
         given = self.array(value).squeeze()
         source = np.broadcast_to(given, (1, 1, 1, channels), subok=True)
-        self.steps.append(KernelStep((), "copy", [pointwise.copying_job(source, vector[None])]))
+        self.steps.append(KernelStep((), "copy", [copying_job(source, vector[None])]))
         return vector[0, 0]
 
     def operands(self, chain: Chain, *, follows_lookup: bool, is_pointwise: bool) -> Operands:
@@ -140,13 +156,13 @@ class Builder:
         residual = self.images(chain.residual) if chain.residual else None
         target = self.written(chain.result)
         in_place = is_pointwise and lookup.is_plain
-        _offer_memory(target, *((x, residual) if in_place else (residual, x)))
+        offer_memory(target, *((x, residual) if in_place else (residual, x)))
         return Operands(x, lookup, target, chain.epilogue, residual)
 
 
-def _offer_memory(target: Any, old: Any, other: Any) -> None:
+def offer_memory(target: Any, old: Any, *others: Any) -> None:
     """A result may overwrite an input that the step reads only where it is about to write."""
-    if not isinstance(old, Placeholder) or getattr(other, "buffer", None) is old.buffer:
+    if not isinstance(old, Placeholder) or old.buffer in (getattr(x, "buffer", 0) for x in others):
         return
     if identity(old) == identity(target) and target.nbytes == target.buffer.size:
         target.buffer.may_replace = old.buffer

@@ -17,16 +17,14 @@ class Fusable(enum.Flag):
     POOL = enum.auto()  # the largest of each 2x2
     AFFINE = enum.auto()  # a scale and a bias for each channel
     RESIDUAL = enum.auto()
-    ACTIVATION = enum.auto()  # ReLU and its kin
-    FUNCTION = enum.auto()  # tanh and its kin
+    ACTIVATION = enum.auto()  # ReLU, ELU, tanh and their kin
 
     EPILOGUE = AFFINE | RESIDUAL | ACTIVATION
-    POINTWISE = EPILOGUE | FUNCTION
 
 
 @dataclass
 class Chain:
-    """function(epilogue(pool(head(source)))). A method gives False if the kernel cannot do it."""
+    """epilogue(pool(head(source))). A method gives False if the kernel cannot do it."""
 
     source: Any  # a Value, unless the head takes none
     head: Node | None  # None changes nothing
@@ -36,7 +34,6 @@ class Chain:
     decides: bool = False  # where values go, so it must round exactly as eager mode does
     epilogue: Epilogue = field(default_factory=Epilogue)  # in float64 until it is lowered
     residual: Value | None = None
-    function: str = ""
 
     @property
     def result(self) -> Value:
@@ -60,18 +57,12 @@ class Chain:
         if Fusable.RESIDUAL not in self.accepts:
             return False
         self.residual = residual
-        self.accepts &= Fusable.ACTIVATION | Fusable.FUNCTION
+        self.accepts &= Fusable.ACTIVATION
         return True
 
     def activate(self, **fields: Any) -> bool:
         if Fusable.ACTIVATION not in self.accepts:
             return False
         self.epilogue = dataclasses.replace(self.epilogue, **fields)
-        self.accepts &= Fusable.POOL | Fusable.FUNCTION
-        return True
-
-    def apply(self, function: str) -> bool:
-        if Fusable.FUNCTION not in self.accepts:
-            return False
-        self.function, self.accepts = function, Fusable.NOTHING
+        self.accepts &= Fusable.POOL
         return True

@@ -34,7 +34,7 @@ def _rewritten(graph: Graph) -> Graph:
         return None if node.result in deciding else rewriting.keep_samples_batched(rewriter, node)
 
     folding = rewriting.drop_custom_gradients, rewriting.fold_constants()
-    fusing = keep_batched, rewriting.pad_planes_by_concatenation
+    fusing = keep_batched, rewriting.take_maxima_directly, rewriting.pad_planes_by_concatenation
     return rewriting.rewritten(graph, *rewriting.TIDYING, *folding, *fusing)
 
 

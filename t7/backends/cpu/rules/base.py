@@ -13,6 +13,7 @@ from t7.runtime.ops.base import Op
 from t7.runtime.recording import FLOAT32, Value
 
 Constants = Mapping[Value, np.ndarray]
+ANY_RANK = range(65)
 RuleClass = TypeVar("RuleClass", bound="type[Rule]")
 
 
@@ -21,6 +22,7 @@ class Eagerly(enum.Enum):
 
     ALWAYS = enum.auto()
     IF_LARGE = enum.auto()  # and already channels-last: the op costs no more than a copy
+    IF_LARGE_ANYHOW = enum.auto()  # in any layout
     NEVER = enum.auto()
 
 
@@ -42,6 +44,10 @@ class Rule:
     def accepts(self, node: Node, constants: Constants) -> Fusable | None:
         """What may join the chain that this node heads, or None if it cannot head one."""
         return Fusable.NOTHING
+
+    def defers(self, node: Node) -> bool:
+        """Whether the node is left to whatever reads its result, as tables of rows and columns."""
+        return False
 
     def reserve(self, node: Node, builder: Builder) -> None:
         """Say where the node's inputs should be written, before any step is made."""

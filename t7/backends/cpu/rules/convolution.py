@@ -9,7 +9,6 @@ import numpy as np
 
 from t7.backends.cpu.executor.jobs import Job
 from t7.backends.cpu.executor.placeholders import placeholder
-from t7.backends.cpu.kernels import pointwise
 from t7.backends.cpu.kernels.convolution import (
     Convolver,
     Operands,
@@ -17,6 +16,7 @@ from t7.backends.cpu.kernels.convolution import (
     has_narrow_groups,
     phases_of,
 )
+from t7.backends.cpu.kernels.copying import copying_job
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.gemm.weight_gradient import weight_gradient_job
 from t7.backends.cpu.kernels.images import lookup_for
@@ -149,4 +149,4 @@ class WeightGradient(Rule):
         filters = builder.places[chain.result] = placeholder(chain.result.shape)
         # Inputs lead, so that each line that is read serves many outputs while it is in cache.
         by_input = filters.reshape(groups, total.shape[2], by_tap.shape[2], -1).swapaxes(1, 2)
-        builder.add(chain, "copy", pointwise.copying_job(by_tap.transpose(0, 2, 3, 1), by_input))
+        builder.add(chain, "copy", copying_job(by_tap.transpose(0, 2, 3, 1), by_input))

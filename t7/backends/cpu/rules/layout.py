@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from t7.backends.cpu.executor.placeholders import Placeholder, placeholder
-from t7.backends.cpu.kernels import pointwise
-from t7.backends.cpu.kernels.images import Lookup
+from t7.backends.cpu.kernels.copying import copying_job
 from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.chain import Chain, Fusable
-from t7.backends.cpu.rules.base import Constants, Eagerly, Rule, rule
+from t7.backends.cpu.rules.base import ANY_RANK, Constants, Eagerly, Rule, rule
 from t7.runtime.graph import Node
-from t7.runtime.ops import layout, resampling
+from t7.runtime.ops import layout
 from t7.runtime.ops.base import at
 from t7.runtime.recording import Value
 
@@ -36,6 +35,12 @@ class View(Rule):
         return op.evaluate(place)
 
 
+@rule(layout.Expand)
+class Expand(View):
+    def view(self, op: Any, place: Placeholder, x: Value, builder: Builder) -> np.ndarray:
+        return np.broadcast_to(place, op.sizes, subok=True)
+
+
 @rule(layout.Reshape)
 class Reshape(View):
     def view(self, op: Any, place: Placeholder, x: Value, builder: Builder) -> np.ndarray:
@@ -49,35 +54,20 @@ class Reshape(View):
 
 @rule(layout.Contiguous)
 class Contiguous(Rule):
-    ranks = (4,)
+    ranks = ANY_RANK
     eagerly = Eagerly.IF_LARGE
 
     def lower(self, chain: Chain, op: Any, builder: Builder) -> None:
         x = builder.array(chain.source)
         y = builder.places[chain.result] = placeholder(x.shape)
-        # Filled row by row, which stays in cache.
-        builder.add(chain, "copy", pointwise.copying_job(x.swapaxes(1, 2), y.swapaxes(1, 2)))
-
-
-@rule(resampling.Shuffle)
-class Shuffle(Rule):
-    """One copy for each place in a block."""
-
-    eagerly = Eagerly.IF_LARGE
-
-    def lower(self, chain: Chain, op: resampling.Shuffle, builder: Builder) -> None:
-        x, target, step = builder.images(chain.source), builder.written(chain.result), op.factor
-        jobs = [
-            pointwise.copying_job(x[..., y * step + z :: step**2], target[:, y::step, z::step])
-            for y, z in np.ndindex(step, step)
-        ]
-        builder.add(chain, "shuffle", *jobs)
+        builder.add(chain, "copy", copying_job(x, y))
 
 
 @rule(layout.Concatenate)
 class Concatenate(Rule):
     """Each part is written straight into the first result that holds it."""
 
+    ranks = ANY_RANK
     eagerly = Eagerly.IF_LARGE
 
     def reserve(self, node: Node, builder: Builder) -> None:
@@ -88,7 +78,7 @@ class Concatenate(Rule):
         whole = builder.target(chain.result)
         for part, index in _parts_of(chain.nodes[0]):
             builder.move(part, whole[index])
-        builder.written(chain.result)
+        builder.places[chain.result] = whole
 
 
 def _parts_of(node: Any) -> Iterator[tuple[Value, tuple[Any, ...]]]:
@@ -100,39 +90,51 @@ def _parts_of(node: Any) -> Iterator[tuple[Value, tuple[Any, ...]]]:
         start += part.shape[axis]
 
 
-class _Deferred(Rule):
-    """Left to whatever reads the result, as tables of rows and columns."""
-
-    ranks = (4,)
+@rule(layout.Pad)
+class Pad(Rule):
+    ranks = ANY_RANK
     eagerly = Eagerly.IF_LARGE
 
-    def lookup(self, x: Value, builder: Builder) -> tuple[Value, Lookup]:
-        return builder.deferred.get(x, (x, Lookup(tuple(map(int, x.shape[2:])))))
+    def defers(self, node: Any) -> bool:
+        """Readers fill with zeros, and could take the jumps of a wrap for a straight run."""
+        is_spatial = len(node.op.widths) == 4 and node.inputs[0].shape[:2] == node.result.shape[:2]
+        return is_spatial and node.op.mode != "wrap" and node.op.value == 0
 
-
-@rule(resampling.Resize)
-class Resize(_Deferred):
-    def accepts(self, node: Any, constants: Constants) -> Fusable | None:
-        return Fusable.NOTHING if node.op.mode == "nearest" else None
-
-    def lower(self, chain: Chain, op: resampling.Resize, builder: Builder) -> None:
-        origin, lookup = self.lookup(chain.source, builder)
-        builder.deferred[chain.result] = origin, lookup.repeated(op.factors(chain.source.shape))
-
-
-@rule(layout.Pad)
-class Pad(_Deferred):
     def accepts(self, node: Node, constants: Constants) -> Fusable | None:
-        return Fusable.NOTHING if node.inputs[0].shape[:2] == node.result.shape[:2] else None
+        return Fusable.NOTHING if all(node.inputs[0].shape) else None
 
     def lower(self, chain: Chain, op: layout.Pad, builder: Builder) -> None:
-        # Readers fill with zeros, and could take the jumps of a wrap for a straight run.
-        copies_now = op.mode == "wrap" or op.value != 0
-        if copies_now:
-            builder.place(chain.source)
-            builder.deferred.pop(chain.source, None)
-        origin, lookup = self.lookup(chain.source, builder)
-        builder.deferred[chain.result] = origin, lookup.padded(op.widths[2:], op.mode, op.value)
-        if copies_now:
-            builder.place(chain.result)
-            del builder.deferred[chain.result]
+        if self.defers(chain.nodes[0]):
+            origin, lookup = builder.lookup(chain.source)
+            builder.deferred[chain.result] = origin, lookup.padded(op.widths[2:], op.mode, op.value)
+            return
+        x = builder.array(chain.source)
+        whole = builder.written_like(chain.result, x)
+        inner = [
+            slice(before, before + n) for (before, _), n in zip(op.widths, x.shape, strict=True)
+        ]
+        copies = [(x, whole[tuple(inner)])]
+        for axis in range(x.ndim):
+            copies += _borders(
+                whole[(slice(None),) * (axis + 1) + tuple(inner[axis + 1 :])], axis, op
+            )
+        builder.add(chain, "pad", *(copying_job(*pair) for pair in copies))
+
+
+def _borders(padded: np.ndarray, axis: int, op: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The two borders along an axis, each after the values that fill it."""
+    forwards = np.moveaxis(padded, axis, 0)
+    for lines, (width, other) in (
+        (forwards, op.widths[axis]),
+        (forwards[::-1], op.widths[axis][::-1]),
+    ):
+        border, inner = lines[:width], lines[width : len(lines) - other]
+        values = {
+            "constant": np.array(op.value, padded.dtype),
+            "edge": inner[:1],
+            "reflect": inner[1 : width + 1][::-1],
+            "symmetric": inner[:width][::-1],
+            "wrap": inner[len(inner) - width :],
+        }[op.mode]
+        if width:
+            yield np.broadcast_to(values, border.shape, subok=True), border

@@ -18,7 +18,7 @@ from t7.runtime.ops import normalization
 from t7.runtime.recording import Value
 
 Array = np.ndarray
-_AFTER_A_TABLE = Fusable.POINTWISE & ~Fusable.AFFINE
+_AFTER_A_TABLE = Fusable.EPILOGUE & ~Fusable.AFFINE
 
 
 def _summed_images(x: Value, per_sample: bool, builder: Builder) -> Array:
@@ -31,7 +31,7 @@ def _map(chain: Chain, builder: Builder, norm: pointwise.Norm, *before: Any) -> 
     operands = builder.operands(chain, follows_lookup=False, is_pointwise=True)
     x, lookup, target, epilogue, residual = operands
     finish = epilogue.finish(target, residual)
-    job = pointwise.mapping_job(lookup.source(x), target, finish, norm, chain.function)
+    job = pointwise.mapping_job(lookup.source(x), target, finish, norm)
     builder.add(chain, "normalise", *before, job)
 
 
@@ -70,7 +70,7 @@ class Normalize(Rule):
 @rule(normalization.Standardize)
 class Standardize(Rule):
     def accepts(self, node: Node, constants: Constants) -> Fusable:
-        return Fusable.POINTWISE if self._is_one_step(node, constants) else _AFTER_A_TABLE
+        return Fusable.EPILOGUE if self._is_one_step(node, constants) else _AFTER_A_TABLE
 
     @staticmethod
     def _is_one_step(node: Node, constants: Constants) -> bool:

@@ -1,37 +1,47 @@
-"""Ops on single elements or pixels. Most have no kernel of their own: they join a chain."""
+"""Ops on single elements. They join the epilogue of the step before them, or else a group."""
 
 import dataclasses
 from typing import Any
 
 import numpy as np
 
-from t7.backends.cpu.jit.target import LANES
 from t7.backends.cpu.kernels import pointwise as kernels
-from t7.backends.cpu.kernels.convolution import Operands
-from t7.backends.cpu.kernels.epilogue import LEAKY, is_per_channel, per_channel
-from t7.backends.cpu.kernels.images import lookup_for
+from t7.backends.cpu.kernels.epilogue import ELU, LEAKY, SIGMOID, TANH, is_per_channel, per_channel
 from t7.backends.cpu.lowering.builder import Builder
-from t7.backends.cpu.lowering.chain import Chain, Fusable
-from t7.backends.cpu.rules.base import Constants, Eagerly, Rule, rule
+from t7.backends.cpu.lowering.chain import Chain
+from t7.backends.cpu.rules.base import ANY_RANK, Constants, Eagerly, Rule, rule
 from t7.runtime.graph import Node
-from t7.runtime.ops import pointwise, reductions
+from t7.runtime.ops import pointwise
 from t7.runtime.recording import FLOAT32, Value
 
+_ACTIVATIONS = {"elu": ELU, "sigmoid": SIGMOID, "tanh": TANH}
 
-class Joining(Rule):
-    eagerly = Eagerly.IF_LARGE
 
+@rule(
+    pointwise.ClampGradient,
+    pointwise.Compare,
+    pointwise.LeakyGradient,
+    pointwise.Power,
+    pointwise.UnaryGradient,
+    pointwise.Where,
+)
+class Elementwise(Rule):
+    """It needs no `lower`: a group runs the op's reference on terms."""
+
+    ranks = ANY_RANK
+    eagerly = Eagerly.IF_LARGE_ANYHOW
+
+
+class Joining(Elementwise):
     def join(self, chain: Chain, node: Node, x: Value, constants: Constants) -> bool:
         others = [value for value in node.inputs if value is not x]
         other = others[0] if others else x
-        return x.shape == node.result.shape and self.extend(chain, node, other, constants)
+        may_join = bool(chain.accepts) and x.shape == node.result.shape
+        return may_join and self.extend(chain, node, other, constants)
 
     def extend(self, chain: Chain, node: Any, other: Value, constants: Constants) -> bool:
         """`join`, given the input that is not the chain's result."""
         raise NotImplementedError
-
-    def accepts(self, node: Node, constants: Constants) -> Fusable | None:
-        return None
 
 
 def scale_finitely(chain: Chain, scale: Any, bias: Any) -> bool:
@@ -72,7 +82,8 @@ class Binary(Joining):
 @rule(pointwise.Unary)
 class Unary(Joining):
     def extend(self, chain: Chain, node: Any, other: Value, constants: Constants) -> bool:
-        return node.op.function in kernels.FUNCTIONS and chain.apply(node.op.function)
+        activation = _ACTIVATIONS.get(node.op.function)
+        return activation is not None and chain.activate(activation=activation)
 
 
 @rule(pointwise.Clamp)
@@ -93,43 +104,11 @@ class Leaky(Joining):
         slopes = _channels(node.inputs[1], node, constants)
         return slopes is not None and chain.activate(activation=LEAKY, slopes=slopes)
 
-    def accepts(self, node: Node, constants: Constants) -> Fusable | None:
-        x, slopes = node.inputs
-        return Fusable.FUNCTION if is_per_channel(slopes.shape, x.shape) else None
-
-    def lower(self, chain: Chain, op: Any, builder: Builder) -> None:
-        """With slopes that are known only at run time."""
-        slopes = builder.vector(chain.nodes[0].inputs[1], int(chain.result.shape[1]))
-        chain.epilogue = dataclasses.replace(chain.epilogue, activation=LEAKY, slopes=slopes)
-        lower_pointwise(chain, builder)
-
-
-@rule(pointwise.ClampGradient)
-class ClampGradient(Rule):
-    eagerly = Eagerly.IF_LARGE
-
-    def lower(self, chain: Chain, op: pointwise.ClampGradient, builder: Builder) -> None:
-        values, grad = map(builder.images, chain.nodes[0].inputs)
-        target = builder.written(chain.result)
-        builder.add(chain, "mask", kernels.masking_job(values, grad, target, op.low, op.high))
-
-
-@rule(reductions.Softmax)
-class Softmax(Rule):
-    eagerly = Eagerly.IF_LARGE
-
-    def accepts(self, node: Any, constants: Constants) -> Fusable | None:
-        return Fusable.NOTHING if node.op.axis == 1 else None
-
-    def lower(self, chain: Chain, op: reductions.Softmax, builder: Builder) -> None:
-        x, target = builder.images(chain.source), builder.written(chain.result)
-        builder.add(chain, "softmax", kernels.softmax_job(x, target, op.log))
-
 
 def lower_pointwise(chain: Chain, builder: Builder) -> None:
     """Computes (x - centre) * scale + rest, so that a large mean costs no digits."""
     operands = builder.operands(chain, follows_lookup=True, is_pointwise=True)
-    x, lookup, target, epilogue, residual = _with_long_pixels(operands)
+    x, lookup, target, epilogue, residual = operands
     with np.errstate(all="ignore"):
         centre = np.asarray(0.0 - np.divide(epilogue.bias, epilogue.scale), FLOAT32)
     centre = np.where(abs(centre) < 1e30, centre, 0)  # a scale of 0 has no centre
@@ -137,17 +116,5 @@ def lower_pointwise(chain: Chain, builder: Builder) -> None:
     table = kernels.statistics_table(2, 1, target.shape[3])
     table[0], table[1] = centre, epilogue.scale
     finish, norm = rest.finish(target, residual), kernels.Norm(*table)
-    job = kernels.mapping_job(lookup.source(x), target, finish, norm, chain.function)
+    job = kernels.mapping_job(lookup.source(x), target, finish, norm)
     builder.add(chain, "pointwise", job)
-
-
-def _with_long_pixels(operands: Operands) -> Operands:
-    """Where a few channels are all treated alike, a whole row becomes one pixel and fills lanes."""
-    x, lookup, target, epilogue, residual = operands
-    is_uniform = not any(map(np.ndim, (epilogue.scale, epilogue.bias, epilogue.slopes)))
-    arrays = [x, target] if residual is None else [x, target, residual]
-    is_dense = lookup.is_plain and all(images.flags.c_contiguous for images in arrays)
-    if not (is_uniform and is_dense and x.shape[3] < LANES):
-        return operands
-    x, target, *added = (images.reshape(*images.shape[:2], 1, -1) for images in arrays)
-    return Operands(x, lookup_for(x), target, epilogue, *added)

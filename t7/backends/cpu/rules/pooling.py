@@ -1,9 +1,6 @@
 """Pooling, unpooling and their gradients."""
 
-import math
 from typing import Any
-
-import numpy as np
 
 from t7.backends.cpu.executor.placeholders import channels_last
 from t7.backends.cpu.kernels import pooling as kernels
@@ -11,13 +8,11 @@ from t7.backends.cpu.kernels.convolution import HALVING
 from t7.backends.cpu.kernels.images import as_images
 from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.chain import Chain, Fusable
-from t7.backends.cpu.rules.base import Constants, Eagerly, Rule, rule
+from t7.backends.cpu.rules.base import Constants, Rule, rule
 from t7.runtime.graph import Node
-from t7.runtime.ops import pooling, reductions
+from t7.runtime.ops import pooling
 from t7.runtime.recording import FLOAT32, Value
 from t7.runtime.window import Window
-
-_LARGEST_FLOAT32_SUM = 4096  # terms; numpy sums more, in float64
 
 
 class _Pooling(Rule):
@@ -47,22 +42,6 @@ class MaxPool(_Pooling):
 class AveragePool(_Pooling):
     def lower(self, chain: Chain, op: pooling.AveragePool, builder: Builder) -> None:
         self.pool(chain, builder, op.window, op.shares(chain.source.shape, FLOAT32))
-
-
-@rule(reductions.Sum)
-class Sum(_Pooling):
-    """Over each plane, as a pool with one window."""
-
-    eagerly = Eagerly.IF_LARGE
-
-    def accepts(self, node: Any, constants: Constants) -> Fusable | None:
-        is_short = math.prod(node.inputs[0].shape[2:]) <= _LARGEST_FLOAT32_SUM
-        return super().accepts(node, constants) if node.op.axes == (2, 3) and is_short else None
-
-    def lower(self, chain: Chain, op: reductions.Sum, builder: Builder) -> None:
-        sizes = chain.source.shape[2:]
-        shares = [np.full(1, 1 / size if op.average else 1, FLOAT32) for size in sizes]
-        self.pool(chain, builder, Window.of(sizes), shares)
 
 
 def _unpool(chain: Chain, op: Any, builder: Builder, shares: Any = None) -> None:

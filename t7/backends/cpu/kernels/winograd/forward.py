@@ -28,7 +28,8 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined, plan_kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
-from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels, larger
+from t7.backends.cpu.kernels.elementary import larger
+from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
 from t7.backends.cpu.kernels.gemm.microkernel import (
     FEWER_ROWS,
     ROWS,

@@ -1,0 +1,110 @@
+"""Elementary functions of vectors, good to a few units in the last place. A NaN gives a NaN."""
+
+import math
+
+from t7.backends.cpu.jit.intrinsics import (
+    Vector,
+    absolute,
+    exponent_field,
+    fma,
+    if_equal,
+    if_less,
+    low_bits_as_exponent,
+    splat,
+)
+from t7.backends.cpu.jit.object_cache import inlined
+
+_BIAS = 127  # of a float's exponent field
+_ROUNDER = 1.5 * 2**23 + _BIAS  # adding it leaves a biased whole number in the lowest bits
+_LOG_2_HIGH = 0.693359375  # so short that its whole multiples are exact
+_LOG_2_LOW = math.log(2) - _LOG_2_HIGH
+_LEAST, _MOST = -87.0, 88.0  # between these, exp is a normal number
+
+
+@inlined
+def larger(a: Vector, b: Vector) -> Vector:
+    """A NaN in either wins."""
+    return if_equal(b, b, if_less(a, b, b, a), b)
+
+
+@inlined
+def smaller(a: Vector, b: Vector) -> Vector:
+    return if_equal(b, b, if_less(b, a, b, a), b)
+
+
+@inlined
+def _exp_parts(x: Vector, low: float, high: float) -> tuple[Vector, Vector]:
+    """n + _ROUNDER and a small fraction, such that exp(x) = 2**n * (1 + fraction) in the range."""
+    x = if_less(x, low, low, x)
+    x = if_less(high, x, high, x)
+    rounded = fma(x, 1 / math.log(2), _ROUNDER)
+    whole = rounded - _ROUNDER
+    rest = fma(whole, -_LOG_2_LOW, fma(whole, -_LOG_2_HIGH, x))
+    series = fma(fma(fma(rest, 1 / 5040, 1 / 720), rest, 1 / 120), rest, 1 / 24)
+    return rounded, fma(fma(fma(series, rest, 1 / 6), rest, 1 / 2), rest, 1.0) * rest
+
+
+@inlined
+def exp(x: Vector) -> Vector:
+    """The power of two comes in two factors, so that it can overflow and fade out."""
+    rounded, fraction = _exp_parts(x, -105.0, 89.0)
+    scale = low_bits_as_exponent(rounded + if_less(x, 0.0, 32.0, -32.0))
+    return fma(scale, fraction, scale) * if_less(x, 0.0, 2.0**-32, 2.0**32)
+
+
+@inlined
+def decay(x: Vector) -> Vector:
+    """exp(x) for x <= 0, but 0 in place of denormal numbers, which slow some CPUs."""
+    rounded, fraction = _exp_parts(x, _LEAST, _MOST)
+    scale = low_bits_as_exponent(rounded)
+    return if_less(x, _LEAST, 0.0, fma(scale, fraction, scale))
+
+
+@inlined
+def _growth(x: Vector) -> Vector:
+    """exp(x) - 1, exact also near 0. It never overflows."""
+    rounded, fraction = _exp_parts(x, _LEAST, _MOST)
+    scale = low_bits_as_exponent(rounded)
+    return fma(scale, fraction, scale - 1.0)
+
+
+@inlined
+def elu(x: Vector) -> Vector:
+    return if_less(x, 0.0, _growth(x), x)
+
+
+@inlined
+def tanh(x: Vector) -> Vector:
+    growth = _growth(x + x)
+    return growth / (growth + 2.0)
+
+
+@inlined
+def sigmoid(x: Vector) -> Vector:
+    return if_less(x, _LEAST, 0.0, 1.0) / (_growth(0.0 - x) + 2.0)
+
+
+@inlined
+def _log_near_one(excess: Vector) -> Vector:
+    """log(1 + excess) for an excess in -0.5..1, by the series of artanh."""
+    ratio = excess / (excess + 2.0)
+    square, series = ratio * ratio, splat(2 / 15)
+    for odd in (13, 11, 9, 7, 5, 3, 1):
+        series = fma(series, square, 2 / odd)
+    return series * ratio
+
+
+@inlined
+def log(x: Vector) -> Vector:
+    scaled = x * if_less(x, 1.0, 2.0**32, 2.0**-32)  # away from both ends of the range
+    whole = exponent_field(scaled * math.sqrt(2)) - _BIAS
+    rest = _log_near_one(fma(scaled, low_bits_as_exponent(_ROUNDER - whole), -1.0))
+    whole = whole + if_less(x, 1.0, -32.0, 32.0)
+    finite = fma(whole, _LOG_2_HIGH, fma(whole, _LOG_2_LOW, rest))
+    positive = if_less(x, math.inf, finite, x)
+    return if_less(0.0, x, positive, if_equal(x, 0.0, -math.inf, math.nan))
+
+
+@inlined
+def softplus(x: Vector) -> Vector:
+    return if_less(x, 0.0, 0.0, x) + _log_near_one(decay(0.0 - absolute(x)))
