@@ -30,7 +30,8 @@ FAMILIES = {
     "waifu2x": "contrib.waifu2x",
     "dpnn and DenseNet": "contrib.dpnn contrib.densenet",
     "Spatial transformers": "contrib.transformers",
-    "imagine-nn": "contrib.imagine",
+    "imagine-nn": "contrib.imagine contrib.regions",
+    "DQN, MC-CNN and fbcunn": "contrib.dqn contrib.stereo contrib.fbcunn",
     "nnx": "contrib.nnx",
     "cuda-convnet2": "contrib.ccn2",
     "torch-rnn, char-rnn and CRNN": "recurrent.language recurrent.crnn",
@@ -40,6 +41,7 @@ FAMILIES = {
 # The classes whose shapes depend on their input's values, and in which uses.
 NOT_EXPORTED = {
     "MaskedSelect": "",
+    "ROIPooling": "",
     "TrimZero": " on a batch",
     "IndexLinear": " with a tensor of lengths, or while it learns to normalise",
 }

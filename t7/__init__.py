@@ -21,12 +21,14 @@ if TYPE_CHECKING:
     from t7 import compat
     from t7.backends.cpu.plan.compiled import compile
     from t7.running.pipeline import Pipeline
+    from t7.running.sampling import TextModel
     from t7.training.finetuning import finetune
 
 __version__ = "0.1.0"
 __all__ = [
     "Pipeline",
     "T7Error",
+    "TextModel",
     "compat",
     "compile",
     "finetune",
@@ -52,6 +54,7 @@ _dispatch.install(_eager.evaluate)
 _LAZY = {
     "compile": "t7.backends.cpu.plan.compiled",
     "Pipeline": "t7.running.pipeline",
+    "TextModel": "t7.running.sampling",
     "finetune": "t7.training.finetuning",
 }
 

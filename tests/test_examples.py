@@ -9,7 +9,6 @@ from PIL import Image
 
 import t7
 from t7 import nn
-from tests.corpus import CORPUS, needs_corpus
 from tests.recipes.networks import chain, colour_picture, pass_through
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -47,28 +46,3 @@ def test_comparing_faces_gives_the_squared_distance(example):
     colour_picture((120, 100), (30, 40, 0)).save("olive.png")
     assert example("compare_faces.py", "net.t7", "red.png", "red.png") == "0.000\n"
     assert example("compare_faces.py", "net.t7", "red.png", "olive.png") == "0.800\n"
-
-
-def test_cautious_sampling_follows_the_likeliest_characters(example):
-    t7.manual_seed(3)
-    letters = list("abcde")
-    model = nn.LanguageModel(
-        idx_to_token=letters, model_type="lstm", wordvec_size=4, rnn_size=8, num_layers=2
-    ).evaluate()
-    for weight in model.parameters()[0]:
-        weight *= 6
-    t7.save("checkpoint.t7", {"model": model})
-    tokens = [2, 1]
-    for _ in range(12):  # The whole text afresh at each step, where the example carries state.
-        tokens.append(int(model.forget().forward(np.array([tokens]))[0, -1].argmax()) + 1)
-    text = example("sample_text.py", "checkpoint.t7", "ba", "--length=12", "--temperature=1e-9")
-    assert len(set(text[2:-1])) > 1
-    assert text == "".join(letters[token - 1] for token in tokens) + "\n"
-
-
-@needs_corpus
-def test_sampling_a_released_checkpoint(example):
-    checkpoint = CORPUS / "wild/danhon+british-placenames/checkpoint_1000.t7"
-    names = example("sample_text.py", checkpoint, "Little ", "--seed=1").splitlines()
-    assert len(names) > 8
-    assert all(name[0].isupper() for name in names if name)

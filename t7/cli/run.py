@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from t7.cli import device as devices
-from t7.cli import options
+from t7.cli import options, sampling
 from t7.cli.console import BAD_INPUT, note, note_error, progress_bar
 from t7.cli.recipe_options import notes_for_tensors, with_recipe_options
 from t7.errors import T7Error
@@ -74,11 +74,14 @@ def run(
         bool, typer.Option("--full-names", help="Name each result after its input's whole path.")
     ] = False,
     seed: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Make noise and dropout repeatable.")
+        int | None, typer.Option(min=0, metavar="N", help="Make noise and text repeatable.")
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Spread the inputs over a Dask cluster.")
     ] = None,
+    prompt: sampling.Prompt = None,
+    length: sampling.Length = None,
+    temperature: sampling.Temperature = None,
     key: options.Key = None,
     plugin: options.Plugins = None,
     skip: options.Skips = None,
@@ -87,13 +90,19 @@ def run(
     recipe: str | None,
     overrides: dict[str, Any],
 ) -> None:
-    """Run a model on pictures or tensors, for labels, pictures, masks or arrays."""
+    """Run a model on pictures or tensors, for labels, pictures, masks or arrays; or write text."""
     from t7.recipes.library import key_for, needs_whole_model
     from t7.running.jobs import run_jobs
     from t7.running.planning import Method, find_work
     from t7.running.stages import Stages
 
     devices.check_device(device, tf32)
+    if (prompt, length, temperature) != (None, None, None):
+        if any([inputs, output, extension, kind, layer, scheduler, recipe, overrides]):
+            raise T7Error("text is made from --prompt alone, and goes to standard output")
+        text_model = sampling.open_text_model(model, key, plugin, skip, device, tf32)
+        sampling.print_sample(text_model, prompt, length, temperature, seed, as_json)
+        return
     if scheduler:
         require_extra("distributed", "--scheduler")
     if seed is not None:

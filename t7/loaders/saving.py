@@ -24,6 +24,7 @@ from t7.runtime.recording import FLOAT32, FLOAT64
 
 _OUR_OWN_FIELDS = ("groups", "keep_last_window", "steps", "track_running_stats")
 _GPU_PACKAGES = ("cudnn.", "ccn2.", "inn.", "cunn.", "cutorch.", "fbcunn.")
+_GPU_CLASSES = ("nn.DataParallel", "nn.Normalize2", "nn.StereoJoin", "nn.StereoJoin1")
 
 
 def save(path: PathOrFile, obj: Any, ascii: bool = False) -> None:
@@ -52,7 +53,8 @@ def resave(
     storer = _Storer(gradients)
     writer.write(target, *objects, ascii=ascii, convert=storer)
     plain = {holder.typename for holder in walk(objects) if isinstance(holder, TorchObject)}
-    return sorted(name for name in storer.typenames | plain if name.startswith(_GPU_PACKAGES))
+    names = storer.typenames | plain
+    return sorted(name for name in names if name.startswith(_GPU_PACKAGES) or name in _GPU_CLASSES)
 
 
 class _Storer:

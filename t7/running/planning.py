@@ -106,6 +106,8 @@ def _check_inputs(choice: Choice, paths: Sequence[Path]) -> None:
     has_pictures = not all(map(destinations.is_array, paths))
     is_generator = choice.recipe.input != "picture"
     if not paths and not is_generator:
-        raise T7Error("give the model an input: pictures, folders of them, or .npy files")
+        raise T7Error(
+            "give the model an input: pictures, folders of them, .npy files or a --prompt"
+        )
     if has_pictures:
         choice.require_pictures()

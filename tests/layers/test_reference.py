@@ -28,6 +28,8 @@ CHECKED_ELSEWHERE = {
         VolumetricAdaptiveMaxPooling VolumetricAdaptiveAveragePooling
         SpatialFullDilatedConvolution VolumetricFullDilatedConvolution""",
     "test_core_layers.py": "Rack",
+    "contrib/test_gpu_layers.py": """DataParallel ModelParallel Normalize2 StereoJoin StereoJoin1
+        ROIPooling Rectifier""",
     "test_cudnn.py": """InstanceLogSoftMax VolumetricSoftMax VolumetricLogSoftMax
         InPlaceSigmoid InPlaceTanh""",
     "contrib/test_ccn2.py": """Ccn2SpatialConvolution Ccn2SpatialConvolutionLocal

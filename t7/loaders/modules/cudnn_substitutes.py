@@ -1,4 +1,4 @@
-"""What cudnn could do and stock nn cannot, spelt out in stock nn's layers for saving."""
+"""What cudnn and fbcunn could do and stock nn cannot, spelt out in stock nn's layers for saving."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from t7 import nn
+from t7.layers.contrib.fbcunn import ModelParallel
 from t7.layers.cudnn import InPlaceSigmoid, InPlaceTanh, InstanceSoftMax, VolumetricSoftMax
 from t7.runtime.module import Module
 from t7.runtime.storage import gradient_name
@@ -21,6 +22,8 @@ def stock_equivalent(module: Module, gradient: GradientOf) -> Module | None:
         return spelling(nn.LogSoftMax() if module.log else nn.SoftMax())
     if isinstance(module, InPlaceTanh | InPlaceSigmoid):
         return _in_place(nn.Tanh() if isinstance(module, InPlaceTanh) else nn.Sigmoid())
+    if isinstance(module, ModelParallel):
+        return _holding(nn.Concat(module.dimension), *map(_sparing_its_input, module.modules))
     if hasattr(type(module), "groups") and module.groups != 1:
         return _by_groups(module, gradient)
     return None
@@ -49,6 +52,15 @@ def _in_place(activation: Module) -> Module:
     both = _holding(nn.ConcatTable(), activation, nn.Threshold(np.inf, 0, True))
     swapped = _holding(nn.ConcatTable(), nn.SelectTable(2), nn.SelectTable(1))
     return _holding(nn.Sequential(), both, swapped, nn.CAddTable(True))
+
+
+def _sparing_its_input(branch: Module) -> Module:
+    """A branch gets a copy of the input, unless it starts with weights, which only read it."""
+    first = branch
+    while isinstance(first, nn.Sequential) and len(first):
+        first = first[0]
+    only_reads = "weight" in vars(first)
+    return branch if only_reads else _holding(nn.Sequential(), nn.MulConstant(1), branch)
 
 
 def _by_groups(grouped: Module, gradient: GradientOf) -> Module:

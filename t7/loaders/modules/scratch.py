@@ -172,6 +172,10 @@ _ROWS: dict[str, Row] = {
     | _zeros("coef", lambda _: (1, 1))
     | _lazy("input"),
     "SpatialReSamplingEx": _sizes("inputSize outputSize", 4),
+    "inn.ROIPooling": _TABLE_IN | _tensors("indices") | _lazy("gradInput_boxes gradInput_rois"),
+    "Normalize2": _tensors("norm") | _lazy("tmp_in tmp_out"),
+    "StereoJoin": _tensors("output_L") | _lazy("tmp_in tmp_out"),
+    "StereoJoin1": _tensors("tmp"),
     "ccn2.SpatialResponseNormalization": _tensors("denoms"),
     # Recurrent layers take their state from these at load, and put it back when saved.
     "BiRnnJoin SharedParallelTable": _TABLES | _tables("clones"),

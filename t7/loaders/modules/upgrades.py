@@ -335,6 +335,27 @@ def _without_devices(stored: TorchObject) -> None:
     stored.fields = kept | {"modules": stored.modules[:1]}
 
 
+@_upgrades("nn.DataParallel", "nn.ModelParallel")
+def _fbcunn_devices(stored: TorchObject) -> None:
+    """Replicas that share out the batch are one network, as long as their weights agree."""
+    _drop(stored, "gpu_assignments", "container_gpuid", "homeGradBuffers")
+    _drop(stored, "input_gpu", "gradOutput_gpu", "gradInput_gpu")
+    if stored.typename == "nn.DataParallel" and stored.dimension == 1:
+        first, *others = map(_weights_under, stored.modules)
+        if all(len(own) == len(first) and all(map(np.array_equal, own, first)) for own in others):
+            _without_devices(stored)
+
+
+def _weights_under(stored: TorchObject) -> list[np.ndarray]:
+    weights, seen, pending = [], {id(stored)}, [stored]
+    for layer in pending:
+        weights += [layer[name] for name in ("weight", "bias") if name in layer]
+        children = [child for child in listed_children(layer) if id(child) not in seen]
+        seen.update(map(id, children))
+        pending += children
+    return weights
+
+
 @_upgrades("nn.WeightNorm")
 def _normalised_weight(stored: TorchObject) -> None:
     """Files leave out the child's weight, as it follows from `g` and `v`."""
