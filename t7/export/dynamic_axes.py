@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from t7.errors import ShapeError, T7Error
 from t7.export.tracing import trace
 from t7.layers.unknown import require_known
-from t7.runtime.graph import Graph, Input
+from t7.runtime.graph import Graph, Input, Node
 from t7.runtime.module import Module
 from t7.runtime.nested import Shapes, input_of, leaves, map_nested
 from t7.runtime.ops.base import with_sizes
@@ -167,11 +167,12 @@ def _is_sound(graph: Graph, sizes: Sizes) -> bool:
     def shape(value: Value | None) -> Any:
         return value and tuple(map(number, value.shape))
 
+    def fits(node: Node) -> bool:
+        found = with_sizes(node.op, number).shape(*map(shape, node.inputs))
+        return (found if isinstance(found, list) else [found]) == list(map(shape, node.results))
+
     try:
-        return all(
-            with_sizes(node.op, number).shape(*map(shape, node.inputs)) == shape(node.result)
-            for node in graph.needed_nodes()
-        )
+        return all(map(fits, graph.nested_nodes()))
     except ShapeError:
         return False
 

@@ -9,16 +9,18 @@ import onnx
 from onnx import helper, numpy_helper
 
 from t7.runtime.graph import Graph, Node
+from t7.runtime.locations import path_of
 from t7.runtime.ops.base import Array, Op
 from t7.runtime.recording import INT64, Value
 from t7.runtime.sizes import Size, Symbolic
+from t7.runtime.weight_names import layer_name
 
 # A value of the graph, the name of an ONNX tensor, a constant, or an input that is left out.
 Operand = Value | str | Array | None
-Rule = TypeVar("Rule", bound=Callable[..., str])
+Rule = TypeVar("Rule", bound=Callable[..., Any])
 
-# A rule takes the builder, the op and its inputs, and gives the name of its result.
-RULES: dict[type[Op], Callable[..., str]] = {}
+# A rule takes the builder, the op and its inputs, and gives the name of its result, or a list.
+RULES: dict[type[Op], Callable[..., Any]] = {}
 
 _ARITHMETIC = {"+": "Add", "-": "Sub", "*": "Mul", "%": "Mod", "min": "Min", "max": "Max"}
 
@@ -40,7 +42,7 @@ class Builder:
 
     def __init__(self, graph: Graph, array_names: Mapping[int, str]) -> None:
         self.graph, self._array_names = graph, array_names
-        self.producers = {node.result: node for node in graph.nodes}
+        self.producers = {value: node for node in graph.nodes for value in node.results}
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
         self._names: dict[Value, str] = {}
@@ -48,9 +50,21 @@ class Builder:
         self._holders: dict[Symbolic, tuple[str, int]] = {}  # a tensor and an axis with that size
         self._layer, self._uses = "", Counter[str]()
 
-    def write(self, node: Node, layer: str) -> None:
-        self._layer, self.result = layer, node.result
-        self.bind(node.result, RULES[type(node.op)](self, node.op, *node.inputs))
+    def nested(self, graph: Graph) -> "Builder":
+        """One for the body of a loop, which can read all that this one has written."""
+        inner = Builder(graph, self._array_names)
+        inner.constants, inner._uses, inner._layer = self.constants, self._uses, self._layer
+        inner._sizes, inner._holders = dict(self._sizes), dict(self._holders)
+        return inner
+
+    def write(self, node: Node) -> None:
+        self._layer, self.result = layer_name(path_of(node.modules)), node.results[0]
+        found = RULES[type(node.op)](self, node.op, *node.inputs)
+        for value, name in zip(
+            node.results, [found] if isinstance(found, str) else found, strict=True
+        ):
+            if name:  # some results are only for a gradient
+                self.bind(value, name)
 
     def bind(self, value: Value, name: str) -> None:
         self._names[value] = name
@@ -66,11 +80,11 @@ class Builder:
         names = list(map(self.name_of, inputs))
         while names and not names[-1]:
             names.pop()
-        outputs = [self._fresh(kind) for _ in range(count)]
+        outputs = [self.fresh(kind) for _ in range(count)]
         self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
         return outputs
 
-    def _fresh(self, kind: str) -> str:
+    def fresh(self, kind: str) -> str:
         name = f"{self._layer}/{kind}"
         self._uses[name] += 1
         return name if self._uses[name] == 1 else f"{name}_{self._uses[name]}"
@@ -81,7 +95,7 @@ class Builder:
                 self._names[operand] = self.name_of(self.graph.constants[operand])
             return self._names[operand]
         if isinstance(operand, np.ndarray):
-            name = self._array_names.get(id(operand)) or self._fresh("constant")
+            name = self._array_names.get(id(operand)) or self.fresh("constant")
             self.constants[name] = operand
             return name
         return operand or ""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import onnx
@@ -10,19 +10,18 @@ from onnx import helper, numpy_helper
 
 import t7
 from t7.errors import T7Error
-from t7.export import onnx_rules, onnx_windows  # noqa: F401  (they fill RULES)
+from t7.export import onnx_recurrent, onnx_rules, onnx_windows  # noqa: F401  (they fill RULES)
 from t7.export.onnx_builder import Builder, element_type
 from t7.export.trials import Run, failures_of
 from t7.extras import require_extra
 from t7.runtime import rewriting
 from t7.runtime.graph import Graph
-from t7.runtime.locations import path_of
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
 from t7.runtime.ops.base import Array
 from t7.runtime.recording import Value
 from t7.runtime.sizes import Symbolic
-from t7.runtime.weight_names import layer_name, named_arrays
+from t7.runtime.weight_names import named_arrays
 
 OPSET, IR_VERSION = 17, 8  # those of ONNX 1.12, which every runtime in use reads
 _ONLY_FATAL = 4  # other errors are raised as well as logged
@@ -38,7 +37,7 @@ def build(model: Module, graph: Graph) -> onnx.ModelProto:
     for name, value in inputs.items():
         builder.bind(value, name)
     for node in graph.nodes:
-        builder.write(node, layer_name(path_of(node.modules)))
+        builder.write(node)
     _name_outputs(builder, outputs)
     nodes, read = _needed(builder.nodes, set(outputs))
     constants = {name: array for name, array in builder.constants.items() if name in read}
@@ -99,16 +98,23 @@ def _name_outputs(builder: Builder, outputs: dict[str, Value]) -> None:
     for name, value in outputs.items():
         old = builder.name_of(value)
         public[builder("Identity", old) if old in public or old not in computed else old] = name
-    for node in builder.nodes:
+    for node in _with_bodies(builder.nodes):
         for names in (node.input, node.output):
             names[:] = [public.get(name, name) for name in names]
+
+
+def _with_bodies(nodes: Sequence[Any]) -> Iterator[Any]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _with_bodies(attribute.g.node)
 
 
 def _needed(nodes: Sequence[Any], read: set[str]) -> tuple[list[Any], set[str]]:
     kept = []
     for node in reversed(nodes):
         if read.intersection(node.output):
-            read.update(node.input)
+            read.update(name for inner in _with_bodies([node]) for name in inner.input)
             kept.append(node)
     return kept[::-1], read
 

@@ -97,6 +97,8 @@ class Sequential(Container):
     Shapes: the first module's input -> the last one's output.
     """
 
+    _only_routes = True
+
     def compute(self, input: Any) -> Any:
         for module in self.modules:
             input = module.call(input)
@@ -110,6 +112,8 @@ class ConcatTable(Container):
     Shapes: one input -> a table with each module's output.
     """
 
+    _only_routes = True
+
     def compute(self, input: Any) -> list[Any]:
         return [module.call(input) for module in self.modules]
 
@@ -120,6 +124,8 @@ class ParallelTable(Container):
 
     Shapes: a table, or a tensor's rows -> a table with each module's output.
     """
+
+    _only_routes = True
 
     def compute(self, input: Any) -> list[Any]:
         items = indexable(input)  # Torch7 ignores those beyond the last module
@@ -136,6 +142,7 @@ class Concat(Container):
         and includes the batch.
     """
 
+    _only_routes = True
     dimension: int
 
     def __init__(self, dimension: int) -> None:

@@ -84,6 +84,7 @@ class NaN(Decorator):
     id: a number to tell it from other NaN layers; counted up unless given.
     """
 
+    _checks_values = True
     _ids = itertools.count(1)
 
     def __init__(self, module: Module, id: int | None = None) -> None:

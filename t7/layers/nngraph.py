@@ -70,6 +70,7 @@ class gModule(Container):
     inputs, outputs: lists of the nodes at the graph's two ends.
     """
 
+    _only_routes = True
     steps: list[Step]  # in run order: the first takes the input, and the last gives the output
     nInputs: int = 1
 

@@ -31,6 +31,9 @@ class BaseModule(Watchable):
     train_effect: ClassVar[Literal["batch_statistics", "dropout", "extra_outputs"] | None] = None
     # What the output of a network that ends in this layer is. "unchanged" asks the layer before.
     output_role: ClassVar[OutputRole | None] = None
+    # A plan may run one child of a module that only routes eagerly: they share nothing else.
+    _only_routes: ClassVar[bool] = False
+    _checks_values: ClassVar[bool] = False  # in a way that an export may drop, but a plan must not
     train = False  # an absent field is nil
     output: Any
     gradInput: Any

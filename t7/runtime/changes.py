@@ -180,7 +180,7 @@ def _is_only_read(module: Module) -> bool:
 def _lasting_fields(module: Module) -> dict[str, Any]:
     passing = set(map(gradient_name, module.parameter_names))
     if is_built_in(type(module)):
-        passing.add("state")  # of a recurrent layer, which runs eagerly wherever that is read
+        passing.add("state")  # of a recurrent layer, which is an input of the plans that read it
     return {name: field for name, field in module._peek().items() if name not in passing}
 
 

@@ -23,6 +23,7 @@ from t7.runtime.ops import convolution as filters
 from t7.runtime.ops.base import Array
 from t7.runtime.ops.custom import CustomGradient, GradientRule
 from t7.runtime.ops.grid_sampling import GridSample
+from t7.runtime.ops.recurrent import RNN, Cell
 from t7.runtime.ops.resampling import Mode, Resize, Shuffle
 from t7.runtime.recording import current
 from t7.runtime.sizes import Shape, Size, Symbolic, example, maximum, product, require
@@ -239,6 +240,23 @@ def average_pool(
     x: Tensor, window: Window, rounding: pooling.Rounding = "floor", count_padding: bool = True
 ) -> Tensor:
     return _windowed(pooling.AveragePool(window, rounding, count_padding), x)
+
+
+def rnn(
+    cell: Cell,
+    x: Tensor,
+    weight: Operand,
+    feedback: Operand,
+    bias: Operand,
+    state: Sequence[Tensor],
+) -> tuple[Tensor, list[Tensor]]:
+    """A standard cell along (steps, samples, inputs): its outputs, and its last state.
+
+    A state is [hidden], or an LSTM's [hidden, cell]. `RNN` has the order of the gates.
+    """
+    inputs = [tensor(operand).bound for operand in (x, weight, feedback, bias, *state)]
+    outputs, _, *last_cell = map(Tensor, current().apply_several(RNN(cell), inputs))
+    return outputs, [outputs.select(0, outputs.shape[0] - 1), *last_cell]
 
 
 # Normalisation of (batch, channels, ...)

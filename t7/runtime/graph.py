@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ import numpy as np
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Op
+from t7.runtime.ops.dispatch import run
+from t7.runtime.ops.recurrent import Scan
 from t7.runtime.recording import FLOAT32, Bound, Observer, Recording, Value
 from t7.runtime.sizes import Guard, Size, Symbolic, examples
 from t7.runtime.tensor import Tensor
@@ -36,13 +38,18 @@ class Node(NamedTuple):
         (result,) = self.results
         return result
 
+    def evaluate(self, known: Mapping[Any, Any]) -> Iterable[tuple[Value, Array]]:
+        """Each result with its numbers, given those of the inputs."""
+        found = run(self.op, *(known[value] for value in self.inputs))
+        return zip(self.results, found if isinstance(found, list) else [found], strict=True)
+
     @property
     def flops(self) -> int:
         shapes = (value and examples(value.shape) for value in self.inputs)
         return sum(self.op.flops(examples(first.shape), *shapes) for first in self.results[:1])
 
 
-@dataclass
+@dataclass(eq=False)
 class Graph:
     inputs: Any = None  # Values, nested as the model takes them
     outputs: Any = None
@@ -62,9 +69,27 @@ class Graph:
                 nodes.append(node)
         return nodes[::-1]
 
+    def nested_nodes(self) -> Iterator[Node]:
+        """The needed nodes, and those of the steps that they scan."""
+        for node in self.needed_nodes():
+            yield node
+            if isinstance(node.op, Scan):
+                yield from node.op.step.nested_nodes()
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        """The outputs for these inputs, both flat, computed op by op."""
+        known: dict[Any, Any] = {None: None} | self.constants
+        known.update(zip(leaves(self.inputs), inputs, strict=True))
+        for node in self.needed_nodes():
+            known.update(node.evaluate(known))
+        return [known[value] for value in leaves(self.outputs)]
+
     def largest_result(self) -> int:
         """In bytes."""
         return max((v.nbytes for node in self.needed_nodes() for v in node.results), default=0)
+
+    def __repr__(self) -> str:
+        return f"<graph of {len(self.nodes)} nodes>"
 
     def __str__(self) -> str:
         names: dict[Value | None, str] = {None: "-"}
@@ -90,6 +115,13 @@ class Trace(Recording):
     def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> None:
         values = [bound and bound[0] for bound in inputs]
         self.graph.nodes.append(Node(op, values, (result,), tuple(self.stack)))
+
+    def record_several(
+        self, op: Op, inputs: Sequence[Bound | None], results: Sequence[Value]
+    ) -> list[None]:
+        values = [bound and bound[0] for bound in inputs]
+        self.graph.nodes.append(Node(op, values, tuple(results), tuple(self.stack)))
+        return [None] * len(results)
 
     def leaf(self, array: Array, owner: Module | None, name: str | None) -> Value:
         value = self._leaves.get(id(array))

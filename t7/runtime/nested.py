@@ -1,6 +1,6 @@
 """Torch7 passes a tensor or a table of tensors, to any depth. Here a table is a list."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from t7.limits import limits
@@ -24,6 +24,12 @@ def _mapped(function: Callable[[Any], Any], nested: Any) -> Any:
     if isinstance(nested, dict) and not nested:  # how an empty table loads
         return []
     return function(nested)
+
+
+def refill(nested: Any, items: Iterable[Any]) -> Any:
+    """The items, nested like `nested`."""
+    remaining = iter(items)
+    return map_nested(lambda _: next(remaining), nested)
 
 
 def check_table(table: Sequence[Any]) -> None:

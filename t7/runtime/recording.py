@@ -15,7 +15,7 @@ from t7.errors import ShapeError, T7Error
 from t7.limits import limits
 from t7.runtime.base_module import BaseModule
 from t7.runtime.locations import LayerError, locate
-from t7.runtime.ops.base import Array, Op
+from t7.runtime.ops.base import Array, Op, SeveralResults
 from t7.runtime.ops.layout import Alias
 from t7.runtime.ops.pointwise import Cast
 from t7.runtime.sizes import Shape, example
@@ -107,16 +107,41 @@ class Recording(Generic[AnyModule]):
         finally:
             _current.reset(token)
 
+    @contextmanager
+    def inside(self, modules: Sequence[AnyModule]) -> Iterator[None]:
+        """Apply ops on behalf of the last of these modules, each of which calls the next."""
+        outer, self.stack = self.stack, list(modules)
+        try:
+            yield
+        finally:
+            self.stack = outer
+
+    @property
+    def sees_each_step(self) -> bool:
+        """Whether the modules in a recurrence must be called for every step."""
+        return self.observer is not None
+
     def apply(self, op: Op, inputs: Sequence[Bound | None]) -> Bound:
-        dtype = self._working_type(op, inputs)
-        converted = [
-            bound and self._cast(bound, INT64 if position in op.index_inputs else dtype)
-            for position, bound in enumerate(inputs)
-        ]
+        dtype, converted = self._converted(op, inputs)
         shape = op.shape(*(bound and bound[0].shape for bound in converted))
         result = Value(shape, op.result_type(dtype))
         self.admit(result)
         return result, self.record(op, converted, result)
+
+    def apply_several(self, op: SeveralResults, inputs: Sequence[Bound | None]) -> list[Bound]:
+        dtype, converted = self._converted(op, inputs)
+        shapes = op.shape(*(bound and bound[0].shape for bound in converted))
+        results = [Value(shape, dtype) for shape in shapes]
+        for result in results:
+            self.admit(result)
+        return list(zip(results, self.record_several(op, converted, results), strict=True))
+
+    def _converted(self, op: Op, inputs: Sequence[Bound | None]) -> tuple[np.dtype, list[Any]]:
+        dtype = self._working_type(op, inputs)
+        return dtype, [
+            bound and self._cast(bound, INT64 if position in op.index_inputs else dtype)
+            for position, bound in enumerate(inputs)
+        ]
 
     def admit(self, result: Value) -> None:
         """Refuse a result before it is computed."""
@@ -158,6 +183,11 @@ class Recording(Generic[AnyModule]):
 
     def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> Array | None:
         """Take note of a checked op, and give its numbers if this recording computes."""
+        raise NotImplementedError
+
+    def record_several(
+        self, op: SeveralResults, inputs: Sequence[Bound | None], results: Sequence[Value]
+    ) -> Sequence[Array | None]:
         raise NotImplementedError
 
     def alias(self, bound: Bound) -> Bound:

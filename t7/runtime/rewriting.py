@@ -10,10 +10,10 @@ import numpy as np
 from t7.runtime.graph import Graph, Node
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops import custom, indexing, layout, normalization, reductions, resampling
-from t7.runtime.ops.base import Op, free_options, replaced
+from t7.runtime.ops.base import Op, SeveralResults, free_options, replaced
 from t7.runtime.ops.dispatch import run
 from t7.runtime.recording import Value
-from t7.runtime.sizes import Shape, examples, same_shape
+from t7.runtime.sizes import Shape, examples, same_shape, same_size
 from t7.runtime.tape import require_room_for
 
 # Gives the value that stands for a node's result, or None to leave the node to the next rewrite.
@@ -51,7 +51,7 @@ class Rewriter:
         self._rewrites = rewrites
 
     def add(self, node: Node) -> Sequence[Value]:
-        for rewrite in self._rewrites if len(node.results) == 1 else ():
+        for rewrite in self._rewrites if not isinstance(node.op, SeveralResults) else ():
             if value := rewrite(self, node):
                 return [value]
         self.nodes.append(node)
@@ -109,6 +109,27 @@ def merge_reshapes(graph: Rewriter, node: Node) -> Value | None:
         return graph.reshape(node, earlier, shape)
     twins = (other.result for other in graph.readers.get(x, ()) if type(other.op) is layout.Reshape)
     return next((twin for twin in twins if same_shape(twin.shape, shape)), None)
+
+
+def rejoin_steps(graph: Rewriter, node: Node) -> Value | None:
+    """Layers pass tables of steps. Joining all the slices of a tensor needs no copy of each."""
+    if not isinstance(node.op, layout.Concatenate) or node.op.axis != 0:
+        return None
+    found: list[Any] = [graph.producer(graph.unreshaped(part) or part) for part in node.inputs]
+    if not all(slicing and isinstance(slicing.op, layout.Slice) for slicing in found):
+        return None
+    x, axis = found[0].inputs[0], found[0].op.axis
+    cuts = [(s.inputs[0], s.op.axis, *examples((s.op.start, s.op.stop))) for s in found]
+    whole = [(x, axis, start, start + 1) for start in range(len(cuts))]
+    is_fixed = not any(free_options(slicing.op) for slicing in found)
+    if not (is_fixed and same_size(x.shape[axis], len(cuts)) and cuts in (whole, whole[::-1])):
+        return None
+    if cuts != whole:
+        x = graph.apply(node, layout.Flip(axis), [x], x, x.shape)
+    if axis:
+        leading = layout.Transpose((axis, *range(axis), *range(axis + 1, len(x.shape))))
+        x = graph.apply(node, leading, [x], x, leading.shape(x.shape))
+    return graph.reshape(node, x, node.result.shape)
 
 
 def measure_own_moments(graph: Rewriter, node: Node) -> Value | None:
@@ -188,7 +209,7 @@ def pad_planes_by_concatenation(graph: Rewriter, node: Node) -> Value | None:
 
 
 # What every back end asks for.
-TIDYING = drop_idle_nodes, merge_reshapes, measure_own_moments
+TIDYING = drop_idle_nodes, merge_reshapes, rejoin_steps, measure_own_moments
 _MOST_EXPORTED = 1 << 16  # elements of a constant that the model does not hold itself
 
 

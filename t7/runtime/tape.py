@@ -14,7 +14,7 @@ from t7.runtime import storage
 from t7.runtime.base_module import BaseModule
 from t7.runtime.loans import borrowed_if_large
 from t7.runtime.nested import leaves, map_nested
-from t7.runtime.ops.base import Array, Gradients, Keep, Op, Patch, Saved
+from t7.runtime.ops.base import Array, Gradients, Keep, Op, Patch, Saved, SeveralResults
 from t7.runtime.ops.custom import CustomGradient
 from t7.runtime.ops.dispatch import run
 from t7.runtime.ops.layout import Contiguous
@@ -36,6 +36,13 @@ class Eager(Recording):
         require_room_for(result)
         return np.asarray(run(op, *(bound and bound[1] for bound in inputs)))
 
+    def record_several(
+        self, op: SeveralResults, inputs: Sequence[Bound | None], results: Sequence[Value]
+    ) -> Sequence[Array]:
+        for result in results:
+            require_room_for(result)
+        return run(op, *(bound and bound[1] for bound in inputs))
+
     def leaf(self, array: Array, owner: BaseModule | None, name: str | None) -> Value:
         return Value(array.shape, array.dtype)
 
@@ -54,9 +61,9 @@ class _Opaque(NamedTuple):
 class _Entry(NamedTuple):
     op: Op | _Opaque
     inputs: Sequence[Any]  # Values, and None for an optional one that is absent
-    result: Value
+    result: Any  # a Value, or a tuple of several
     kept_inputs: Sequence[Any]
-    kept_output: Array | None
+    kept_output: Any
 
 
 Seeds = Sequence[tuple[Value, Array]]
@@ -93,6 +100,17 @@ class Tape(Eager):
             kept_output = output if Keep.OUTPUT in op.keeps else None
             self.entries.append(_Entry(op, values, result, arrays, kept_output))
         return output
+
+    def record_several(
+        self, op: SeveralResults, inputs: Sequence[Bound | None], results: Sequence[Value]
+    ) -> Sequence[Array]:
+        outputs = super().record_several(op, inputs, results)
+        values, arrays = ([bound and bound[part] for bound in inputs] for part in (0, 1))
+        if any(bound[0].needs_gradient for bound in inputs if bound):
+            for result in results:
+                result.needs_gradient = True
+            self.entries.append(_Entry(op, values, tuple(results), arrays, outputs))
+        return outputs
 
     def alias(self, bound: Bound) -> Bound:
         source, array = bound
@@ -216,8 +234,11 @@ class _PendingGradients:
         self.totals: dict[Value, Array] = {}
         self._private: set[Value] = set()  # totals that nothing else refers to
 
-    def take(self, value: Value) -> Array | None:
-        return self.totals.pop(value, None)
+    def take(self, result: Value | tuple[Value, ...]) -> Any:
+        """None if no gradient has come, and a list for several results."""
+        if not isinstance(result, tuple):
+            return self.totals.pop(result, None)
+        return None if self.totals.keys().isdisjoint(result) else list(map(self.take, result))
 
     def add(self, value: Value, grad: Array | Patch) -> None:
         total = self.totals.get(value)

@@ -6,6 +6,8 @@ from t7.runtime import functions as ops
 from t7.runtime.connections import Connections
 from t7.runtime.functions import Window
 from t7.runtime.ops.pointwise import FUNCTIONS, OPERATORS, Binary, Unary
+from t7.runtime.ops.recurrent import GATES, RNN
+from t7.runtime.scanning import scan
 from t7.runtime.tensor import apply
 
 IMAGES = (2, 4, 7, 6)
@@ -27,7 +29,28 @@ def _in_place_on_a_view(x):
 
 TABLE, KERNELS = Connections.of(4, 3, [0, 3, 1, 3, 0], [0, 0, 2, 2, 2]), (5, 1, 3, 2)
 
+
+def _rnn(cell):
+    def function(x, weight, feedback, bias, *state):
+        outputs, last = ops.rnn(cell, x, weight, feedback, bias, state)
+        return outputs + last[-1]
+
+    rows, state = 3 * RNN(cell).gates, [(2, 3)] * (1 + (cell == "lstm"))
+    return function, (4, 2, 5), (rows, 5), (rows, 3), (3 * RNN(cell).biases,), *state
+
+
+def _scanned(x, first):
+    def step(item, state):
+        total = ops.tanh(ops.linear(state[0], np.tri(3)) * ops.sin(item))
+        return total - state[0], [total]
+
+    outputs, last = scan(step, x, [first])
+    return outputs + last[0]
+
+
 OP_CASES = {
+    **{f"rnn {cell}": _rnn(cell) for cell in GATES},
+    "scan": (_scanned, (4, 2, 3), (2, 3)),
     **{n: (lambda x, n=n: apply(Unary(n), x * x + 0.5), (3, 4)) for n in FUNCTIONS},
     **{n: (lambda a, b, n=n: apply(Binary(n), a, b), (3, 4), (4,)) for n in OPERATORS},
     "power": (lambda x: (abs(x) + 1) ** 1.5, (3, 4)),

@@ -93,7 +93,7 @@ def test_the_cpu_has_a_rule_for_every_op():
 
 
 @pytest.mark.parametrize(
-    ("package", "table"), [("torch", "t7.backends.torch.rules"), ("onnx", "t7.export.onnx_model")]
+    ("package", "table"), [("torch", "t7.backends.torch.program"), ("onnx", "t7.export.onnx_model")]
 )
 def test_a_framework_has_a_rule_for_every_traced_op(package, table):
     pytest.importorskip(package, reason=f"needs the {package} extra")

@@ -74,6 +74,10 @@ class HookedPass(Trace):
         except _FromPyTorch as carrier:
             raise carrier.__cause__ or carrier from None
 
+    @property
+    def sees_each_step(self) -> bool:
+        return any(module in self._hooked for module in self.stack[-1].listModules()[1:])
+
     def run(self, module: Module, input: Any, instead: Computation | None = None) -> Any:
         run = super().run
         if module not in self._hooked:

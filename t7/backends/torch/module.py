@@ -19,7 +19,7 @@ from t7.backends.torch.program import (
 )
 from t7.backends.torch.rules import torch_type
 from t7.errors import ShapeError, T7Error
-from t7.layers.recurrent.state import Stateful, WithState
+from t7.layers.recurrent.state import WithState, has_state
 from t7.layers.unknown import require_known
 from t7.runtime import storage
 from t7.runtime.locations import describe, walk
@@ -57,14 +57,14 @@ class TorchModule(torch.nn.Module):
         weights = self._weights(tree)
         dtype = (self._original._floating_type() if weights else None) or _floating_type(input)
         inputs = map_nested(lambda item: _as_input(item, dtype), input)
-        recurrent = [m._original for m in tree if isinstance(m._original, Stateful)]
+        recurrent = [m._original for m in tree if has_state(m._original)]
         hooked = {module._original: module for module in tree[1:] if hooks.has_hooks(module)}
         if not hooked:
             mode = tuple(module.training for module in tree)
             return self._programs.run(inputs, weights, dtype, mode, recurrent)[0]
         device = device_of(weights, inputs)
         run = hooks.HookedPass(hooked, weights, dtype, device)
-        stateful = WithState._from_fields({"model": self._original})
+        stateful = WithState(self._original)
         outputs, states = run(stateful, [inputs, stored_states(recurrent, dtype, device)])
         store_states(recurrent, states)
         return outputs

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from t7.backends.torch import sequences  # noqa: F401  (it adds to RULES)
 from t7.backends.torch.rules import RULES, rule
 from t7.errors import T7Error
 from t7.layers.recurrent.state import Stateful, WithState
@@ -19,6 +20,7 @@ from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops import custom, sources
 from t7.runtime.ops.base import Op, free_options, op, with_sizes
+from t7.runtime.ops.recurrent import Scan
 from t7.runtime.recording import Value
 from t7.runtime.rewriting import for_frameworks
 from t7.runtime.sizes import Symbolic
@@ -40,12 +42,16 @@ class TorchProgram:
             graph = dataclasses.replace(graph, nodes=nodes)
         self.graph, self.device = for_frameworks(graph, live, gradients=gradients), device
         results = {*leaves(self.graph.outputs), *(value for _, value in self.graph.assignments)}
-        last_reader = {value: node.result for node in self.graph.nodes for value in node.inputs}
+        last_reader = {value: node for node in self.graph.nodes for value in node.inputs}
         self._last_uses = [
-            {value for value in node.inputs if value and last_reader[value] is node.result}
-            - results
+            {value for value in node.inputs if value and last_reader[value] is node} - results
             for node in self.graph.nodes
         ]
+        self._steps = {
+            node.op.step: TorchProgram(node.op.step, (), device, gradients)
+            for node in self.graph.nodes
+            if isinstance(node.op, Scan)
+        }
         self._live: dict[Value, int] = {}
         self._constants: dict[Value | None, torch.Tensor] = {}
         for value, array in self.graph.constants.items():
@@ -65,7 +71,10 @@ class TorchProgram:
         known.update((value, tensors[key]) for value, key in self._live.items())
         known.update(zip(leaves(self.graph.inputs), leaves(inputs), strict=True))
         for node, last_uses in zip(self.graph.nodes, self._last_uses, strict=True):
-            known[node.result] = self._apply(node, [known[v] for v in node.inputs], size_of)
+            found = self._apply(node, [known[v] for v in node.inputs], size_of)
+            known.update(
+                zip(node.results, found if isinstance(found, list) else [found], strict=True)
+            )
             for value in last_uses:
                 del known[value]
         self._assign(known, tensors)
@@ -74,12 +83,15 @@ class TorchProgram:
             lambda v: known[v].clone() if v in stored else known[v], self.graph.outputs
         )
 
-    def _apply(self, node: Node, inputs: list[Any], size_of: Any) -> torch.Tensor:
+    def _apply(self, node: Node, inputs: list[Any], size_of: Any) -> Any:
         operation = node.op
         if size_of and free_options(operation):
             operation = with_sizes(operation, size_of)
         if isinstance(operation, sources.Source):
             inputs = [self.device]
+        elif isinstance(operation, Scan):
+            step = functools.partial(self._steps[operation.step], tensors={}, size_of=size_of)
+            inputs = [step, *inputs]
         try:
             return RULES[type(operation)](operation, *inputs)
         except torch.cuda.OutOfMemoryError:
@@ -122,8 +134,7 @@ class ProgramCache:
     def _build(
         self, inputs: Any, live: Sequence[int], dtype: np.dtype, device: torch.device, _: Hashable
     ) -> TorchProgram:
-        stateful = WithState._from_fields({"model": self.model})
-        return TorchProgram(Trace(dtype).follow(stateful, inputs), set(live), device)
+        return TorchProgram(Trace(dtype).follow(WithState(self.model), inputs), set(live), device)
 
 
 def device_of(weights: Weights, inputs: Any) -> torch.device:
@@ -137,7 +148,7 @@ def stored_states(layers: Sequence[Stateful], dtype: np.dtype, device: torch.dev
 
 def store_states(layers: Sequence[Stateful], states: Any) -> None:
     for layer, state in zip(layers, map_nested(to_array, states), strict=True):
-        vars(layer)["state"] = state or None
+        layer.store(state or None)
 
 
 def _input_types(inputs: Any) -> Any:
@@ -206,7 +217,7 @@ def _with_traced_gradient(node: Node, outer: Graph, live: Container[int], device
     weights = {value: array for value, array in graph.constants.items() if id(array) in live}
     outer.constants.update(weights)
     graph.constants = {value: a for value, a in graph.constants.items() if value not in weights}
-    own = {None, *graph.inputs, *graph.constants, *(inner.result for inner in graph.nodes)}
+    own = {None, *graph.inputs, *graph.constants, *(v for n in graph.nodes for v in n.results)}
     read = [graph.outputs, *(value for inner in graph.nodes for value in inner.inputs)]
     captured = [value for value in dict.fromkeys(read) if value not in own]
     graph.inputs += captured

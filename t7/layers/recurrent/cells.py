@@ -23,7 +23,7 @@ from t7.runtime import functions as ops
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
 from t7.runtime.recording import current
-from t7.runtime.sizes import Shape
+from t7.runtime.sizes import Shape, Size
 
 # Torch7's list of each part of a state by step, and the field where users put its first value.
 _OUTPUT, _CELL = ("outputs", "userPrevOutput"), ("cells", "userPrevCell")
@@ -55,6 +55,11 @@ class AbstractRecurrent(Stateful, Container):
         return self.recall() or [
             ops.tensor(start) if is_filled(start) else self.zero_state(input) for start in starts
         ]
+
+    def first_state(self, like: list[Any], length: Size) -> list[Any]:
+        starts: list[Any] = [self._peek().get(user) for _, user in self.parts]
+        pairs = zip(starts, super().first_state(like, length), strict=False)
+        return [ops.tensor(start) if is_filled(start) else zeros for start, zeros in pairs]
 
     def compute(self, input: Any) -> Any:
         result = self.get(1).call([input, *self.previous(input)])
@@ -115,7 +120,7 @@ class Recursor(AbstractRecurrent):
     rho: Torch7's limit on the steps that a gradient goes back; stored, but not applied.
     """
 
-    parts = ()
+    parts, _has_state = (), False
 
     def __init__(self, module: Module, rho: int = 9999999) -> None:
         super().__init__(module, rho)
@@ -180,10 +185,24 @@ class Recurrent(AbstractRecurrent):
     def compute(self, input: Any) -> Any:
         start, enter, feedback, transfer, merge = self.modules
         state, entered = self.recall(), enter.call(input)
-        merged = merge.call([entered, feedback.call(state[0])]) if state else start.call(entered)
+        last, *is_first = state or [None]
+        if last is None:
+            merged = start.call(entered)
+        elif is_first:
+            later = merge.call([entered.copy(), feedback.call(last)])
+            merged = ops.where(is_first[0], start.call(entered), later)
+        else:
+            merged = merge.call([entered, feedback.call(last)])
         output = transfer.call(merged)
-        self.keep([output])
+        self.keep([output, *(flag * 0 for flag in is_first)])
         return output
+
+    def first_state(self, like: list[Any], length: Size) -> list[Any]:
+        """Where the length is free, the state says whether this step is the first."""
+        if isinstance(length, int) or not like:
+            return []
+        (zeros,) = Stateful.first_state(self, like, length)
+        return [zeros, ops.full((), 1, next(leaves(zeros)))]
 
     def maskZero(self, nInputDim: int) -> Self:
         raise T7Error("a Recurrent cannot be masked, as its first step differs: use a Recurrence")

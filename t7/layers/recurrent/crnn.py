@@ -12,6 +12,7 @@ from t7.layers.shorthand import added, branches, item, multiplied, series
 from t7.runtime import functions as ops
 from t7.runtime import random
 from t7.runtime.module import Module
+from t7.runtime.scanning import scan
 
 
 def _initialised(unit: Module) -> Module:
@@ -19,6 +20,10 @@ def _initialised(unit: Module) -> Module:
         weight = getattr(owner, name)
         weight[...] = 0 if name == "bias" else random.uniform(0.08, *weight.shape)
     return unit
+
+
+def _at_each_step(unit: Module, steps: list[Any]) -> list[Any]:
+    return scan(lambda x, _: (unit.call(x).copy(), []), steps, [])[0]
 
 
 def _lstm_unit(inputs: int, hidden: int, dropout: float) -> Module:
@@ -59,13 +64,13 @@ class LstmLayer(Module):
         self.lstmUnit = _initialised(_lstm_unit(nIn, nHidden, dropout))
 
     def compute(self, input: Any) -> list[Any]:
-        direction, outputs = -1 if self.reverse else 1, []
-        first = items_of(input)[0]
-        cell, hidden = (ops.full((first.shape[0], self.nHidden), 0, first) for _ in range(2))
-        for step in input[::direction]:
-            cell, hidden, output = items_of(self.lstmUnit.call([step, cell, hidden]), 3)
-            outputs.append(output)
-        return outputs[::direction]
+        def step(x: Any, state: list[Any]) -> tuple[Any, list[Any]]:
+            *state, output = items_of(self.lstmUnit.call([x, *state]), 3)
+            return output, state
+
+        direction, first = -1 if self.reverse else 1, items_of(input)[0]
+        zeros = [ops.full((first.shape[0], self.nHidden), 0, first) for _ in range(2)]
+        return scan(step, input[::direction], zeros)[0][::direction]
 
 
 @layer("nn.BiRnnJoin", init=False)
@@ -85,7 +90,7 @@ class BiRnnJoin(Module):
     def compute(self, input: Any) -> list[Any]:
         forward, backward = map(items_of, items_of(input, 2))
         pairs = zip(forward, items_of(backward, len(forward)), strict=True)
-        return [self.joinUnit.call(list(pair)) for pair in pairs]
+        return _at_each_step(self.joinUnit, list(map(list, pairs)))
 
 
 @layer("nn.SharedParallelTable", init=False)
@@ -103,4 +108,4 @@ class SharedParallelTable(Module):
         self.unit, self.maxT = _initialised(unit), maxT
 
     def compute(self, input: Any) -> list[Any]:
-        return [self.unit.call(step).copy() for step in items_of(input)]
+        return _at_each_step(self.unit, items_of(input))

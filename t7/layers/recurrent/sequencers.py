@@ -1,6 +1,5 @@
 """Element-Research's containers that run a module over the steps of a sequence."""
 
-from collections.abc import Iterable
 from typing import Any, Self
 
 from t7.layers.containers import Container
@@ -10,7 +9,7 @@ from t7.layers.criteria.base import Criterion
 from t7.layers.decorators import Decorator
 from t7.layers.recurrent.cells import AbstractRecurrent, Recursor
 from t7.layers.recurrent.sequences import SeqLSTM
-from t7.layers.recurrent.state import Remembering, Stateful
+from t7.layers.recurrent.state import Remembering, call_with_states, recurrent_layers
 from t7.layers.recurrent.stateless import SeqReverseSequence
 from t7.layers.registry import layer
 from t7.layers.shapes import Transpose
@@ -20,6 +19,7 @@ from t7.layers.tables import JoinTable, ZipTable
 from t7.runtime import functions as ops
 from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
+from t7.runtime.scanning import Steps, scan
 from t7.runtime.sizes import require
 
 
@@ -27,11 +27,22 @@ def _stepping(module: Module) -> Module:
     return module if isinstance(module, AbstractRecurrent) else Recursor(module)
 
 
-def _run(module: Module, steps: Iterable[Any], resume: bool) -> list[Any]:
-    for inner in () if resume else module.listModules():
-        if isinstance(inner, Stateful):
-            inner.keep(None)
-    return [module.call(step) for step in steps]
+def _run(module: Module, steps: Steps, resume: bool) -> Any:
+    layers = recurrent_layers(module)
+
+    def step(input: Any, states: list[Any]) -> tuple[Any, list[Any]]:
+        return call_with_states(module, input, layers, states)
+
+    def start(later: list[Any]) -> list[Any]:
+        length = len(steps) if isinstance(steps, list) else steps.shape[0]
+        triples = zip(layers, states, later, strict=True)
+        return [state or layer.first_state(like, length) for layer, state, like in triples]
+
+    states = [(resume and layer.recall()) or [] for layer in layers]
+    outputs, last = scan(step, steps, states, start)
+    for inner, state in zip(layers, last, strict=True):
+        inner.keep(state or None)
+    return outputs
 
 
 @layer("nn.Sequencer", init=False)
@@ -46,10 +57,7 @@ class Sequencer(Remembering, Container):
         self.modules = [self.module]
 
     def compute(self, input: Any) -> Any:
-        if isinstance(input, list):
-            return _run(self.get(1), input, self.hasMemory())
-        steps = (input.select(0, time) for time in range(input.shape[0]))
-        return ops.stack(list(map(ops.tensor, _run(self.get(1), steps, self.hasMemory()))), 0)
+        return _run(self.get(1), input, self.hasMemory())
 
 
 @layer("nn.Repeater", init=False)

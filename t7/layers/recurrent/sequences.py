@@ -1,6 +1,6 @@
 """Layers that run a whole sequence on one weight matrix, from torch-rnn and Element-Research."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -11,10 +11,9 @@ from t7.layers.weighted import blank
 from t7.runtime import functions as ops
 from t7.runtime import random
 from t7.runtime.functions import Tensor
+from t7.runtime.ops.recurrent import GATES, Cell
+from t7.runtime.scanning import scan
 from t7.runtime.sizes import Shape, require, require_same
-
-# From a step's share of the input and the state before it, the state after it.
-Step = Callable[[Tensor, Sequence[Tensor]], list[Tensor]]
 
 
 class Part(NamedTuple):
@@ -25,45 +24,26 @@ class Part(NamedTuple):
     user: str = ""  # set by a user to start the next sequence from
 
 
-def _blocks(gates: Tensor, count: int) -> list[Tensor]:
-    width = gates.shape[1] // count
-    return [gates.narrow(1, index * width, width) for index in range(count)]
-
-
-def _lstm_step(feedback: Tensor) -> Step:
-    def step(driven: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-        cell, hidden = state
-        *gates, candidate = _blocks(driven + hidden @ feedback, 4)
-        admit, retain, emit = map(ops.sigmoid, gates)
-        cell = retain * cell + admit * ops.tanh(candidate)
-        return [cell, emit * ops.tanh(cell)]
-
-    return step
-
-
 class SequenceLayer(Stateful):
     """Takes a sequence, alone or in a table after the last parts of a state to start from."""
 
     parts: ClassVar[tuple[Part, ...]]  # the last is the output
-    gate_count: ClassVar[int]
+    cell_kind: ClassVar[Cell]
     weight: np.ndarray  # the input's rows, then the output's
     bias: np.ndarray
 
     def initialise(self, inputs: int, hidden: int, outputs: int) -> None:
-        gates = self.gate_count * hidden
+        gates = GATES[self.cell_kind] * hidden
         self.weight, self.bias = blank(inputs + outputs, gates), blank(gates)
         self.reset()
 
     def reset(self, stdv: float | None = None) -> Self:
-        hidden = self.bias.size // self.gate_count
+        hidden = self.bias.size // GATES[self.cell_kind]
         inputs = len(self.weight) - self.widths()[-1]
         self.weight[...] = random.normal(stdv or (inputs + hidden) ** -0.5, *self.weight.shape)
         self.bias.fill(0)
         self.bias[hidden : 2 * hidden] = 1  # the second gate starts by holding on to the past
         return super().reset(stdv)
-
-    def stepper(self, feedback: Tensor) -> Step:
-        raise NotImplementedError
 
     def time_axis(self) -> int:
         return 1
@@ -72,10 +52,7 @@ class SequenceLayer(Stateful):
         return self.time_axis()
 
     def widths(self) -> list[int]:
-        return [self.bias.size // self.gate_count] * len(self.parts)
-
-    def masked(self, state: list[Tensor], x: Tensor, time: int) -> list[Tensor]:
-        return state
+        return [self.bias.size // GATES[self.cell_kind]] * len(self.parts)
 
     def resumed(self) -> list[Any]:
         """The parts of the state to start from, with None for zeros."""
@@ -83,20 +60,25 @@ class SequenceLayer(Stateful):
 
     def compute(self, input: Any) -> Tensor:
         *given, x = input if isinstance(input, list) and input else [input]
-        x, weight, axis = ops.tensor(x), ops.tensor(self.weight), self.time_axis()
-        outputs = self.widths()[-1]
-        inputs = len(self.weight) - outputs
+        x, axis, inputs = ops.tensor(x), self.time_axis(), len(self.weight) - self.widths()[-1]
         fits = x.ndim == 3 and x.shape[2] == inputs
         require(fits, f"expected a batch of sequences of {inputs} features, got shape {x.shape}")
-        rows = x.reshape(-1, inputs) @ weight.narrow(0, 0, inputs) + self.bias
-        driven = rows.reshape(*x.shape[:2], -1)
-        step, history = self.stepper(weight.narrow(0, inputs, outputs)), []
-        state = self._start(given, [(x.shape[1 - axis], width) for width in self.widths()], rows)
-        for time in range(x.shape[axis]):
-            state = self.masked(step(driven.select(axis, time), state), x, time)
-            history.append(state[-1])
+        state = self._start(given, [(x.shape[1 - axis], width) for width in self.widths()], x)
+        steps, state = self.run(x.swapaxes(0, 1) if axis else x, state)
         self.keep(state)
-        return ops.stack(history, axis)
+        return steps.swapaxes(0, 1) if axis else steps
+
+    def weights(self) -> list[Tensor]:
+        """For the input and for the last output, each as a Linear holds its own."""
+        weight, outputs = ops.tensor(self.weight), self.widths()[-1]
+        inputs = len(self.weight) - outputs
+        return [weight.narrow(0, *rows).swapaxes(0, 1) for rows in ((0, inputs), (inputs, outputs))]
+
+    def run(self, x: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The outputs and the last state, for steps by samples by features."""
+        weight, feedback = self.weights()
+        outputs, state = ops.rnn(self.cell_kind, x, weight, feedback, self.bias, state[::-1])
+        return outputs, state[::-1]
 
     def _start(self, given: list[Tensor], shapes: Sequence[Shape], like: Tensor) -> list[Tensor]:
         missing = len(shapes) - len(given)
@@ -158,10 +140,7 @@ class TorchRnnLSTM(TorchRnnLayer):
     """
 
     parts = Part("c0", "cell"), Part("h0", "output")
-    gate_count = 4
-
-    def stepper(self, feedback: Tensor) -> Step:
-        return _lstm_step(feedback)
+    cell_kind = "lstm"
 
 
 @layer("nn.VanillaRNN", init=False)
@@ -173,10 +152,7 @@ class VanillaRNN(TorchRnnLayer):
     """
 
     parts = (Part("h0", "output"),)
-    gate_count = 1
-
-    def stepper(self, feedback: Tensor) -> Step:
-        return lambda driven, state: [ops.tanh(driven + state[0] @ feedback)]
+    cell_kind = "tanh"
 
 
 class SeqLayer(Remembering, SequenceLayer):
@@ -196,11 +172,28 @@ class SeqLayer(Remembering, SequenceLayer):
     def history_axis(self) -> int:
         return 0
 
-    def masked(self, state: list[Tensor], x: Tensor, time: int) -> list[Tensor]:
-        if not self.maskzero:
-            return state
-        live = abs(x.select(self.time_axis(), time)).sum(1, keepdims=True) > 0
-        return [part * live for part in state]
+    def is_standard(self) -> bool:
+        return not self.maskzero
+
+    def step(self, driven: Tensor, feedback: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+        """The next state, given the input's share of the gates' sums."""
+        raise NotImplementedError
+
+    def run(self, x: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        if self.is_standard():
+            return super().run(x, state)
+        (steps, samples, inputs), gates = x.shape, self.bias.size
+        rows = x.reshape(steps * samples, inputs)
+        driven = ops.linear(rows, self.weights()[0], self.bias)
+        if self.maskzero:  # one more column says which samples are live
+            driven = ops.concatenate([driven, abs(rows).sum(1, keepdims=True) > 0], 1)
+
+        def step(item: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            state = self.step(item.narrow(1, 0, gates), self.weights()[1], state)
+            state = [part * item.narrow(1, gates, 1) for part in state] if self.maskzero else state
+            return state[-1], state
+
+        return scan(step, driven.reshape(steps, samples, driven.shape[1]), state)
 
     def resumed(self) -> list[Any]:
         state = list(super().resumed())
@@ -221,7 +214,7 @@ class SeqLSTM(SeqLayer):
     """
 
     parts = Part("c0", "cell", "userPrevCell"), Part("h0", "_output", "userPrevOutput")
-    gate_count = 4
+    cell_kind = "lstm"
 
     def __init__(self, inputsize: int, hiddensize: int, outputsize: int | None = None) -> None:
         self.inputsize, self.hiddensize = inputsize, hiddensize
@@ -230,8 +223,11 @@ class SeqLSTM(SeqLayer):
         require(fits, "a SeqLSTM's outputsize is its hiddensize: use a SeqLSTMP for another")
         self.initialise(inputsize, hiddensize, self.outputsize)
 
-    def stepper(self, feedback: Tensor) -> Step:
-        return _lstm_step(feedback)
+    def step(self, driven: Tensor, feedback: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+        *gates, candidate = _blocks(driven + ops.linear(state[1], feedback), 4, 1)
+        admit, retain, emit = map(ops.sigmoid, gates)
+        cell = retain * state[0] + admit * ops.tanh(candidate)
+        return [cell, emit * ops.tanh(cell)]
 
 
 @layer("nn.SeqLSTMP", init=False)
@@ -256,14 +252,12 @@ class SeqLSTMP(SeqLSTM):
     def widths(self) -> list[int]:
         return list(self.weightO.shape)
 
-    def stepper(self, feedback: Tensor) -> Step:
-        plain, projection = _lstm_step(feedback), ops.tensor(self.weightO)
+    def is_standard(self) -> bool:
+        return False
 
-        def step(driven: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-            cell, hidden = plain(driven, state)
-            return [cell, hidden @ projection]
-
-        return step
+    def step(self, driven: Tensor, feedback: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+        cell, hidden = super().step(driven, feedback, state)
+        return [cell, ops.linear(hidden, ops.tensor(self.weightO).swapaxes(0, 1))]
 
 
 @layer("nn.SeqGRU", init=False)
@@ -275,20 +269,21 @@ class SeqGRU(SeqLayer):
     """
 
     parts = (Part("h0", "_output", "userPrevOutput"),)
-    gate_count = 3
+    cell_kind = "gru"
 
     def __init__(self, inputSize: int, outputSize: int) -> None:
         self.inputSize, self.outputSize = inputSize, outputSize
         self.initialise(inputSize, outputSize, outputSize)
 
-    def stepper(self, feedback: Tensor) -> Step:
-        to_reset, to_update, to_candidate = _blocks(feedback, 3)
+    def step(self, driven: Tensor, feedback: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
+        to_reset, to_update, to_candidate = _blocks(feedback, 3, 0)
+        hidden, (reset, update, candidate) = state[0], _blocks(driven, 3, 1)
+        reset = ops.sigmoid(reset + ops.linear(hidden, to_reset))
+        update = ops.sigmoid(update + ops.linear(hidden, to_update))
+        candidate = ops.tanh(candidate + ops.linear(reset * hidden, to_candidate))
+        return [candidate + update * (hidden - candidate)]
 
-        def step(driven: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-            hidden, (reset, update, candidate) = state[0], _blocks(driven, 3)
-            reset = ops.sigmoid(reset + hidden @ to_reset)
-            update = ops.sigmoid(update + hidden @ to_update)
-            candidate = ops.tanh(candidate + (reset * hidden) @ to_candidate)
-            return [candidate + update * (hidden - candidate)]
 
-        return step
+def _blocks(gates: Tensor, count: int, axis: int) -> list[Tensor]:
+    width = gates.shape[axis] // count
+    return [gates.narrow(axis, index * width, width) for index in range(count)]

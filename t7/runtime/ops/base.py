@@ -81,8 +81,8 @@ class Op:
     has_effects: ClassVar[bool] = False  # it must run even if nothing reads its results
     is_traced: ClassVar[bool] = True  # or else only the tape applies it, and no graph holds it
 
-    shape: Callable[..., Shape]
-    evaluate: Callable[..., Array]
+    shape: Callable[..., Any]
+    evaluate: Callable[..., Any]
 
     def result_type(self, input_type: np.dtype) -> np.dtype:
         return input_type
@@ -102,6 +102,13 @@ class Op:
     def batched(self) -> "Op | None":
         """The op that does the same to a batch of one, if there is such an op."""
         return None
+
+
+class SeveralResults(Op):
+    """An op whose `shape` and `evaluate` give lists.
+
+    Its `gradient` takes a list too, with None for each result that nothing read.
+    """
 
 
 @dataclass_transform(eq_default=False, frozen_default=True)

@@ -128,14 +128,14 @@ def test_after_a_fork(model):
     assert child.exitcode == 0
 
 
-def test_a_recurrent_layer_runs_eagerly_inside_and_keeps_its_state():
+def test_a_recurrent_layer_is_planned_and_keeps_its_state():
     model = chain(nn.Linear(5, 4), nn.FastLSTM(4, 3), nn.Linear(3, 2)).evaluate()
     twin, compiled = model.clone(), t7.compile(model)
     for step in range(3):
         x = picture(2, 5, seed=step)
         assert_close(compiled(x), twin.forward(x))
     algorithms = [step.algorithm for step in compiled.plan(x).steps]
-    assert (algorithms.count("eager"), algorithms.count("rows")) == (1, 2)
+    assert (algorithms.count("eager"), algorithms.count("rows")) == (0, 4)
 
 
 def test_an_output_whose_shape_depends_on_the_data():

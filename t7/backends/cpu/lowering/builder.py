@@ -14,7 +14,7 @@ from t7.backends.cpu.kernels.epilogue import Epilogue
 from t7.backends.cpu.kernels.images import Lookup, as_images, has_adjacent_channels, lookup_for
 from t7.backends.cpu.lowering.chain import Chain
 from t7.backends.cpu.lowering.steps import KernelStep, NumpyStep, Place, Step
-from t7.runtime.graph import Node
+from t7.runtime.graph import Graph, Node
 from t7.runtime.ops import dispatch
 from t7.runtime.recording import FLOAT32, Value
 from t7.runtime.storage import identity
@@ -32,6 +32,7 @@ class Builder:
     def __init__(self, constants: dict[Value, Array], convolver: Convolver) -> None:
         self.constants, self.convolver = constants, convolver
         self.steps: list[Step] = []
+        self.plan: Callable[[Graph], Any] = lambda graph: graph  # for the step of a Scan
         self.places: dict[Any, Any] = {None: None, **constants}  # each value's Place
         self.deferred: dict[Value, tuple[Value, Lookup]] = {}  # padding that a reader may apply
         self.homes: dict[Value, tuple[Value, Any]] = {}  # the value that holds it, and where

@@ -3,7 +3,6 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
@@ -14,12 +13,12 @@ from t7.backends.cpu.kernels.convolution import Convolver
 from t7.backends.cpu.lowering.steps import UnplannedError
 from t7.backends.cpu.plan.memory import out_of_memory
 from t7.backends.cpu.plan.plan import Plan
+from t7.backends.cpu.plan.states import States
 from t7.backends.cpu.plan.tiling import Pieces, Shapes, Tiling
 from t7.backends.cpu.plan.tracing import (
     RunEagerly,
     ShapeTrace,
     TolerantTrace,
-    refill,
 )
 from t7.backends.engine import Engine
 from t7.errors import T7Error
@@ -28,7 +27,7 @@ from t7.runtime import passes
 from t7.runtime.changes import Watch
 from t7.runtime.graph import Graph, Input
 from t7.runtime.module import Module
-from t7.runtime.nested import leaves, map_nested
+from t7.runtime.nested import leaves, map_nested, refill
 from t7.runtime.tape import as_array, working_type
 from t7.thread_count import get_num_threads
 
@@ -53,13 +52,18 @@ class Route:
     plan: Plan
     tiling: Tiling | None
     nesting: Any  # of the outputs
+    states: States
 
-    def __call__(self, inputs: Sequence[np.ndarray]) -> Any:
+    def __call__(self, input: Any) -> Any:
+        input = self.states.joined(input)
+        inputs = list(leaves(input)) if isinstance(input, list) else [input]
         try:
             outputs = self.tiling.run(self.plan, inputs) if self.tiling else self.plan(inputs)
         except MemoryError as error:
             raise out_of_memory(self.plan.arena_size) from error
-        return refill(self.nesting, outputs) if isinstance(self.nesting, list) else outputs[0]
+        if not isinstance(self.nesting, list):
+            return outputs[0]
+        return self.states.parted(refill(self.nesting, outputs))
 
 
 @dataclass
@@ -68,9 +72,13 @@ class _Snapshot:
 
     watch: Watch
     dtype: np.dtype | None
+    states: States
     routes: OrderedDict[Any, Route | None] = field(default_factory=OrderedDict)  # None: eagerly
     weights: WeakValueDictionary[Any, Any] = field(default_factory=WeakValueDictionary)
     eager_modules: set[Module] = field(default_factory=set)
+
+    def key(self, arrays: Any) -> Any:
+        return _signature(self.states.joined(arrays)), get_num_threads()
 
     def is_stale(self, model: Module) -> bool:
         if self.eager_modules and model._floating_type() != self.dtype:  # those are not watched
@@ -98,11 +106,13 @@ class Compiled(Engine):
 
     def __call__(self, input: Any) -> Any:
         arrays, route = self._route(input)
-        try:
-            if route:
-                return route(list(leaves(arrays)) if isinstance(arrays, list) else [arrays])
-        except UnplannedError:
-            pass
+        if route:
+            before = [(layer, layer.state) for layer in route.states.others]
+            try:
+                return route(arrays)
+            except UnplannedError:
+                for layer, state in before:
+                    layer.store(state)
         return passes.infer(self.model, arrays)
 
     def plan(self, input: Any) -> Plan | None:
@@ -120,10 +130,11 @@ class Compiled(Engine):
         snapshot = self._snapshot
         if snapshot is None or snapshot.is_stale(self.model):
             self._snapshot = None  # the old weights go before the new ones are packed
-            snapshot = self._snapshot = _Snapshot(Watch(self.model), self.model._floating_type())
+            watch, dtype = Watch(self.model), self.model._floating_type()
+            snapshot = self._snapshot = _Snapshot(watch, dtype, States(self.model))
         is_ready = type(input) is np.ndarray and input.dtype is snapshot.dtype
         arrays = input if is_ready else map_nested(lambda x: as_array(x, snapshot.dtype), input)
-        key = _signature(arrays), get_num_threads()
+        key = snapshot.key(arrays)
         try:
             snapshot.routes.move_to_end(key)
             return arrays, snapshot.routes[key]
@@ -131,16 +142,16 @@ class Compiled(Engine):
             pass
         with _planning:
             route = snapshot.routes.get(key) or self._plan(snapshot, arrays)
-            snapshot.routes[key] = route
+            snapshot.routes[snapshot.key(arrays)] = route  # planning may change what it holds
             while len(snapshot.routes) > _MOST_PLANS:
                 snapshot.routes.popitem(last=False)
         return arrays, route
 
     @reporting_memory_errors
     def _plan(self, snapshot: _Snapshot, arrays: Any) -> Route | None:
-        dtype = working_type(arrays, snapshot.dtype)
+        dtype, states = working_type(arrays, snapshot.dtype), snapshot.states
         try:
-            graph = TolerantTrace(dtype).follow_arrays(self.model, arrays)
+            graph = TolerantTrace(dtype).follow_arrays(states.model, states.joined(arrays))
         except T7Error:  # eager mode either manages, or says what is wrong
             return None
 
@@ -153,7 +164,12 @@ class Compiled(Engine):
         if not eager <= snapshot.eager_modules:  # what they change in themselves stales nothing
             snapshot.eager_modules |= eager
             snapshot.watch = Watch(self.model, snapshot.eager_modules)
-        tiling = Tiling(graph, retrace)
+            fewer = States(self.model, snapshot.eager_modules)
+            if fewer.carried != states.carried:
+                snapshot.states = fewer
+                snapshot.routes.clear()
+                return self._plan(snapshot, arrays)
+        tiling = None if states.carried else Tiling(graph, retrace)
         planned = tiling.tile_graph() if tiling else graph
         samples = max([x.shape[0] for x in leaves(planned.inputs) if len(x.shape) == 4] + [1])
         weight_cost = sum(node.flops for node in planned.nodes) / samples * _PRICE_OF_MEMORY
@@ -161,7 +177,7 @@ class Compiled(Engine):
         # eager layer does with them is unknown.
         convolver = Convolver(self._winograd, snapshot.weights, weight_cost, keeps_ties=bool(eager))
         plan = Plan(planned, convolver)
-        return Route(plan, tiling or None, graph.outputs)
+        return Route(plan, tiling or None, graph.outputs, states)
 
 
 def compile(model: Module, *, winograd: bool = True) -> Compiled:

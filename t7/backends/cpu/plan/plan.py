@@ -50,6 +50,7 @@ class Plan:
         ]
         self._outputs = ends[len(inputs) :]
         builder = Builder(graph.constants, convolver)
+        builder.plan = lambda step: Plan(step, dataclasses.replace(convolver, preparations=[]))
         builder.places.update(zip(inputs, ends, strict=False))
         units = fuse(
             graph, builder, deciding=deciding_values(graph) if convolver.allow_winograd else ()

@@ -14,24 +14,17 @@ from t7.runtime import random
 from t7.runtime.graph import Graph, Input, Node, Trace
 from t7.runtime.loans import borrowed
 from t7.runtime.module import Module
-from t7.runtime.nested import leaves, map_nested
-from t7.runtime.ops import dispatch
+from t7.runtime.nested import leaves, map_nested, refill
 from t7.runtime.ops.base import Array, Op, op
+from t7.runtime.protocol import is_built_in
 from t7.runtime.recording import Bound, Computation, Value
 from t7.runtime.tape import Eager, as_tensor, require_room_for, to_arrays
 from t7.runtime.tensor import NotTraceable, Tensor
 
-# These only hand tensors to their children. Any other parent may share state with a child.
-_ROUTERS = {
-    f"nn.{name}"
-    for name in ("Sequential", "Concat", "DepthConcat", "ConcatTable", "ParallelTable", "gModule")
-}
 
-
-def refill(nested: Any, items: Sequence[Any]) -> Any:
-    """The items, nested like `nested`."""
-    remaining = iter(items)
-    return map_nested(lambda _: next(remaining), nested)
+def _only_routes(module: Module) -> bool:
+    """Any other parent may share state with a child."""
+    return module._only_routes and is_built_in(module.compute)
 
 
 @op
@@ -79,7 +72,7 @@ class ShapeTrace(Trace):
         self.graph.assignments.clear()  # a plan makes none
 
     def compute(self, module: Module, input: Any) -> Any:
-        if module.typename == "nn.NaN":  # an export may drop its check, but a plan must not
+        if module._checks_values:
             raise NotTraceable("it checks its output's values")
         return module.compute(input)
 
@@ -96,8 +89,7 @@ class TolerantTrace(ShapeTrace):
         return super().follow_arrays(model, arrays)
 
     def run(self, module: Module, input: Any, instead: Computation | None = None) -> Any:
-        is_router = module.typename in _ROUTERS and not instead
-        if is_router or any(parent.typename not in _ROUTERS for parent in self.stack):
+        if (_only_routes(module) and not instead) or not all(map(_only_routes, self.stack)):
             return super().run(module, input, instead)
         values = map_nested(lambda tensor: tensor.value, input)
         try:
@@ -128,7 +120,8 @@ class TolerantTrace(ShapeTrace):
         numbers.update(self.graph.constants.items())
         for node in Graph(outputs=values, nodes=self.graph.nodes).needed_nodes():
             if not all(result in numbers for result in node.results):
-                Trace.admit(self, node.result)
-                require_room_for(node.result)
-                numbers[node.result] = dispatch.run(node.op, *map(numbers.__getitem__, node.inputs))
+                for result in node.results:
+                    Trace.admit(self, result)
+                    require_room_for(result)
+                numbers.update(node.evaluate(numbers))
         return [numbers[value] for value in values]

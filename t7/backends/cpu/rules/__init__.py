@@ -6,6 +6,7 @@ from t7.backends.cpu.rules import (
     normalization,
     pointwise,
     pooling,
+    recurrent,
     reductions,
     resampling,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "normalization",
     "pointwise",
     "pooling",
+    "recurrent",
     "reductions",
     "resampling",
 ]
