@@ -13,6 +13,7 @@ from t7.loaders.from_torchfile import from_torchfile
 from t7.loaders.loading import load, load_all, load_model
 from t7.loaders.saving import save
 from t7.loaders.weights import load_weights
+from t7.lua import require
 from t7.runtime.ops import dispatch as _dispatch
 from t7.runtime.random import manual_seed
 from t7.thread_count import set_num_threads
@@ -43,6 +44,7 @@ __all__ = [
     "nn",
     "ops",
     "optim",
+    "require",
     "save",
     "set_num_threads",
     "to_torch",

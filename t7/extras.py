@@ -10,6 +10,7 @@ _EXTRA_OF = {
     "torch": "torch",
     "safetensors": "torch",
     "distributed": "dask",
+    "lupa": "lua",
 }
 
 

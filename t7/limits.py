@@ -44,6 +44,12 @@ class Limits:
     table_entries: int = 200_000
     """How many entries a layer's input or output table may have, or shared tables may repeat."""
 
+    lua_seconds: float = 30
+    """How long one call into a class's Lua source may take, not counting t7's own layers."""
+
+    lua_bytes: int = 2**29
+    """How much memory Lua's own strings and tables may take. Its tensors are counted apart."""
+
     def check(self, setting: str, amount: int, what: str) -> None:
         """Raise LimitError if `amount` is over the setting; `what` names the thing measured."""
         allowed = getattr(self, setting)

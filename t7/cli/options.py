@@ -12,6 +12,7 @@ from t7.cli.console import note
 from t7.errors import T7Error
 from t7.loaders.loading import Loaded, load_checkpoint
 from t7.loaders.modules.building import Skipped
+from t7.lua import require
 from t7.runtime.nested import Shapes, check_table
 
 Key = Annotated[
@@ -24,10 +25,10 @@ Plugins = Annotated[
     list[Path] | None,
     typer.Option(
         "--plugin",
-        metavar="FILE.py",
+        metavar="PATH",
         exists=True,
-        dir_okay=False,
-        help="Run a Python file that registers classes with @t7.layer. Repeatable.",
+        help="The source of the model's own classes: a .lua file, a folder of them, or a Python "
+        "file that uses @t7.layer. It is run. Repeatable.",
     ),
 ]
 Skips = Annotated[
@@ -80,6 +81,9 @@ def _table(text: str) -> Shapes:
 
 def load_plugins(plugins: Sequence[Path] | None) -> None:
     for path in plugins or ():
+        if path.is_dir() or path.suffix.lower() == ".lua":
+            require(path)
+            continue
         try:
             runpy.run_path(str(path), run_name=f"t7_plugin_{path.stem}")
         except Exception as error:

@@ -18,6 +18,7 @@ class Meaning(NamedTuple):
 
 
 CLASSES: dict[str, list[Meaning]] = {}
+FINDERS: list[Callable[[str], None]] = []  # each may register a class that is missing
 
 
 @dataclass_transform(eq_default=False)
@@ -78,6 +79,12 @@ def _whole(value: Any) -> Any:
 
 def find_class(typename: str, fields: Fields) -> Any:
     """The class for a stored object, or None. A fitting `when` wins, and then the latest."""
+    for find in FINDERS if _registered(typename, fields) is None else ():
+        find(typename)
+    return _registered(typename, fields)
+
+
+def _registered(typename: str, fields: Fields) -> Any:
     meanings = CLASSES.get(typename, [])[::-1]
     fitting = [meaning for meaning in meanings if meaning.when and meaning.when(fields)]
     general = [meaning for meaning in meanings if not meaning.when]

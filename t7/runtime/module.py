@@ -181,10 +181,20 @@ class Module(BaseModule):
     # Modes and types
 
     def training(self) -> Self:
-        return self.apply(lambda module: setattr(module, "train", True))
+        return self._in_mode(True)
 
     def evaluate(self) -> Self:
-        return self.apply(lambda module: setattr(module, "train", False))
+        return self._in_mode(False)
+
+    def _in_mode(self, train: bool) -> Self:
+        self.listModules()  # refuses one that contains itself
+        self._switch_mode(train)
+        return self
+
+    def _switch_mode(self, train: bool) -> None:
+        self.train = train
+        for _, child in self._children():
+            child._switch_mode(train)
 
     def float(self) -> Self:
         return self._convert(FLOAT32)

@@ -221,7 +221,14 @@ def _matched(input: Any, grad: Any) -> Iterator[Array | None]:
 
 def _scratch(module: BaseModule) -> dict[str, Any]:
     lasting = {*module.parameter_names, *map(storage.gradient_name, module.parameter_names)}
-    return {name: field for name, field in vars(module).items() if name not in lasting}
+    arrays = {id(module._peek().get(name)) for name in lasting} - {
+        id(None)
+    }  # under other names too
+    return {
+        name: field
+        for name, field in vars(module).items()
+        if arrays.isdisjoint(map(id, field if isinstance(field, list) else [field]))
+    }
 
 
 def _copied_state(root: BaseModule) -> _State:

@@ -1,0 +1,200 @@
+"""The Python class that stands for a Lua class: its nearest parent in t7, with Lua's methods."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial, partialmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from t7.errors import T7Error
+from t7.layers.criteria.base import Criterion
+from t7.loaders.modules.scratch import emptied
+from t7.lua import fields, parameters, passes
+from t7.lua.natives import has_ops
+from t7.lua.session import Session, visiting
+from t7.runtime import storage
+from t7.runtime.module import Module
+from t7.runtime.overrides import as_arrays, learns
+from t7.runtime.recording import FLOAT32, current, enclosing
+
+PASSES = "forward", "updateOutput", "backward", "updateGradInput", "accGradParameters"
+# The other methods that a user's call from Python reaches, if Lua has its own.
+_FORWARDED = {"add", "insert", "remove", "reset", "forget", "remember", "noBias"}
+_FORWARDED |= {"zeroGradParameters", "updateParameters"}
+_LARGEST_SAVED_RESULT = 2**16  # elements; a constructor may have sized a small one for good
+
+
+class LuaModule(Module):
+    """Its attributes are the Lua object's fields, and its Lua methods can be called by name."""
+
+    _table: ClassVar[Any]  # the Lua class
+    _native: ClassVar[Any]
+    _written_in_lua: ClassVar[frozenset[str]]
+    _shipment: ClassVar[Any]  # pickles as this class
+    _runs_lua: ClassVar[bool] = False
+
+    parameter_names = parameters.Listed()
+    child_names = parameters.Listed()
+
+    def __init__(self, *arguments: Any) -> None:
+        self._call_lua("__init", *arguments)
+
+    @contextmanager
+    def _in_lua(self, in_pass: bool = False) -> Iterator[Session]:
+        outer = enclosing()
+        parameters.follow_moves(self)
+        dtype = outer.dtype if outer and in_pass else self._floating_type() or FLOAT32
+        with visiting(dtype, in_pass=in_pass) as session:
+            yield session
+        parameters.note_places(self)
+
+    def _call_lua(self, name: str, *arguments: Any) -> Any:
+        with self._in_lua() as session:
+            results = passes.invoke(self, name, *map(session.lift, arguments))
+            tables: dict[int, Any] = {}
+            copied = [fields.with_arrays(np.copy, session.lower(r, tables), {}) for r in results]
+            self._find_parameters(session)
+        return tuple(copied) if len(copied) > 1 else (*copied, None)[0]
+
+    def _find_parameters(self, session: Session, are_needed: bool = False) -> None:
+        """A class may refuse to list them in some states. That matters only once it is to learn."""
+        if "parameters" not in self._written_in_lua or session.is_traced:
+            return
+        try:
+            listed = (*passes.invoke(self, "parameters"), None, None)[:2]
+        except T7Error:
+            if are_needed:
+                raise
+        else:
+            session.write_back()
+            parameters.adopt(self, *(session.lower(table) or [] for table in listed))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._written_in_lua and not name.startswith("__"):
+            return partial(self._call_lua, name)
+        return super().__getattr__(name)
+
+    def _switch_mode(self, train: bool) -> None:
+        self._call_lua("training" if train else "evaluate")
+
+    def _parameter_slots(self) -> Iterator[tuple[Any, str]]:
+        return iter(parameters.in_order(self, list(super()._parameter_slots())))
+
+    # Fields
+
+    def rescue_state(self, stored: Mapping[Any, Any]) -> None:
+        """Only the class knows which of its buffers it needs, so it keeps them all."""
+        for name, value in stored.items() if self._runs_lua else ():
+            if fields.read(self, name) is None:
+                fields.write(self, name, value)
+        if "parameters" in self._written_in_lua:
+            with self._in_lua() as session:
+                self._find_parameters(session)
+
+    def _fields(self) -> dict[Any, Any]:
+        left_out = {*fields.RESULTS, *parameters.aliases(self)}
+        own = super()._fields().items()
+        return {k: v for k, v in own if not fields.is_own_key(k) and k not in left_out}
+
+    def write_state(self, saved: dict[Any, Any], dtype: np.dtype) -> None:
+        for name in fields.RESULTS if self._runs_lua else ():
+            value = fields.read(self, name)
+            size = sum(np.size(x) for x in fields.contents(value) if isinstance(x, np.ndarray))
+            saved[name] = value if size <= _LARGEST_SAVED_RESULT else emptied(value, dtype)
+        for name in parameters.aliases(self):
+            saved.pop(name, None)
+        if hasattr(super(), "write_state"):
+            super().write_state(saved, dtype)  # type: ignore[misc]
+
+    def _convert_fields(self, converter: storage.Converter) -> None:
+        parameters.follow_moves(self)
+        parameters.replace_arrays(self, converter)
+
+    def __getstate__(self) -> Any:
+        parameters.follow_moves(self)
+        both = fields.with_arrays(storage.for_pickle, [dict(vars(self)), self._hidden], {})
+        return *both, self._frozen
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _instance_of, (self._shipment,), self.__getstate__()
+
+
+def _instance_of(shipped: Any) -> Module:
+    cls = shipped if isinstance(shipped, type) else shipped.cls
+    return Module.__new__(cls)
+
+
+class LuaPasses(LuaModule):
+    """A class with a pass of its own. Its forward pass traces; its backward pass is Lua's."""
+
+    _runs_lua = True
+
+    def compute(self, input: Any) -> Any:
+        """Containers call `updateOutput`, and users `forward`."""
+        is_child = len(current().stack) > 1 and "updateOutput" in self._written_in_lua
+        return self._go_forward("updateOutput" if is_child else "forward", [input])
+
+    def _go_forward(self, name: str, arguments: list[Any]) -> Any:
+        with self._in_lua(in_pass=True) as session:
+            output = passes.forward(session, self, name, arguments)
+            if session.is_traced and session.depth == 1:
+                passes.require_no_state(session, self, name, arguments)
+        return output
+
+    def _go_back(self, name: str, *arguments: Any) -> Any:
+        with self._in_lua() as session:
+            if not parameters.are_adopted(self):
+                self._find_parameters(session, are_needed=True)
+            return passes.backward(session, self, name, *arguments)
+
+
+class LuaLayer(LuaPasses):
+    def updateGradInput(self, input: Any, gradOutput: Any) -> Any:
+        return self._go_back("updateGradInput", *as_arrays(self, [input, gradOutput]))
+
+    def accGradParameters(self, input: Any, gradOutput: Any, scale: float = 1) -> None:
+        self._go_back("accGradParameters", *as_arrays(self, [input, gradOutput]), scale)
+
+    def backward(self, input: Any, gradOutput: Any, scale: float = 1) -> Any:
+        arguments = *as_arrays(self, [input, gradOutput]), scale if learns(self) else 0
+        self.gradInput = self._go_back("backward", *arguments)
+        return self.gradInput
+
+    def _backward_as_child(self, input: Any, gradOutput: Any, scale: float | None) -> Any:
+        """Its own `backward` if it has one, unless only the input's gradient is wanted."""
+        is_enough = scale is None and "updateGradInput" in self._written_in_lua
+        if "backward" in self._written_in_lua and not is_enough:
+            return self.backward(input, gradOutput, scale or 0)
+        self.gradInput = self.updateGradInput(input, gradOutput)
+        if scale is not None:
+            self.accGradParameters(input, gradOutput, scale)
+        return self.gradInput
+
+
+class LuaCriterion(LuaPasses):
+    def compute(self, pair: Any) -> Any:
+        return self._go_forward("forward", pair)
+
+    def updateGradInput(self, input: Any, target: Any = None) -> Any:
+        return self._go_back("backward", *as_arrays(self, [input, target]))
+
+
+def python_class(typename: str, table: Any, native: Any, written: frozenset[str]) -> Any:
+    """`written` has the names of the methods that are in Lua, its Lua parents' included."""
+    runs_lua = not written.isdisjoint(PASSES) or not has_ops(native)
+    members: dict[str, Any] = {
+        "__module__": "lua",
+        "typename": typename,
+        "_table": table,
+        "_native": native,
+        "_written_in_lua": written,
+    }
+    for name in written.intersection(_FORWARDED):
+        members[name] = partialmethod(LuaModule._call_lua, name)
+    base = (
+        LuaModule if not runs_lua else LuaCriterion if issubclass(native, Criterion) else LuaLayer
+    )
+    return type(typename.rpartition(".")[2], (base, native), members)

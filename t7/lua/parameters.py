@@ -1,0 +1,129 @@
+"""The weights of a Lua class that has its own `parameters`.
+
+t7 finds a weight in a field of a module's own, or in a child, and its gradient under a name that
+follows from that field's. A weight that Lua keeps otherwise gets such fields too: its aliases.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from t7.lua import fields
+from t7.runtime.module import Module
+from t7.runtime.storage import gradient_name, gradient_of, identity
+
+_LISTING = fields.own_key("listing")
+_PLACES = fields.own_key("places")
+
+
+class Listing(NamedTuple):
+    parameter_names: tuple[str, ...]
+    child_names: tuple[str, ...]
+    aliases: tuple[str, ...]
+    order: tuple[int, ...]  # of t7's list, in Lua's
+
+
+class Listed:
+    """A class attribute in which a module may differ from its class."""
+
+    def __set_name__(self, cls: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, module: Any, cls: Any) -> Any:
+        listing = None if module is None else module._hidden.get(_LISTING)
+        return getattr(listing or getattr(cls, "_native", Module), self._name)
+
+
+def are_adopted(module: Module) -> bool:
+    return _LISTING in module._hidden
+
+
+def aliases(module: Module) -> tuple[str, ...]:
+    return module._hidden[_LISTING].aliases if _LISTING in module._hidden else ()
+
+
+def adopt(module: Any, weights: list[Any], gradients: list[Any]) -> None:
+    """Have t7 find these weights in the module, and no others."""
+    own = vars(module)
+    for name in aliases(module):
+        own.pop(name, None)
+    listed = {
+        identity(weight): (weight, grad) for weight, grad in zip(weights, gradients, strict=False)
+    }
+    children, covered = list(module._native.child_names), set[Any]()
+    for name, field in [*((name, own.get(name)) for name in children), *own.items()]:
+        parts = [p for p in (field if type(field) is list else [field]) if isinstance(p, Module)]
+        found = {
+            identity(weight) for part in parts if part is not module for weight in _weights(part)
+        }
+        if name in children or (found - covered and found <= listed.keys()):
+            children += [name] * (name not in children)
+            covered |= found
+    fields_of = {
+        identity(v): k for k, v in own.items() if isinstance(v, np.ndarray) and k.isidentifier()
+    }
+    names, made = [], []
+    for number, (place, (weight, grad)) in enumerate(listed.items(), 1):
+        if place not in covered:
+            name = fields_of.get(place, f"parameter{number}")
+            if own.get(gradient_name(name), grad) is not grad:
+                name = f"parameter{number}"
+            names.append(name)
+            made += [key for key in (name, gradient_name(name)) if key not in own]
+            own |= {name: weight, gradient_name(name): grad}
+    module._hidden[_LISTING] = Listing(tuple(names), tuple(children), tuple(made), ())
+    ranks = {place: rank for rank, place in enumerate(listed)}
+    places = [ranks.get(identity(weight), len(ranks)) for weight in _weights(module)]
+    order = tuple(np.argsort(places, kind="stable").tolist())
+    module._hidden[_LISTING] = module._hidden[_LISTING]._replace(order=order)
+
+
+def _weights(module: Module) -> list[np.ndarray]:
+    return [owner._peek()[name] for owner, name in module._parameter_slots()]
+
+
+def in_order(module: Module, slots: list[Any]) -> list[Any]:
+    order = module._hidden[_LISTING].order if _LISTING in module._hidden else ()
+    return [slots[position] for position in order] if len(order) == len(slots) else slots
+
+
+# `getParameters` moves the weights that t7 finds. Lua may hold the same ones elsewhere too.
+
+
+def _arrays(module: Module) -> list[np.ndarray]:
+    slots = [(owner._peek(), name) for owner, name in module._parameter_slots()]
+    return [array for own, name in slots for array in (own[name], gradient_of(own, name))]
+
+
+def note_places(module: Module) -> None:
+    children = {id(child) for _, child in module._children()}
+    held = fields.contents(module._peek())
+    if aliases(module) or any(isinstance(x, Module) and id(x) not in children for x in held):
+        module._hidden[_PLACES] = {"arrays": _arrays(module)}
+
+
+def follow_moves(module: Module) -> None:
+    if _PLACES not in module._hidden:
+        return
+    before, now = module._hidden[_PLACES]["arrays"], _arrays(module)
+    pairs = zip(before, now, strict=True) if len(before) == len(now) else ()
+    moved = {identity(a): b for a, b in pairs if a is not b and a.shape == b.shape}
+    if moved:
+        replace_arrays(module, lambda array: moved.get(identity(array), array))
+
+
+def replace_arrays(module: Module, function: Callable[[np.ndarray], Any]) -> None:
+    """In all the module's fields, and in those of the modules that it holds."""
+    done: dict[int, Any] = {}
+    tables = [table for each in _reached(module, set()) for table in (vars(each), each._hidden)]
+    for table, changed in [(t, fields.with_arrays(function, t, done)) for t in tables]:
+        table.update(changed)
+
+
+def _reached(module: Module, seen: set[Module]) -> Iterator[Module]:
+    if module not in seen:
+        seen.add(module)
+        yield module
+        for held in fields.contents([module._peek(), module._hidden]):
+            yield from _reached(held, seen) if isinstance(held, Module) else ()
