@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 
 import t7
-from benchmarks import peers
-from benchmarks.networks import NETWORKS
+from benchmarks import networks, peers, recurrent
 from benchmarks.timing import heading, race, restart_tuned, row
 from t7.export import to_onnx
+from t7.runtime.nested import leaves
+
+NETWORKS = networks.NETWORKS | recurrent.NETWORKS
 
 
 def on_threads(threads: int, run: peers.Run, x: np.ndarray) -> np.ndarray:
@@ -29,7 +31,7 @@ def main() -> None:
     for name in options.networks or NETWORKS:
         model, x = NETWORKS[name].build(options.batch)
         file, compiled = (
-            to_onnx(model, [x.shape], fixed=True).SerializeToString(),
+            to_onnx(model, [array.shape for array in leaves(x)], fixed=True).SerializeToString(),
             t7.compile(model),
         )
         contenders = {
@@ -38,7 +40,7 @@ def main() -> None:
             "openvino": partial(peers.open_vino(file, options.threads), x),
             "alone": partial(on_threads, 1, compiled, x),
         }
-        ours = contenders["t7"]()
+        ours = next(leaves(contenders["t7"]()))
         for peer in ("ort", "openvino"):
             # Near-ties send a few of ENet's unpooled values to other places.
             error = np.quantile(abs(contenders[peer]() - ours), 0.9) / abs(ours).max()

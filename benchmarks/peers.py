@@ -13,13 +13,18 @@ sys.modules["openvino_telemetry"] = None  # OpenVINO then uses a stub that sends
 Run = Callable[[np.ndarray], np.ndarray]
 
 
+def _listed(input: np.ndarray | list[np.ndarray]) -> list[np.ndarray]:
+    return input if isinstance(input, list) else [input]
+
+
 def onnx_runtime(file: bytes | Path, threads: int) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
-    return lambda x: session.run(None, {"input": x})[0]
+    names = [input.name for input in session.get_inputs()]
+    return lambda x: session.run(None, dict(zip(names, _listed(x), strict=True)))[0]
 
 
 def open_vino(file: bytes, threads: int) -> Run:
@@ -32,4 +37,4 @@ def open_vino(file: bytes, threads: int) -> Run:
         "PERFORMANCE_HINT": "LATENCY",
     }
     request = core.compile_model(core.read_model(file), "CPU", options).create_infer_request()
-    return lambda x: request.infer([x], share_inputs=True, share_outputs=True)[0]
+    return lambda x: request.infer(_listed(x), share_inputs=True, share_outputs=True)[0]

@@ -13,7 +13,7 @@ from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.steps import Frame, PackingStep, Step, stages_for
 from t7.backends.cpu.rules.fusion import fuse, lower
 from t7.runtime.graph import Graph, Node
-from t7.runtime.ops.base import Op
+from t7.runtime.ops.base import Op, SeveralResults
 from t7.runtime.recording import Value, enclosing
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype]  # with the strides after the shape
@@ -25,7 +25,7 @@ _WORTH_KEEPING = 1 << 15  # bytes of weights; fewer are packed as quickly as the
 class Routine:
     """Each input and each new buffer is a region of its own, so the result can outlive the rest."""
 
-    def __init__(self, inputs: list[Placeholder], steps: list[Step], result: Placeholder) -> None:
+    def __init__(self, inputs: list[Placeholder], steps: list[Step], result: Any) -> None:
         self.steps, self._result = steps, result
         given = [array.buffer for array in inputs]
         packing = [
@@ -40,13 +40,15 @@ class Routine:
         self._packed_sizes, self._sizes = ([b.size for b in new] for new in (packed, others))
         self._packing, self._stages = stages_for(packing), stages_for(rest)
 
-    def __call__(self, arrays: Sequence[Any]) -> np.ndarray:
+    def __call__(self, arrays: Sequence[Any]) -> Any:
         regions = [array for array in arrays if array is not None]
         if self._packing:
             regions += self._packed(regions)
         frame = Frame(regions + list(map(buffers.block, self._sizes)))
         for stage in self._stages:
             stage(frame)
+        if isinstance(self._result, list):
+            return [result.within(frame.regions) for result in self._result]
         return self._result.within(frame.regions)
 
     def _packed(self, given: list[np.ndarray]) -> list[np.ndarray]:
@@ -88,14 +90,13 @@ def lowered(op: Op, layouts: Sequence[Layout | None]) -> Routine | None:
         value: strided_placeholder(*it) for value, it in zip(inputs, layouts, strict=True) if it
     }
     dtypes = [value.dtype for value in inputs if value]
-    result = Value(
-        op.shape(*(value and value.shape for value in inputs)), op.result_type(dtypes[0])
-    )
+    shapes, is_list = op.shape(*(v and v.shape for v in inputs)), isinstance(op, SeveralResults)
+    results = [Value(s, op.result_type(dtypes[0])) for s in (shapes if is_list else [shapes])]
     builder = Builder({}, Convolver(allow_winograd=True))
     builder.places.update(places)
-    (unit,) = fuse(Graph(inputs, result, [Node(op, inputs, (result,), ())]), builder)
+    (unit,) = fuse(Graph(inputs, results, [Node(op, inputs, tuple(results), ())]), builder)
     if isinstance(unit, Node) or len(set(dtypes)) > 1:
         return None
     lower(unit, builder)
-    place = builder.place(result)
-    return Routine(list(places.values()), builder.steps, place)
+    found = list(map(builder.place, results))
+    return Routine(list(places.values()), builder.steps, found if is_list else found[0])

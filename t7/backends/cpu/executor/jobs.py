@@ -36,6 +36,7 @@ class Job(NamedTuple):
     record: Any  # a NamedTuple of the kernel's arguments
     tasks: int
     scratch: int = 0  # bytes that each thread needs for itself
+    rounds: int = 1  # of so many tasks, numbered on. Each ends before the next begins.
 
 
 def _fields(annotation: Any, path: str) -> Iterator[tuple[str, Any]]:

@@ -49,6 +49,7 @@ class _Step(NamedTuple):
     function: int
     record: int  # offset from the program's start
     tasks: int
+    first_task: int
 
 
 _HEADER_SIZE, _STEP_SIZE = INT * len(_Header._fields), INT * len(_Step._fields)
@@ -79,7 +80,9 @@ def _work(program: int, memory: int, thread: int, yield_core: int) -> None:
                 task = first + atomic_add(finished + (share + 1) * CACHE_LINE, 1)
                 if task >= end:
                     break
-                call_address(step.function, (program + step.record, task, scratch))
+                call_address(
+                    step.function, (program + step.record, step.first_task + task, scratch)
+                )
                 done += 1
         atomic_add(finished, done)
         spins = 0
@@ -221,13 +224,15 @@ class Program:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.jobs = jobs  # their records keep the arrays alive
         self._threads = get_num_threads() if any(job.tasks > 1 for job in jobs) else 1
-        counters = len(jobs) * (self._threads + 1) * CACHE_LINE
+        count = sum(job.rounds for job in jobs)
+        counters = count * (self._threads + 1) * CACHE_LINE
         scratch_size = round_up(max(job.scratch for job in jobs), CACHE_LINE)
         self._memory_size = counters + self._threads * scratch_size
-        header = encode(_Header(len(jobs), self._threads, counters, scratch_size))
-        steps, records, self._offsets = [], [], [_HEADER_SIZE + len(jobs) * _STEP_SIZE]
+        header = encode(_Header(count, self._threads, counters, scratch_size))
+        steps, records, self._offsets = [], [], [_HEADER_SIZE + count * _STEP_SIZE]
         for job in jobs:
-            steps.append(encode(_Step(job.kernel.address, self._offsets[-1], job.tasks)))
+            step = job.kernel.address, self._offsets[-1], job.tasks
+            steps += [encode(_Step(*step, turn * job.tasks)) for turn in range(job.rounds)]
             records.append(encode(job.record))
             self._offsets.append(self._offsets[-1] + len(records[-1]))
         self.words = np.frombuffer(b"".join([header, *steps, *records]), np.int64)

@@ -141,6 +141,10 @@ class Convolver:
         summing = self.convolve(Operands(x, lookup, sums, Epilogue()), filters, window)
         return [summing, pooling.pooling_job(sums, lookup_for(sums), HALVING, target, finish)]
 
+    def panels(self, filters: Array) -> Array:
+        """(groups, outputs, inputs) weights, for a kernel of another kind to multiply by."""
+        return self._prepare(filters[..., None, None], "direct", microkernel.pack)
+
     def linear(self, operands: Operands, weight: Array) -> Job:
         x, _, target, epilogue, residual = operands
         if len(x) <= _MOST_UNPACKED_SAMPLES and has_adjacent_channels(weight):

@@ -1,13 +1,26 @@
 """The ops along a sequence."""
 
 import dataclasses
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from t7.backends.cpu.executor.placeholders import placeholder
+from t7.backends.cpu.kernels.convolution import POINT, Convolver, Operands
+from t7.backends.cpu.kernels.epilogue import Epilogue
+from t7.backends.cpu.kernels.images import has_adjacent_channels, lookup_for
+from t7.backends.cpu.kernels.recurrent.backward import gradient_job
+from t7.backends.cpu.kernels.recurrent.forward import cell_job
 from t7.backends.cpu.lowering.builder import Builder
-from t7.backends.cpu.lowering.chain import Chain
-from t7.backends.cpu.rules.base import Eagerly, Rule, rule
+from t7.backends.cpu.lowering.chain import Chain, Fusable
+from t7.backends.cpu.lowering.steps import PackingStep
+from t7.backends.cpu.rules.base import Constants, Eagerly, Rule, rule
+from t7.runtime.graph import Node
 from t7.runtime.ops import recurrent
 from t7.runtime.recording import Value
+
+_WORTH_PACKING = 8  # steps times samples
 
 
 @rule(recurrent.Scan)
@@ -31,6 +44,70 @@ class Scan(Rule):
         builder.evaluate(node._replace(op=looping, inputs=list(taken.values())), "loop")
 
 
-@rule(recurrent.RNN, recurrent.RNNGradient)
+@rule(recurrent.RNN)
 class RNN(Rule):
-    ranks = ()
+    ranks = (2, 3)
+
+    def accepts(self, node: Node, constants: Constants) -> Fusable | None:
+        is_brief = math.prod(node.inputs[0].shape[:2]) < _WORTH_PACKING
+        return None if is_brief and node.inputs[2] not in constants else Fusable.NOTHING
+
+    def lower(self, chain: Chain, op: recurrent.RNN, builder: Builder) -> None:
+        node = chain.nodes[0]
+        x, bias, *state = (_rows(v, builder) for v in (node.inputs[0], *node.inputs[3:]))
+        (steps, samples, units), activations = (
+            node.results[0].shape,
+            placeholder(node.results[1].shape),
+        )
+        is_batch_first = samples > 1 and abs(x.strides[0]) < abs(x.strides[1])
+        outputs = placeholder(
+            (samples, steps, units) if is_batch_first else (steps, samples, units)
+        )
+        outputs = outputs.swapaxes(0, 1) if is_batch_first else outputs
+        with _packing(node.inputs[1], builder) as (convolver, weight):
+            operands = Operands(
+                x[None], lookup_for(x[None]), activations[None, ..., : len(weight)], Epilogue()
+            )
+            driving = convolver.convolve(operands, weight[None, :, :, None, None], POINT)
+        with _packing(node.inputs[2], builder) as (convolver, feedback):
+            panels = convolver.panels(feedback.reshape(op.gates, units, units))
+        builder.add(
+            chain, op.cell, driving, cell_job(op.cell, panels, bias, activations, outputs, state)
+        )
+        last_cell = activations[-1, :, 4 * units :]
+        builder.places.update(zip(node.results, (outputs, activations, last_cell), strict=False))
+
+
+@rule(recurrent.RNNGradient)
+class RNNGradient(RNN):
+    def accepts(self, node: Any, constants: Constants) -> Fusable | None:
+        return None if "gru" in node.op.cell else super().accepts(node, constants)
+
+    def lower(self, chain: Chain, op: Any, builder: Builder) -> None:
+        node = chain.nodes[0]
+        activations, grad, *cells = (_rows(v, builder) for v in (node.inputs[0], *node.inputs[3:]))
+        with _packing(node.inputs[2], builder) as (convolver, feedback):
+            panels = convolver.panels(feedback.T[None])
+        results = [placeholder(value.shape) for value in node.results]
+        builder.add(
+            chain, op.cell, gradient_job(op.cell, panels, activations, grad, *results, *cells)
+        )
+        builder.places.update(zip(node.results, results, strict=True))
+
+
+def _rows(value: Value, builder: Builder) -> Any:
+    """A value whose last axis lies side by side."""
+    place = builder.place(value)
+    if isinstance(place, Value) or not has_adjacent_channels(place):
+        builder.move(value, place := placeholder(value.shape))
+    return place
+
+
+@contextmanager
+def _packing(weight: Value, builder: Builder) -> Iterator[tuple[Convolver, Any]]:
+    """What to pack a weight with, and its array. One that is no constant is packed in each run."""
+    array = builder.array(weight)
+    convolver = builder.convolver if weight in builder.constants else Convolver()
+    yield convolver, array
+    if weight not in builder.constants:
+        builder.steps.append(PackingStep((), "pack", convolver.preparations, array))

@@ -1,0 +1,1 @@
+"""The standard recurrent cells, along a whole sequence."""

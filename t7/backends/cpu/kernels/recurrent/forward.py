@@ -1,0 +1,194 @@
+"""A cell's steps: the product of the last output, and then the gates, a panel of units at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from t7.backends.cpu.executor.jobs import Address, Job
+from t7.backends.cpu.jit.intrinsics import (
+    Vector,
+    fma,
+    if_less,
+    load,
+    load_before,
+    read_record,
+    store_before,
+)
+from t7.backends.cpu.jit.object_cache import inlined, kernel_in
+from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
+from t7.backends.cpu.kernels.elementary import sigmoid, tanh
+from t7.backends.cpu.kernels.recurrent.stepping import (
+    CELLS,
+    GRU,
+    GRU_RESET_AFTER,
+    LSTM,
+    SIGMOID,
+    TANH,
+    Layout,
+    Steps,
+    fetch,
+    first_unit,
+    multiply_panel,
+    panel_of,
+    row_of,
+    share_of,
+    stepping_job,
+    steps_of,
+    sums_of,
+)
+
+
+class _Running(NamedTuple):
+    layout: Layout
+    cell: int
+    gates: int
+    bias: Address
+    activations: Steps  # the input's share of each gate's sum, until the gate takes its place
+    outputs: Steps
+    first_hidden: Steps
+    first_cell: Steps
+
+
+class _Lanes(NamedTuple):
+    """One register of a sample's units, as addresses."""
+
+    sums: int
+    bias: int
+    activations: int
+    count: int  # of the units from these on
+
+
+@inlined
+def _read(job: _Running, lanes: _Lanes, address: int, block: int) -> Vector:
+    return load_before(address + block * job.layout.units * FLOAT, 0, lanes.count)
+
+
+@inlined
+def _keep(job: _Running, lanes: _Lanes, block: int, value: Vector) -> Vector:
+    store_before(lanes.activations + block * job.layout.units * FLOAT, 0, lanes.count, value)
+    return value
+
+
+@inlined
+def _driven(job: _Running, lanes: _Lanes, gate: int) -> Vector:
+    return _read(job, lanes, lanes.activations, gate) + _read(job, lanes, lanes.bias, gate)
+
+
+@inlined
+def _recalled(job: _Running, lanes: _Lanes, gate: int) -> Vector:
+    return load(lanes.sums + gate * job.layout.gate_size, 0)
+
+
+@inlined
+def _sum(job: _Running, lanes: _Lanes, gate: int) -> Vector:
+    return _driven(job, lanes, gate) + _recalled(job, lanes, gate)
+
+
+@inlined
+def _lstm(job: _Running, lanes: _Lanes, old_cell: Vector) -> Vector:
+    sums = _sum(job, lanes, 0), _sum(job, lanes, 1), _sum(job, lanes, 2), _sum(job, lanes, 3)
+    admit, retain, emit = sigmoid(sums[0]), sigmoid(sums[1]), sigmoid(sums[2])
+    candidate = tanh(sums[3])
+    cell = fma(retain, old_cell, admit * candidate)
+    output = emit * tanh(cell)
+    for block, value in enumerate((admit, retain, emit, candidate, cell)):
+        _keep(job, lanes, block, value)
+    return output
+
+
+@inlined
+def _gru_gates(job: _Running, lanes: _Lanes, hidden: Vector) -> None:
+    reset, update = sigmoid(_sum(job, lanes, 0)), sigmoid(_sum(job, lanes, 1))
+    _keep(job, lanes, 0, reset)
+    _keep(job, lanes, 1, update)
+    if job.cell == GRU:
+        _keep(job, lanes, 3, reset * hidden)
+    else:
+        _keep(job, lanes, 3, _recalled(job, lanes, 2) + _read(job, lanes, lanes.bias, 3))
+
+
+@inlined
+def _gru_output(job: _Running, lanes: _Lanes, hidden: Vector) -> Vector:
+    if job.cell == GRU:
+        recalled = _recalled(job, lanes, 2)
+    else:
+        recalled = _read(job, lanes, lanes.activations, 0) * _read(job, lanes, lanes.activations, 3)
+    candidate = _keep(job, lanes, 2, tanh(_driven(job, lanes, 2) + recalled))
+    return fma(_read(job, lanes, lanes.activations, 1), hidden - candidate, candidate)
+
+
+@inlined
+def _plain(job: _Running, lanes: _Lanes) -> Vector:
+    total = _sum(job, lanes, 0)
+    if job.cell == TANH:
+        return _keep(job, lanes, 0, tanh(total))
+    value = sigmoid(total) if job.cell == SIGMOID else if_less(total, 0.0, 0.0, total)
+    return _keep(job, lanes, 0, value)
+
+
+@inlined
+def _finish(job: _Running, sums: int, time: int, phase: int, sample: int, start: int) -> None:
+    """From the sums of a panel of a sample's units to their activations and outputs."""
+    units, activations = job.layout.units, row_of(job.activations, time, sample)
+    hidden, output = row_of(job.outputs, time - 1, sample), row_of(job.outputs, time, sample)
+    cell = activations - job.activations.step_stride + 4 * units * FLOAT
+    if time == 0:
+        hidden, cell = row_of(job.first_hidden, 0, sample), row_of(job.first_cell, 0, sample)
+    for unit in range(start, min(start + WIDE, units), LANES):
+        at = unit * FLOAT
+        lanes = _Lanes(sums + at - start * FLOAT, job.bias + at, activations + at, units - unit)
+        if job.cell == LSTM:
+            store_before(output, unit, units, _lstm(job, lanes, load_before(cell, unit, units)))
+        elif job.gates == 1:
+            store_before(output, unit, units, _plain(job, lanes))
+        else:
+            last = load_before(hidden, unit, units)
+            if phase == 0:
+                _gru_gates(job, lanes, last)
+            if phase or job.cell == GRU_RESET_AFTER:
+                store_before(output, unit, units, _gru_output(job, lanes, last))
+
+
+@kernel_in("recurrent")
+def _run_cell(address: int, task: int, scratch: int) -> None:
+    job = read_record(_Running, address)
+    layout, share = job.layout, share_of(job.layout, task)
+    for turn in range(share.first_round, share.first_round + layout.rounds_per_task):
+        # A GRU's candidate needs the reset gates of all units, and so has a round of its own.
+        time, phase = (turn >> 1, turn & 1) if job.cell == GRU else (turn, 0)
+        first_gate, end_gate = 2 * phase, 2 + phase if job.cell == GRU else job.gates
+        source = job.activations if phase else job.outputs if time else job.first_hidden
+        origin = row_of(source, time - 1 + phase, share.first_sample)
+        rows = origin + phase * 3 * layout.units * FLOAT, source.sample_stride, share.samples
+        for panel in range(share.panels):
+            unit = first_unit(share, time, panel)
+            following = panel_of(layout, first_gate, first_unit(share, time, panel + 1))
+            for gate in range(first_gate, end_gate):
+                for sample in range(share.first_sample, share.first_sample + share.samples):
+                    fetch(
+                        row_of(job.activations, time, sample) + (gate * layout.units + unit) * FLOAT
+                    )
+                ahead = panel_of(layout, gate + 1, unit) if gate + 1 < end_gate else following
+                multiply_panel(layout, scratch, rows, gate, unit, ahead)
+            for index in range(share.samples):
+                sums = sums_of(layout, scratch, 0, index)
+                _finish(job, sums, time, phase, share.first_sample + index, unit)
+
+
+def cell_job(
+    cell: str,
+    panels: np.ndarray,
+    bias: np.ndarray,
+    activations: np.ndarray,
+    outputs: np.ndarray,
+    state: list[np.ndarray],
+) -> Job:
+    """The panels hold the recurrent weights, with a group for each gate."""
+    steps, samples, units = outputs.shape
+    arrays = [*map(steps_of, (activations, outputs, *state, None))][:4]
+
+    def record(layout: Layout) -> _Running:
+        return _Running(layout, CELLS.index(cell), len(panels), Address.of(bias), *arrays)
+
+    rounds = steps * (2 if cell == "gru" else 1)
+    return stepping_job(_run_cell, record, panels, (rounds, samples, units, units))
