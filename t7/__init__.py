@@ -21,6 +21,7 @@ from t7.thread_count import set_num_threads
 if TYPE_CHECKING:
     from t7 import compat
     from t7.backends.cpu.plan.compiled import compile
+    from t7.evaluation.evaluating import evaluate
     from t7.running.pipeline import Pipeline
     from t7.running.sampling import TextModel
     from t7.training.finetuning import finetune
@@ -32,6 +33,7 @@ __all__ = [
     "TextModel",
     "compat",
     "compile",
+    "evaluate",
     "finetune",
     "from_torchfile",
     "layer",
@@ -57,6 +59,7 @@ _LAZY = {
     "compile": "t7.backends.cpu.plan.compiled",
     "Pipeline": "t7.running.pipeline",
     "TextModel": "t7.running.sampling",
+    "evaluate": "t7.evaluation.evaluating",
     "finetune": "t7.training.finetuning",
 }
 

@@ -1,16 +1,21 @@
 """`t7 finetune`"""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from t7.backends import check_device
-from t7.cli.console import note, progress_bar
+from t7.cli.console import columns, note, progress_bar
 from t7.cli.device import Device, Tf32
+from t7.cli.eval import Data, Ignore, figure
 from t7.cli.options import Key, Overwrite, Plugins, Skips, open_model
 from t7.cli.recipe_options import with_recipe_options
 from t7.text import printable
+
+if TYPE_CHECKING:
+    from t7.training.finetuning import TrainingResult
 
 
 def _setting(help: str, default: str | bool = False, metavar: str | None = None) -> Any:
@@ -23,12 +28,7 @@ def _setting(help: str, default: str | bool = False, metavar: str | None = None)
 @with_recipe_options
 def finetune(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The .t7 file to start from.")],
-    data: Annotated[
-        Path,
-        typer.Option(
-            help="A folder with one folder per class or with input/ and target/, or a CSV list."
-        ),
-    ],
+    data: Data,
     recipe: str | None,
     overrides: dict[str, Any],
     output: Annotated[
@@ -45,7 +45,10 @@ def finetune(
     ] = False,
     overwrite: Overwrite = False,
     epochs: Annotated[int | None, _setting("Passes over the data.", "10")] = None,
-    batch_size: Annotated[int | None, _setting("Examples in a step.", "16")] = None,
+    batch_size: Annotated[int | None, _setting("Examples in a step.", "16, or 4 for masks")] = None,
+    memory: Annotated[
+        float | None, _setting("A step is split into passes that fit in this.", "2", "GB")
+    ] = None,
     optimizer: Annotated[
         str | None, _setting("adam, sgd, adagrad, rmsprop or adadelta.", "adam")
     ] = None,
@@ -54,6 +57,11 @@ def finetune(
     ] = None,
     schedule: Annotated[str | None, _setting("cosine, step or constant.", "cosine")] = None,
     weight_decay: Annotated[float | None, _setting("As in torch/optim.", "0")] = None,
+    balance: Annotated[
+        float | None,
+        _setting("How far rare classes are weighted up, from 0 to 1.", "1, or 0.5 for masks"),
+    ] = None,
+    ignore: Ignore = None,
     freeze: Annotated[
         str | None,
         _setting("Keep all but the head, or the first N layers, as they are.", metavar="trunk|N"),
@@ -86,9 +94,32 @@ def finetune(
             overwrite=overwrite, device=device, tf32=tf32, report=note, progress=progress,
             epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
             schedule=schedule, weight_decay=weight_decay, freeze=freeze, augment=augment,
-            patch=patch, val_split=val_split, task=task, seed=seed,
+            patch=patch, val_split=val_split, task=task, seed=seed, memory=memory,
+            balance=balance, ignore=ignore or None,
         )  # fmt: skip
     if result.skipped:
         note(f"skipped {len(result.skipped)} example(s), named above")
     figures = metrics.describe(result.best, result.score_name)
     print(printable(f"{output}: epoch {result.best.number}, {figures}"))
+    for line in _class_lines(result):
+        print(printable(line))
+
+
+def _class_lines(result: "TrainingResult") -> Iterator[str]:
+    """Each class before and after, and then those that the overall score may hide."""
+    has_masks = result.score_name == "iou"
+    name, title, form = ("iou", "IoU", ".3f") if has_masks else ("recall", "recall", ".1%")
+    after = f"{title} after" if result.best.val_score is not None else f"{title} in training"
+    rows, worse = [["class", "pixels" if has_masks else "examples", f"{title} before", after]], []
+    for number, one in enumerate(result.after):
+        old = getattr(result.before[number], name) if result.before else None
+        new = getattr(one, name)
+        rows.append([one.label, f"{one.count:,}", figure(old, form), figure(new, form)])
+        if old is not None and new is not None and new < old and rows[-1][2] != rows[-1][3]:
+            worse.append(f"{one.label} ({rows[-1][2]} to {rows[-1][3]})")
+    if result.after:
+        yield from columns(rows, "<>>>")
+    if worse:
+        yield f"got worse: {', '.join(worse)}"
+    if missed := [one.label for one in result.after if one.is_never_predicted]:
+        yield f"never predicted: {', '.join(missed)}"

@@ -6,18 +6,20 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from t7.data.lists import Example
 from t7.errors import T7Error
+from t7.evaluation.examples import Report
+from t7.evaluation.summary import PATIENCE
 from t7.layers.normalization import BatchNormalization
 from t7.recipes.probing import Signature, try_shape
 from t7.runtime.module import Module
-from t7.training.data import Report
+from t7.training.memory import GIGABYTE, bytes_per_input_value
+from t7.training.settings import Settings
 from t7.training.tasks import Sample, Task
-
-_PATIENCE = 20  # unreadable examples, before any readable one
 
 
 @dataclass
@@ -62,8 +64,8 @@ class Reader:
             elif path not in self.skipped:
                 self.skipped[path] = str(result)
                 self.report(f"skipping {result}")
-                if not self.has_read and len(self.skipped) >= _PATIENCE:
-                    raise T7Error(f"none of the first {_PATIENCE} examples can be used")
+                if not self.has_read and len(self.skipped) >= PATIENCE:
+                    raise T7Error(f"none of the first {PATIENCE} examples can be used")
         return [result for _, result in results if isinstance(result, Sample)]
 
 
@@ -71,26 +73,52 @@ def batch_count(examples: int, size: int) -> int:
     return math.ceil(examples / size)
 
 
-class Stacker:
-    """Makes a batch into the arrays that a model takes."""
+class Part(NamedTuple):
+    """What goes through the model in one pass."""
 
-    def __init__(self, model: Module, signature: Signature, batch_size: int) -> None:
-        self.layout = signature.layout
+    input: np.ndarray
+    samples: list[Sample]
+    examples: int
+    """How many those are: a lone one may be there twice."""
+
+    share: float
+    """Of the batch's loss."""
+
+
+class Stacker:
+    """Makes a batch into the arrays that a model takes, each small enough for one pass."""
+
+    def __init__(self, model: Module, signature: Signature, task: Task, settings: Settings) -> None:
+        self.layout, self._task = signature.layout, task
+        self.batch_size, self._most_values = settings.batch_size or task.batch_size, math.inf
+        if settings.memory:
+            self._most_values = settings.memory * GIGABYTE / bytes_per_input_value(model, signature)
         learns_statistics = any(map(_learns_flat_statistics, model.listModules()))
-        if learns_statistics and batch_size == 1:
+        if learns_statistics and self.batch_size == 1:
             raise T7Error("the model's BatchNormalization needs a --batch-size of 2 or more")
         self.needs_two = self.layout.many and (
             learns_statistics or not _takes_one(model, signature)
         )
 
-    def stacks(self, batch: Sequence[Sample]) -> Iterator[tuple[np.ndarray, list[Sample], int]]:
-        """An input for each size of picture, its samples, and how many examples those are."""
+    def parts(self, batch: Sequence[Sample]) -> Iterator[Part]:
+        """For each size of picture, as few as fit in memory."""
         groups = defaultdict(list)
         for position, sample in enumerate(batch):
             groups[sample.size if self.layout.many else position].append(sample)
         for group in groups.values():
-            samples = 2 * group if self.needs_two and len(group) == 1 else group
-            yield self.layout.arrange(np.stack([s.input for s in samples])), samples, len(group)
+            terms = max(self._task.terms(group), 1)
+            for places in np.array_split(range(len(group)), self.pass_count(group)):
+                some = [group[place] for place in places]
+                share = len(group) / len(batch) * (self._task.terms(some) / terms)
+                samples = 2 * some if self.needs_two and len(some) == 1 else some
+                input = self.layout.arrange(np.stack([sample.input for sample in samples]))
+                yield Part(input, samples, len(some), share)
+
+    def pass_count(self, group: Sequence[Sample]) -> int:
+        """For samples of one size. Splitting never leaves one alone that needs another."""
+        fitting = int(min(self._most_values / group[0].input.size, len(group)))
+        most = len(group) // 2 if self.needs_two else len(group)
+        return max(min(batch_count(len(group), max(fitting, 1)), most), 1)
 
 
 def _learns_flat_statistics(layer: Module) -> bool:

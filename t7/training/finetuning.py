@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +12,27 @@ import numpy as np
 
 from t7.backends import prepare
 from t7.errors import T7Error
+from t7.evaluation.evaluating import CLASS_FLAGS, AnyPath, opened
+from t7.evaluation.examples import Report, to_standard_error
+from t7.evaluation.masks import VALUES_KEY
+from t7.evaluation.scores import ClassScore, class_scores
 from t7.files import naming
 from t7.layers.unknown import require_known
 from t7.loaders.checkpoints import find_network
-from t7.loaders.loading import Loaded, load_checkpoint, read_checkpoint
+from t7.loaders.loading import Loaded, read_checkpoint
 from t7.overwriting import Output, require_replaceable
 from t7.recipes import choosing, stated
 from t7.recipes.choosing import RecipeLike
 from t7.recipes.library import with_files_read
 from t7.recipes.recipe import Recipe
+from t7.running.stages import Stages
 from t7.runtime.module import Module
-from t7.text import printable
 from t7.training.batches import Stacker
-from t7.training.data import Data, Report, find_data
+from t7.training.data import Data, find_data
 from t7.training.head import freeze
 from t7.training.loop import Loop, Progress
 from t7.training.matching import Matcher
+from t7.training.memory import default_memory
 from t7.training.outputs import (
     checksum_in,
     files_for,
@@ -39,9 +44,6 @@ from t7.training.passes import Passes
 from t7.training.settings import Settings
 from t7.training.state import STORED_UNDER, Epoch, State
 
-AnyPath = str | os.PathLike[str]
-
-_CLASS_FLAGS = ("labels", "colours")
 _NOT_THIS_RUNS = "it is not this run's model, so move it away"
 
 
@@ -59,9 +61,11 @@ class TrainingResult:
     skipped: Mapping[Path, str]
     """The inputs that could not be used, and why."""
 
+    before: tuple[ClassScore, ...]
+    """Each class's scores in validation before training. Empty without validation or classes."""
 
-def _to_standard_error(line: str) -> None:
-    print(printable(line), file=sys.stderr)
+    after: tuple[ClassScore, ...]
+    """The same for the best epoch. Without validation, they are those seen while it trained."""
 
 
 def finetune(
@@ -77,19 +81,20 @@ def finetune(
     overwrite: bool = False,
     device: str | None = None,
     tf32: bool = False,
-    report: Report = _to_standard_error,
+    report: Report = to_standard_error,
     progress: Progress | None = None,
     **settings: Any,
 ) -> TrainingResult:
     """Train a copy of `model` on a folder or a list of images, and save the best epoch's.
 
-    `settings` are the command's flags: epochs, batch_size, optimizer, learning_rate, schedule,
-    weight_decay, freeze, augment, patch, val_split, task and seed. See docs/training.md.
+    `settings` are the command's flags: epochs, batch_size, memory, optimizer, learning_rate,
+    schedule, weight_decay, balance, ignore, freeze, augment, patch, val_split, task and seed.
+    See docs/training.md.
     """
     files = files_for(Path(output))
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     require_free(files, path, resume, overwrite)
-    loaded = _opened(model, key)
+    loaded = opened(model, key)
     origin = "" if isinstance(model, Module) else _fingerprint(loaded)
     settings, overrides = _given(settings), _given(overrides or {})
     flags = {name: str(value) for name, value in _given(overrides | {"recipe": recipe}).items()}
@@ -103,19 +108,24 @@ def finetune(
         state = State(Settings(**settings), flags, origin, key=loaded.key or "model")
     examples = _data_for(state, Path(data), Path(val) if val else None, report)
 
-    classes = with_files_read({name: overrides.pop(name, ()) for name in _CLASS_FLAGS})
+    classes = with_files_read({name: overrides.pop(name, ()) for name in CLASS_FLAGS})
     choice = choosing.choose(loaded.model, loaded.checkpoint, recipe, overrides)
     matcher = Matcher(choice, examples, state.settings, report)
     task = matcher.task(classes["labels"], np.asarray(classes["colours"]).tolist())
     _freeze(loaded.model, matcher.head, state)
+    state.settings = state.settings.with_defaults(
+        batch_size=task.batch_size, balance=task.balance, memory=default_memory()
+    )
 
     network, item = loaded.model, task.recipe.item
-    is_overruled = bool(state.recipe_flags.keys() - _CLASS_FLAGS)
+    is_overruled = bool(state.recipe_flags.keys() - CLASS_FLAGS)
     checkpoint = (
         without_state(loaded.checkpoint)
         if is_resumed
         else tuned_checkpoint(loaded, task.recipe, is_overruled)
     )
+    if matcher.mask_values:
+        checkpoint[VALUES_KEY] = list(matcher.mask_values)
     loop = Loop(
         checkpoint=checkpoint,
         model=network,
@@ -123,7 +133,8 @@ def finetune(
         data=examples,
         task=task,
         passes=Passes(prepare(network, device, tf32=tf32, compiled=False), item),
-        stacker=Stacker(network, choice.signature, state.settings.batch_size),
+        stages=partial(Stages, Loaded(network, None, None), task.recipe, None, device, tf32),
+        stacker=Stacker(network, choice.signature, task, state.settings),
         head=matcher.head,
         files=files,
         report=report,
@@ -132,9 +143,16 @@ def finetune(
     if has_lost_best:
         loop.replace_lost_best()
     loop.run()
-    history, skipped = tuple(state.history), loop.reader.skipped
+    first, best = state.history[0], state.best()
     return TrainingResult(
-        files.best, task.recipe.labels, task.score_name, history, state.best(), skipped
+        output=files.best,
+        classes=task.recipe.labels,
+        score_name=task.score_name,
+        history=tuple(state.history),
+        best=best,
+        skipped=loop.reader.skipped,
+        before=class_scores(task.labels, () if first.number else first.counts),
+        after=class_scores(task.labels, best.counts),
     )
 
 
@@ -175,12 +193,6 @@ def _given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _opened(model: AnyPath | Module | Loaded, key: str | None) -> Loaded:
-    if isinstance(model, Module):
-        return Loaded(model.clone().float().evaluate(), None, None)
-    return model if isinstance(model, Loaded) else load_checkpoint(model, key)
-
-
 def _fingerprint(loaded: Loaded) -> str:
     """Of the weights. A run's own checkpoint has none: it stands for whatever that began with."""
     if isinstance(loaded.checkpoint, dict) and STORED_UNDER in loaded.checkpoint:
@@ -194,11 +206,12 @@ def _fingerprint(loaded: Loaded) -> str:
 def _class_settings(checkpoint: Mapping[str, Any], state: State) -> dict[str, Any]:
     """What the class flags gave at the start: their files may have moved since."""
     stored = Recipe.from_table(checkpoint.get(stated.RECIPE_KEY, {}))
-    return {name: getattr(stored, name) for name in _CLASS_FLAGS if name in state.recipe_flags}
+    return {name: getattr(stored, name) for name in CLASS_FLAGS if name in state.recipe_flags}
 
 
 def _data_for(state: State, source: Path, val: Path | None, report: Report) -> Data:
-    data = find_data(source, val, state.settings.val_split, state.settings.seed, report)
+    settings = state.settings
+    data = find_data(source, val, settings.val_split, settings.seed, report, settings.ignore)
     if state.data not in ("", data.fingerprint()):
         raise T7Error(
             "the examples are not those that the run began with; "

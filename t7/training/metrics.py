@@ -1,6 +1,5 @@
 """A run's figures: as a line of text, as a table and as a learning curve."""
 
-import dataclasses
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,9 +13,14 @@ _SCORES = {
     "iou": ("IoU", "{:.3f}"),
     "psnr": ("PSNR", "{:.2f} dB"),
 }
-_HEADERS = {name: f"epoch,loss,{name},val_loss,val_{name}\n" for name in _SCORES}
+_COLUMNS = ("number", "loss", "score", "val_loss", "val_score")
+_HEADERS = {name: f"epoch,loss,{name},val_loss,val_{name}" for name in _SCORES}
 
-is_table = starting_with(*(header.encode() for header in _HEADERS.values()))
+_RECALL = "val_mean_recall"
+
+is_table = starting_with(
+    *(f"{header}{more}\n".encode() for header in _HEADERS.values() for more in ("", f",{_RECALL}"))
+)
 
 
 def figures(loss: float, score: float, score_name: str) -> str:
@@ -26,19 +30,25 @@ def figures(loss: float, score: float, score_name: str) -> str:
 
 def describe(epoch: Epoch, score_name: str) -> str:
     parts = ("training", epoch.loss, epoch.score), ("validation", epoch.val_loss, epoch.val_score)
-    return "; ".join(
-        f"{name} {figures(loss, score, score_name)}"
-        for name, loss, score in parts
-        if loss is not None and score is not None
+    recall = "" if epoch.val_mean_recall is None else f", mean recall {epoch.val_mean_recall:.1%}"
+    return (
+        "; ".join(
+            f"{name} {figures(loss, score, score_name)}"
+            for name, loss, score in parts
+            if loss is not None and score is not None
+        )
+        + recall
     )
 
 
 def write_table(path: Path, history: Sequence[Epoch], score_name: str) -> None:
-    lines = []
-    for row in map(dataclasses.astuple, history):
+    extra = [_RECALL] * any(epoch.val_mean_recall is not None for epoch in history)
+    lines = [",".join([_HEADERS[score_name], *extra])]
+    for epoch in history:
+        row = (getattr(epoch, name) for name in [*_COLUMNS, *extra])
         lines.append(",".join("" if number is None else f"{number:.6g}" for number in row))
     with replacing(path) as file:
-        file.write((_HEADERS[score_name] + "".join(f"{line}\n" for line in lines)).encode())
+        file.write("".join(f"{line}\n" for line in lines).encode())
 
 
 def is_curve(path: Path) -> bool:

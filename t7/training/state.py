@@ -9,11 +9,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from t7.errors import T7Error
+from t7.evaluation.scores import Counts
 from t7.runtime.module import Module
 from t7.training.settings import Settings, flag
 
-VERSION = 1
+VERSION = 2
 STORED_UNDER = "finetune"
+_MAY_CHANGE = ("epochs", "memory")
 
 
 class Files(NamedTuple):
@@ -36,8 +38,11 @@ class Tally:
     count: int = 0
     loss: float = 0
     score: float = 0
+    counts: Counts | None = None
 
-    def add(self, count: int, loss: float, score: float) -> None:
+    def add(self, count: int, loss: float, score: float, counts: Counts | None) -> None:
+        if counts is not None:
+            self.counts = counts if self.counts is None else self.counts + counts
         self.count += count
         self.loss += count * loss
         self.score += count * score
@@ -55,6 +60,20 @@ class Epoch:
     score: float | None = None
     val_loss: float | None = None
     val_score: float | None = None
+    val_mean_recall: float | None = None
+    """Of a classifier whose loss is balanced."""
+
+    counts: tuple[tuple[int, ...], ...] = field(default=(), repr=False)
+    """For each class, of the validation data or, without any, of the training data."""
+
+    def __post_init__(self) -> None:
+        rows = np.asarray(self.counts).tolist()
+        object.__setattr__(self, "counts", tuple(map(tuple, rows)))
+
+    @property
+    def merit(self) -> float:
+        """Accuracy would favour an epoch that has not yet learned a rare class."""
+        return (self.val_score or 0) if self.val_mean_recall is None else self.val_mean_recall
 
 
 @dataclass
@@ -85,6 +104,9 @@ class State:
     best_checksums: list[str] = field(default_factory=list)
     """Of the weights of the best epoch and of the one that was best before it, in that order."""
 
+    scores_pieces: bool = False
+    """Whether pairs are scored as in version 1: each one's middle, and by itself."""
+
     @property
     def has_best(self) -> bool:
         return self.epochs_done >= self.first_kept
@@ -97,7 +119,7 @@ class State:
         """The trained epoch that validated best or, without validation, the last."""
         return max(
             (epoch for epoch in self.history if epoch.number >= self.first_kept),
-            key=lambda epoch: (epoch.val_score or 0, -(epoch.val_loss or 0), epoch.number),
+            key=lambda epoch: (epoch.merit, -(epoch.val_loss or 0), epoch.number),
         )
 
     def lose_best(self) -> None:
@@ -112,8 +134,8 @@ class State:
     def to_table(self) -> dict[str, Any]:
         return vars(self) | {
             "version": VERSION,
-            "settings": _present(self.settings),
-            "history": list(map(_present, self.history)),
+            "settings": _present(self.settings) | {"ignore": list(self.settings.ignore)},
+            "history": [_present(one) | {"counts": _stored(one.counts)} for one in self.history],
             "tally": _present(self.tally),
         }
 
@@ -121,11 +143,12 @@ class State:
     def from_checkpoint(cls, checkpoint: Any, path: Path) -> Self:
         try:
             table = dict(checkpoint[STORED_UNDER])
-            if (version := table.pop("version")) != VERSION:
+            if (version := table.pop("version")) not in (1, VERSION):
                 raise T7Error(
                     f"{path}: its training state has version {version!r:.40}, "
-                    f"and this t7 reads version {VERSION}; upgrade t7"
+                    f"and this t7 reads up to version {VERSION}; upgrade t7"
                 )
+            table = _from_version_1(table) if version == 1 else table
             table["settings"] = Settings(**table["settings"])
             table["tally"] = Tally(**table["tally"])
             table["history"] = [Epoch(**epoch) for epoch in table["history"]]
@@ -138,7 +161,7 @@ class State:
     def continue_with(
         self, settings: Mapping[str, Any], recipe_flags: Mapping[str, str], origin: str
     ) -> None:
-        """Refuse anything that would make it another run. Only `epochs` may change."""
+        """Refuse anything that would make it another run."""
         if self.origin and origin and origin != self.origin:
             raise T7Error(
                 "the run began with another model; give that one, or start again without --resume"
@@ -146,13 +169,23 @@ class State:
         asked = dataclasses.replace(self.settings, **settings)
         before = vars(self.settings) | self.recipe_flags
         for name, value in (vars(asked) | dict(recipe_flags)).items():
-            if name != "epochs" and value != before.get(name):
-                was = "without it" if before.get(name) in (None, "") else f"with {before[name]}"
+            if name not in _MAY_CHANGE and value != before.get(name):
+                was = "without it" if before.get(name) in (None, "", ()) else f"with {before[name]}"
                 raise T7Error(
                     f"{flag(name)} is {value}, but the run began {was}; "
                     "leave it out, or start again without --resume"
                 )
         self.settings = asked
+
+
+def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
+    """Such a run goes on as it began, so that its epochs can be compared."""
+    settings = {**table["settings"], "balance": 0, "memory": 0}
+    return table | {"settings": settings, "scores_pieces": True}
+
+
+def _stored(counts: tuple[tuple[int, ...], ...]) -> np.ndarray | None:
+    return np.array(counts, np.int64) if counts else None
 
 
 def checksum(network: Module) -> str:

@@ -8,10 +8,14 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from t7.data import resizing
-from t7.data.images import read_image, read_mask
+from t7.data.images import read_image
 from t7.data.lists import Example
 from t7.data.resizing import Size
 from t7.errors import T7Error
+from t7.evaluation.judges import Judge, MaskJudge, PictureJudge, times, trimmed
+from t7.evaluation.masks import IGNORED, Masks
+from t7.evaluation.scores import Counts, count_classes, decibels, mean_iou
+from t7.layers.criteria.base import Criterion
 from t7.layers.criteria.classes import ClassNLLCriterion, CrossEntropyCriterion
 from t7.layers.criteria.elementwise import BCECriterion, MSECriterion
 from t7.recipes import inputs, outputs
@@ -23,9 +27,8 @@ from t7.training.augmentation import Planes, augmented
 Array = np.ndarray
 Random = np.random.Generator | None  # None while validating
 
-IGNORED = -1
 _LEAST_PROBABILITY = 1e-30
-_LEAST_SQUARED_ERROR = 1e-10  # so that a perfect picture has a finite PSNR
+_HEAVIEST = 100  # times the commonest class's weight, or a few stray pixels would swamp a step
 _VALIDATION_PATCHES = 4  # a side
 
 
@@ -42,14 +45,25 @@ class Verdict(NamedTuple):
     loss: float
     score: float
     gradient: Array
+    counts: Counts | None = None
 
 
 @dataclass
 class Task:
     score_name: ClassVar[str]
     caution: ClassVar[float] = 1  # scales the default learning rates
+    batch_size: ClassVar[int] = 16
+    balance: ClassVar[float] = 0
     recipe: Recipe
     augmentations: Sequence[str]
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.recipe.labels
+
+    def terms(self, samples: Sequence[Sample]) -> int:
+        """How many things the loss of these samples is the mean of."""
+        return len(samples)
 
     def read(self, example: Example, rng: Random) -> Sample:
         raise NotImplementedError
@@ -58,23 +72,42 @@ class Task:
         raise NotImplementedError
 
 
-def _class_loss(scores: Array, classes: Array, ending: OutputRole | None) -> tuple[float, Array]:
-    """The loss that suits the network's last layer, and its gradient. Classes count from 0."""
-    if ending == "sigmoid":
-        binary, chosen = BCECriterion(), classes[:, None] == np.arange(scores.shape[1])
-        return binary.forward(scores, chosen), binary.backward(scores, chosen)
-    if ending == "softmax":
-        loss, gradient = _class_loss(np.log(scores + _LEAST_PROBABILITY), classes, "log")
-        return loss, gradient / (scores + _LEAST_PROBABILITY)
-    is_logarithm = ending in ("log", "log_softmax")
-    criterion = ClassNLLCriterion() if is_logarithm else CrossEntropyCriterion()
-    return criterion.forward(scores, classes + 1), criterion.backward(scores, classes + 1)
+def class_weights(counts: Array, balance: float) -> Array:
+    """Each class's count to the power of -balance, scaled so that the mean example weighs 1."""
+    weights = np.minimum((counts.max() / np.maximum(counts, 1)) ** balance, _HEAVIEST)
+    weights[counts == 0] = 1
+    return (weights * counts.sum() / (weights @ counts)).astype(np.float32)
+
+
+class ClassLoss(NamedTuple):
+    """The loss that suits the network's last layer, weighted by the true class."""
+
+    ending: OutputRole | None
+    weights: Array
+
+    def __call__(self, scores: Array, classes: Array) -> tuple[float, Array]:
+        """The mean loss and its gradient. Classes count from 0."""
+        if self.ending == "softmax":
+            scores = scores + _LEAST_PROBABILITY
+            loss, gradient = self._replace(ending="log")(np.log(scores), classes)
+            return loss, gradient / scores
+        weights, targets = self.weights[classes], classes + 1
+        criterion: Criterion = CrossEntropyCriterion(reduce=False)
+        if self.ending == "sigmoid":
+            criterion = BCECriterion(reduce=False)
+            weights = np.broadcast_to(weights[:, None], scores.shape)
+            targets = classes[:, None] == np.arange(scores.shape[1])
+        elif self.ending in ("log", "log_softmax"):
+            criterion = ClassNLLCriterion(reduce=False)
+        loss = float(np.mean(criterion.forward(scores, targets) * weights, dtype=np.float64))
+        return loss, criterion.backward(scores, targets, weights / weights.size)
 
 
 @dataclass
 class Classification(Task):
     score_name = "accuracy"
-    ending: OutputRole | None
+    balance = 1
+    loss: ClassLoss
 
     def __post_init__(self) -> None:
         self.numbers = {label: number for number, label in enumerate(self.recipe.labels)}
@@ -89,9 +122,12 @@ class Classification(Task):
             raise T7Error("the model gives no single score for each class at this size; use --size")
         scores = output.reshape(len(samples), -1)
         classes = np.array([sample.target for sample in samples])
-        loss, gradient = _class_loss(scores, classes, self.ending)
-        accuracy = float(np.mean(scores.argmax(1) == classes))
-        return Verdict(loss, accuracy, gradient.reshape(output.shape))
+        loss, gradient = self.loss(scores, classes)
+        found = scores.argmax(1)
+        counts = count_classes(classes, found, len(self.numbers))
+        return Verdict(
+            loss, float(np.mean(found == classes)), gradient.reshape(output.shape), counts
+        )
 
 
 @dataclass
@@ -100,6 +136,10 @@ class FromPairs(Task):
 
     patch: int
     """The side of the pieces to train on, or 0 for whole pictures."""
+
+    def whole_judge(self) -> Judge:
+        """What `t7 eval` scores whole pictures with."""
+        raise NotImplementedError
 
     def read_target(self, path: Path, size: Size) -> Array:
         """The target for an input of `size`, with sides a whole multiple of that."""
@@ -122,11 +162,11 @@ class FromPairs(Task):
     def _framed(self, pixels: Array, target: Array) -> Planes:
         ratio = target.shape[-1] // pixels.shape[-1]
         frame = inputs.framed(self.recipe, pixels)
-        resized = _times(inputs.resized_size(self.recipe, size_of(pixels)), ratio)
+        resized = times(inputs.resized_size(self.recipe, size_of(pixels)), ratio)
         is_mask = target.dtype.kind == "i"
         if resized != size_of(target):
             target = resizing.scale(target, resized, "simple" if is_mask else self.recipe.resample)
-        return frame, inputs.centred(target, _times(size_of(frame), ratio))
+        return frame, inputs.centred(target, times(size_of(frame), ratio))
 
     def _piece(self, pair: Planes, rng: Random) -> Planes:
         """A random patch to train on, or the middle to validate on: memory stays bounded."""
@@ -158,14 +198,6 @@ class FromPairs(Task):
         return planes.reshape(count, -1, *size_of(planes))
 
 
-def _times(size: Size, ratio: int) -> Size:
-    return size[0] * ratio, size[1] * ratio
-
-
-def _shown(size: Size) -> str:
-    return f"{size[1]}x{size[0]}"
-
-
 @dataclass
 class ImageToImage(FromPairs):
     score_name = "psnr"
@@ -173,15 +205,11 @@ class ImageToImage(FromPairs):
     channels: int
     scale: int
 
+    def whole_judge(self) -> Judge:
+        return PictureJudge(self.scale, with_ssim=False)
+
     def read_target(self, path: Path, size: Size) -> Array:
-        target, wanted = read_image(path).pixels, _times(size, self.scale)
-        # Shrinking a picture to make its input drops the odd rows and columns.
-        if not all(0 <= a - b < self.scale for a, b in zip(size_of(target), wanted, strict=True)):
-            raise T7Error(
-                f"{path}: it is {_shown(size_of(target))}, but the model makes {_shown(wanted)} "
-                f"of its input's {_shown(size)}"
-            )
-        return target[:, : wanted[0], : wanted[1]]
+        return trimmed(read_image(path).pixels, path, size, self.scale)
 
     def encode_target(self, target: Array, frame: Array) -> Array:
         return outputs.to_target(self.recipe, target, frame, self.channels)
@@ -191,7 +219,7 @@ class ImageToImage(FromPairs):
         space = Space.of_output(self.recipe)
         white, _ = space.line(planes.shape[1:])
         errors = np.square((planes - targets) / white).mean((1, 2, 3))
-        psnr = -10 * np.log10(np.maximum(errors, _LEAST_SQUARED_ERROR)).mean()
+        psnr = decibels(errors).mean()
         criterion = MSECriterion()
         loss = criterion.forward(planes, targets)
         return Verdict(loss, float(psnr), criterion.backward(planes, targets))
@@ -200,37 +228,33 @@ class ImageToImage(FromPairs):
 @dataclass
 class Segmentation(FromPairs):
     score_name = "iou"
-    ending: OutputRole | None
-    colours: Sequence[Sequence[int]]
-    """Those that the masks are painted in, if they are not numbered."""
+    batch_size = 4  # Each picture holds thousands of examples, so more steps gain more.
+    balance = 0.5
+    loss: ClassLoss
+    masks: Masks
 
-    numbers: dict[int, int]
-    """The class, counted from 0, of each value in the masks. Others are ignored."""
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.masks.labels
+
+    def terms(self, samples: Sequence[Sample]) -> int:
+        return sum(int(np.count_nonzero(sample.target != IGNORED)) for sample in samples)
+
+    def whole_judge(self) -> Judge:
+        return MaskJudge(self.masks)
 
     def read_target(self, path: Path, size: Size) -> Array:
-        mask = read_mask(path, np.array(self.colours) if self.colours else None)
-        if size_of(mask) != size:
-            raise T7Error(
-                f"{path}: it is {_shown(size_of(mask))}, but its picture is {_shown(size)}"
-            )
-        values, places = np.unique(mask, return_inverse=True)
-        classes = np.array([self.numbers.get(value, IGNORED) for value in values.tolist()])
-        return classes[places].reshape(size)
+        return self.masks.read(path, size)
 
     def compare(self, planes: Array, targets: Array) -> Verdict:
         targets = resizing.scale(targets, size_of(planes), "simple")
         scores, counted = np.moveaxis(planes, 1, -1), targets != IGNORED
         loss, gradient = 0.0, np.zeros_like(scores)
         if counted.any():
-            loss, gradient[counted] = _class_loss(scores[counted], targets[counted], self.ending)
-        overlaps = map(_mean_overlap, scores.argmax(-1), targets, counted)
-        return Verdict(loss, float(np.mean(list(overlaps))), np.moveaxis(gradient, -1, 1))
-
-
-def _mean_overlap(found: Array, true: Array, counted: Array) -> float:
-    """Intersection over union, averaged over the classes that either mask holds."""
-    found, true = found[counted], true[counted]
-    either = np.bincount(np.concatenate([found, true]))
-    both = np.bincount(true[found == true], minlength=len(either))
-    present = either > 0
-    return float(np.mean(both[present] / (either - both)[present])) if true.size else 1.0
+            loss, gradient[counted] = self.loss(scores[counted], targets[counted])
+        counts = [
+            count_classes(true[kept], found[kept], len(self.labels), self.masks.ignored)
+            for true, found, kept in zip(targets, scores.argmax(-1), counted, strict=True)
+        ]
+        iou = float(np.mean(list(map(mean_iou, counts))))
+        return Verdict(loss, iou, np.moveaxis(gradient, -1, 1), np.sum(counts, axis=0))

@@ -6,6 +6,7 @@ from PIL import Image
 
 import t7
 from t7 import nn
+from t7.training.settings import OPTIMIZERS
 from tests.training.samples import (
     PATTERNS,
     classifier,
@@ -44,7 +45,7 @@ def test_every_kind_of_softmax_ending_has_the_same_loss(data, out):
     assert losses == pytest.approx([losses[0]] * 3, rel=1e-3)
 
 
-@pytest.mark.parametrize("optimizer", t7.optim.__all__)
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_each_optimizer_learns_at_its_default_rate(optimizer, start, data, out):
     history = finetune(start, data, out, epochs=4, optimizer=optimizer, schedule="step").history
     assert history[-1].loss < history[1].loss

@@ -5,7 +5,7 @@ import pytest
 
 import t7
 from t7.data.lists import Example
-from t7.training.classes import in_natural_order, places_among, require_distinct
+from t7.evaluation.classes import in_natural_order, places_among, require_distinct
 from t7.training.data import find_data
 
 

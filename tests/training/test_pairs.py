@@ -85,7 +85,7 @@ def test_colour_masks_take_their_classes_from_a_colour_table(tmp_path, out):
         finetune(model, pairs, out)
     finetune(model, pairs, out, epochs=1, overrides={"colours": colours, "labels": ["a", "b", "c"]})
     result = finetune(model, pairs, out, epochs=2, resume=True)
-    assert (result.classes, result.best.number) == (("a", "b", "c"), 2)
+    assert (result.classes, result.history[-1].number) == (("a", "b", "c"), 2)
     assert t7.load(out)["recipe"]["colours"] == colours.tolist()
 
 

@@ -65,7 +65,7 @@ def test_a_run_resumes_only_from_its_own_model_or_checkpoint(tmp_path, start, da
 
 
 @pytest.mark.parametrize(
-    ("state", "message"), [({"version": 2}, "has version 2"), (None, "holds no training state")]
+    ("state", "message"), [({"version": 3}, "has version 3"), (None, "holds no training state")]
 )
 def test_another_kind_of_checkpoint_is_refused(state, message, start, data, out):
     t7.save(out.with_suffix(".last.t7"), t7.load(start) | {"finetune": state})

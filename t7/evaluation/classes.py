@@ -6,7 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from t7.data.lists import Example
+from t7.data.rows import tidy_label
 from t7.errors import T7Error
+
+Ignored = str | int | Iterable[str | int]
 
 _CLASSES_SHOWN = 12
 
@@ -53,3 +56,16 @@ def census(labels: Sequence[str], examples: Sequence[Example]) -> str:
     shown = [f"{label} ({counts[label]:,})" for label in sorted(labels, key=counts.__getitem__)]
     more = ", ..." if len(shown) > _CLASSES_SHOWN else ""
     return f"{len(labels):,} classes: {', '.join(shown[:_CLASSES_SHOWN])}{more}"
+
+
+def ignored_classes(given: Ignored) -> tuple[str, ...]:
+    """What `--ignore` names. Only numbers are split at commas, as a name may hold one."""
+    texts = [tidy_label(str(one)) for one in ([given] if isinstance(given, str | int) else given)]
+    parts = (re.findall(r"\d+", t) if re.fullmatch(r"\d+(, ?\d+)+", t) else [t] for t in texts)
+    return tuple(sorted({part for some in parts for part in some}))
+
+
+def require_among(ignored: Iterable[str], known: Collection[object]) -> None:
+    for name in ignored:
+        if name not in known:
+            raise T7Error(f"--ignore names {name!r}, but no class is called that")
