@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from t7 import compat
     from t7.backends.cpu.plan.compiled import compile
     from t7.evaluation.evaluating import evaluate
+    from t7.inspection.drawing import draw
     from t7.running.pipeline import Pipeline
     from t7.running.sampling import TextModel
     from t7.training.finetuning import finetune
@@ -33,6 +34,7 @@ __all__ = [
     "TextModel",
     "compat",
     "compile",
+    "draw",
     "evaluate",
     "finetune",
     "from_torchfile",
@@ -57,6 +59,7 @@ _dispatch.install(_eager.evaluate)
 # Imported on first use, so that `import t7` stays quick.
 _LAZY = {
     "compile": "t7.backends.cpu.plan.compiled",
+    "draw": "t7.inspection.drawing",
     "Pipeline": "t7.running.pipeline",
     "TextModel": "t7.running.sampling",
     "evaluate": "t7.evaluation.evaluating",

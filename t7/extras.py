@@ -9,6 +9,7 @@ _EXTRA_OF = {
     "onnxruntime": "onnx",
     "torch": "torch",
     "safetensors": "torch",
+    "pygraphviz": "draw",
     "distributed": "dask",
     "lupa": "lua",
 }

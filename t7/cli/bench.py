@@ -16,7 +16,7 @@ from t7.cli import options
 from t7.cli.console import columns
 from t7.cli.device import Device, Tf32
 from t7.errors import T7Error
-from t7.inspection import JsonObject
+from t7.inspection.networks import JsonObject
 from t7.runtime.locations import path_of
 from t7.runtime.nested import input_of
 from t7.thread_count import get_num_threads

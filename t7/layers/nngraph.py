@@ -11,6 +11,8 @@ from t7.runtime.module import Module
 from t7.runtime.sizes import require
 from t7.runtime.wiring import Annotations, Wire
 
+_MOST_SOURCES = 1000  # that are told of for one node
+
 
 class Step(NamedTuple):
     """A node of the graph. With neither a module nor a selectindex it passes its input on."""
@@ -19,6 +21,18 @@ class Step(NamedTuple):
     module: int | None = None  # a position in `modules`
     selectindex: int | None = None
     annotations: dict[Any, Any] | None = None
+
+
+class Source(NamedTuple):
+    """Where a value in a graph comes from: one of its modules, or else one of its inputs."""
+
+    layer: int | None = None  # a position in `modules`
+    input: int | None = None  # counted from 1
+    items: tuple[int, ...] = ()  # the 1-based items taken from that table, one within another
+
+    def __str__(self) -> str:
+        whole = f"input {self.input}" if self.layer is None else f"[{self.layer}]"
+        return whole + "".join(f" item {item}" for item in self.items)
 
 
 class Node:
@@ -103,6 +117,31 @@ class gModule(Container):
             for parent in node.mapindex:
                 parent.children.append(node)
         return nodes
+
+    def sources(self) -> tuple[dict[int, list[Source]], list[Source]]:
+        """What each module reads, by its position, and what the graph gives.
+
+        An Identity that only takes one of the graph's inputs stands for that input.
+        """
+        given = [[Source(input=n + 1) for n in range(min(self.nInputs, _MOST_SOURCES))]]
+        read = {}
+        for step in self.steps[1:]:
+            values = [source for at in step.sources for source in given[at]][:_MOST_SOURCES]
+            if step.selectindex is not None and len(values) == 1:
+                values = [values[0]._replace(items=(*values[0].items, step.selectindex))]
+            elif step.selectindex is not None:
+                values = values[step.selectindex - 1 : step.selectindex]
+            if step.module is not None:
+                read[step.module] = values
+                is_entry = len(values) == 1 and values[0].layer is None
+                if not (is_entry and self.modules[step.module].typename == "nn.Identity"):
+                    values = [Source(layer=step.module)]
+            given.append(values)
+        return read, given[-1]
+
+    def _remarks(self) -> dict[str, str]:
+        read = self.sources()[0].items()
+        return {f"[{slot}]": f"<- {', '.join(map(str, own))}" for slot, own in read}
 
     def compute(self, input: Any) -> Any:
         if self.nInputs > 1:

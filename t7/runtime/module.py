@@ -12,7 +12,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from t7.errors import MALFORMED, T7Error
-from t7.runtime import overrides, passes, storage
+from t7.runtime import notebook, overrides, passes, storage
 from t7.runtime.base_module import BaseModule
 from t7.runtime.locations import walk
 from t7.runtime.ops.base import Array
@@ -265,6 +265,13 @@ class Module(BaseModule):
         except (T7Error, *MALFORMED):  # a damaged model can still be looked at
             summary = "bad fields"
         return printable(f"{self.typename}({summary})" if summary else self.typename)
+
+    def _remarks(self) -> dict[str, str]:
+        """What to show beside a child, by its step in a path."""
+        return {}
+
+    def _repr_html_(self) -> str:
+        return notebook.tree(self)
 
     def __repr__(self) -> str:
         lines, parents = [], [""]

@@ -5,12 +5,13 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 import t7
 from t7 import nn
-from t7.inspection import inspect_file
+from t7.inspection.contents import inspect_file
 from t7.regression.cases import read_cases
 from t7.runtime.nested import leaves, map_nested
 from tests.corpus import MODELS, corpus_files
@@ -151,3 +152,78 @@ def test_shapes_equal_those_that_torch7_gave(path):
     network = network_of(case.model, *(array.shape for array in leaves(case.input)))
     expected = map_nested(lambda array: list(array.shape), case.output)
     assert (network["error"], network["output_shape"]) == (None, expected)
+
+
+def two_inputs():
+    first, second = nn.Identity()(), nn.Identity()()
+    halves = nn.SplitTable(1)(second).split(2)
+    total = nn.CSubTable()([halves[1], nn.Tanh()(first)]).annotate(name="gap")
+    return nn.gModule([first, second], [total, halves[0]])
+
+
+def test_a_graph_shows_its_edges(command):
+    t7.save("graph.t7", two_inputs())
+    assert {
+        "[1] nn.SplitTable(dimension=1) <- input 2",
+        "[3] nn.Tanh <- input 1",
+        '[4] nn.CSubTable "gap" <- [1] item 2, [3]',
+        "output <- [4], [1] item 1",
+    } <= set(words(command("inspect graph.t7").out))
+
+
+def repetitive():
+    def block():
+        return sequence(linear(3, 3), stored("nn.Tanh"), linear(3, 3), stored("nn.Abs"))
+
+    return sequence(block(), block(), block(), stored("nn.Exp"), block(), sequence(linear(3, 3)))
+
+
+def test_repeats_are_folded(command):
+    Path("m.t7").write_bytes(dumps(repetitive()))
+    assert words(command("inspect m.t7").out)[9:12] == [
+        "[1]..[2] 2 more like [0] 48",
+        "[3] nn.Exp",
+        "[4] nn.Sequential (like model[0]) 24",
+    ]
+    assert command("inspect m.t7 --no-fold").out.count("nn.Linear") == 9
+
+
+def test_depth_closes_containers(command):
+    Path("m.t7").write_bytes(dumps(repetitive()))
+    out = command("inspect m.t7 --depth 1").out
+    assert ("[0] nn.Sequential (4 inside) 24" in words(out), "Linear" in out) == (True, False)
+
+
+def test_the_networks_in_an_unknown_wrapper_are_shown(command):
+    Path("m.t7").write_bytes(dumps({"model": stored("nn.Wrapper", trunk=sequence(linear()))}))
+    lines = words(command("inspect m.t7").out)
+    assert (
+        lines[lines.index("Network under the key model.trunk Parameters") + 1] == "nn.Sequential 8"
+    )
+
+
+def test_weights_without_a_network_show_their_shapes(command):
+    Path("m.t7").write_bytes(dumps({"parameters": [sample(20, n) for n in range(1, 61)]}))
+    assert words(command("inspect m.t7").out)[-1] == "parameters.60 float32 tensor 20x60"
+
+
+def test_a_drawing_has_the_graph_s_edges(command):
+    pygraphviz = pytest.importorskip("pygraphviz")
+    t7.save("graph.t7", two_inputs())
+    assert command("inspect graph.t7 -o graph.dot").status == 0
+    graph = pygraphviz.AGraph("graph.dot")
+    assert {tuple(end.attr["label"].split(" nn")[0] for end in edge) for edge in graph.edges()} == {
+        ("input 1", "[3]"), ("input 2", "[1]"), ("[1]", "[4]"), ("[3]", "[4]"),
+        ("[4]", "output 1"), ("[1]", "output 2"),
+    }  # fmt: skip
+    assert "--overwrite" in command("inspect graph.t7 -o graph.dot").err
+
+
+def test_names_stay_text_in_drawings_and_notebooks():
+    model = nn.Sequential().add(nn.Linear(3, 2))
+    model[0].name = '<b>&lt;\\N"\x1b\\'
+    model[0].typename = "<script>"
+    assert "&lt;script&gt;(3 -&gt; 2)" in model._repr_html_()
+    pytest.importorskip("pygraphviz")
+    texts = list(ElementTree.fromstring(t7.draw(model, [(5, 3)])._repr_svg_()).itertext())
+    assert {'[0] <script>(3 -> 2) "<b>&lt;\\N"\\x1b\\"', "8 parameters; 5x2"} <= set(texts)

@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 
 import t7
-from t7.inspection import inspect_file
+from t7.inspection.contents import inspect_file
 from t7.loaders import values
 from t7.loaders.format import reader
 from t7.loaders.modules.checks import declared_kinds

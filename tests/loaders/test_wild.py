@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import t7
-from t7.inspection import inspect_file
+from t7.inspection.contents import inspect_file
 from t7.loaders.format import reader
 from t7.regression.cases import Case, read_cases
 from tests.corpus import CORPUS, corpus_files

@@ -75,7 +75,7 @@ class TemporalAdapter(OverSteps):
         return [self.view_in], [self.view_out]
 
 
-@layer("nn.LanguageModel", when=lambda fields: "net" in fields, init=False)
+@layer("nn.LanguageModel", when=lambda fields: "view1" in fields, init=False)
 class LanguageModel(OverSteps):
     """torch-rnn's model: an embedding, recurrent layers that keep their state, and a Linear.
 
