@@ -36,6 +36,7 @@ FAMILIES = {
     "cuda-convnet2": "contrib.ccn2",
     "torch-rnn, char-rnn and CRNN": "recurrent.language recurrent.crnn",
     "Whole sequences, from torch-rnn and rnn": "recurrent.sequences",
+    "cudnn's recurrent networks": "recurrent.cudnn",
     "Element-Research's rnn": "recurrent.cells recurrent.sequencers recurrent.stateless",
 }
 # The classes whose shapes depend on their input's values, and in which uses.

@@ -69,10 +69,14 @@ def convert(
     if extension in TORCH7:
         options.load_plugins(plugin)
         skipped = Skipped(skip or ())
-        left = resave(source, target, key, ascii=ascii, gradients=not no_gradients, skipped=skipped)
+        needs = resave(
+            source, target, key, ascii=ascii, gradients=not no_gradients, skipped=skipped
+        )
         options.note_skips(skipped)
-        if left:
-            note(f"Torch7 still needs a GPU for {', '.join(left)}: t7 has no twin for the CPU")
+        if needs.rnn_package:
+            note(f"{', '.join(needs.rnn_package)} became layers of the rnn package: require 'rnn'")
+        if needs.gpu:
+            note(f"Torch7 still needs a GPU for {', '.join(needs.gpu)}: t7 has no twin for the CPU")
             agrees = False
     elif extension in WEIGHTS:
         options.load_plugins(plugin)

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from t7.errors import MALFORMED, FormatError
 from t7.files import PathOrFile, naming
 from t7.layers.nngraph import gModule
+from t7.layers.recurrent.cudnn import CudnnRNN
 from t7.layers.unknown import UnknownModule
 from t7.loaders.checkpoints import find_network
 from t7.loaders.format import reader, writer
@@ -16,6 +17,7 @@ from t7.loaders.modules import graphs, scratch
 from t7.loaders.modules.building import Skipped, to_modules
 from t7.loaders.modules.checks import check_nesting, declared_kinds
 from t7.loaders.modules.cudnn_substitutes import stock_equivalent
+from t7.loaders.modules.rnn_substitutes import for_the_cpu
 from t7.loaders.values import Storage, TorchObject, walk
 from t7.runtime import storage
 from t7.runtime.module import Module
@@ -25,6 +27,13 @@ from t7.runtime.recording import FLOAT32, FLOAT64
 _OUR_OWN_FIELDS = ("groups", "keep_last_window", "steps", "track_running_stats")
 _GPU_PACKAGES = ("cudnn.", "ccn2.", "inn.", "cunn.", "cutorch.", "fbcunn.")
 _GPU_CLASSES = ("nn.DataParallel", "nn.Normalize2", "nn.StereoJoin", "nn.StereoJoin1")
+
+
+class Needs(NamedTuple):
+    """The classes for whose sake Torch7 needs something more to run a file."""
+
+    gpu: list[str]
+    rnn_package: list[str]
 
 
 def save(path: PathOrFile, obj: Any, ascii: bool = False) -> None:
@@ -40,28 +49,28 @@ def resave(
     ascii: bool = False,
     gradients: bool = True,
     skipped: Skipped | None = None,
-) -> list[str]:
-    """Write a file again, or with `key` one network of it, in today's layout and for the CPU.
-
-    Gives the classes in it that have no twin for the CPU.
-    """
+) -> Needs:
+    """Write a file again, or with `key` one network of it, in today's layout and for the CPU."""
     objects = reader.read_every_sound(source).values
     with naming(source):
         objects = to_modules(objects, gradients=False, skipped=skipped)
         if key:
             objects = [find_network(objects if len(objects) > 1 else objects[0], key)[1]]
-    storer = _Storer(gradients)
+    storer = _Storer(gradients, for_cpu=True)
     writer.write(target, *objects, ascii=ascii, convert=storer)
     plain = {holder.typename for holder in walk(objects) if isinstance(holder, TorchObject)}
     names = storer.typenames | plain
-    return sorted(name for name in names if name.startswith(_GPU_PACKAGES) or name in _GPU_CLASSES)
+    on_gpu = [name for name in names if name.startswith(_GPU_PACKAGES) or name in _GPU_CLASSES]
+    return Needs(sorted(on_gpu), sorted(storer.recurrent))
 
 
 class _Storer:
     """Gives the stored form of each module that the writer meets, leaving the module as it is."""
 
-    def __init__(self, gradients: bool = True) -> None:
-        self._gradients = gradients
+    def __init__(self, gradients: bool = True, for_cpu: bool = False) -> None:
+        """Only `for_cpu` may it change which parameters a network has."""
+        self._gradients, self._for_cpu = gradients, for_cpu
+        self.recurrent: set[str] = set()
         self._types: dict[Module, np.dtype] = {}
         self._casts = {dtype: storage.Converter(dtype) for dtype in (FLOAT32, FLOAT64)}
         self._zeros = storage.Zeros()
@@ -90,6 +99,9 @@ class _Storer:
             self._types.setdefault(module, dtype)
 
     def _stored(self, module: Any, dtype: np.dtype) -> TorchObject:
+        if self._for_cpu and isinstance(module, CudnnRNN) and (layers := for_the_cpu(module)):
+            self.recurrent.add(module.typename)
+            module = layers
         module = stock_equivalent(module, self._gradient) or module
         fields = _defaults(module.__class__) | _mode(module) | module._fields()
         if fields.get("track_running_stats") is False:

@@ -156,19 +156,25 @@ def test_shapes_equal_those_that_torch7_gave(path):
 
 def two_inputs():
     first, second = nn.Identity()(), nn.Identity()()
-    halves = nn.SplitTable(1)(second).split(2)
-    total = nn.CSubTable()([halves[1], nn.Tanh()(first)]).annotate(name="gap")
-    return nn.gModule([first, second], [total, halves[0]])
+    square = nn.Square()(second)
+    total = nn.CSubTable()([square, nn.Tanh()(first)]).annotate(name="gap")
+    return nn.gModule([first, second], [total, square])
 
 
 def test_a_graph_shows_its_edges(command):
     t7.save("graph.t7", two_inputs())
     assert {
-        "[1] nn.SplitTable(dimension=1) <- input 2",
+        "[1] nn.Square <- input 2",
         "[3] nn.Tanh <- input 1",
-        '[4] nn.CSubTable "gap" <- [1] item 2, [3]',
-        "output <- [4], [1] item 1",
+        '[4] nn.CSubTable "gap" <- [1], [3]',
+        "output <- [4], [1]",
     } <= set(words(command("inspect graph.t7").out))
+
+
+def test_the_items_of_a_split_are_told():
+    x = nn.Identity()()
+    graph = nn.gModule([x], [nn.CSubTable()(nn.SplitTable(1)(x).split(2)[::-1])])
+    assert "nn.CSubTable &lt;- [1] item 2, [1] item 1" in graph._repr_html_()
 
 
 def repetitive():

@@ -28,6 +28,7 @@ CHECKED_ELSEWHERE = {
         VolumetricAdaptiveMaxPooling VolumetricAdaptiveAveragePooling
         SpatialFullDilatedConvolution VolumetricFullDilatedConvolution""",
     "test_core_layers.py": "Rack",
+    "test_cudnn_recurrent.py": "CudnnRNN RNNReLU RNNTanh CudnnLSTM CudnnGRU BLSTM BGRU",
     "contrib/test_gpu_layers.py": """DataParallel ModelParallel Normalize2 StereoJoin StereoJoin1
         ROIPooling Rectifier""",
     "test_cudnn.py": """InstanceLogSoftMax VolumetricSoftMax VolumetricLogSoftMax

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import t7
+from t7.loaders.saving import resave
 from tests.corpus import corpus_files
 from tests.layers.recorded import CASES
 
@@ -89,3 +90,21 @@ def test_layers_built_in_python(tmp_path, shape, source):
     if getattr(model, "groups", 1) == 1:  # or else each group's are saved apart
         case["gradParameters"] = model.parameters()[1]
     assert_replays([case], tmp_path)
+
+
+@pytest.mark.parametrize("name", ["RNNReLU", "RNNTanh", "CudnnLSTM", "CudnnGRU", "BLSTM", "BGRU"])
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_converted_cudnn_recurrent_networks(tmp_path, name, batch_first):
+    model = getattr(t7.nn, name)(4, 3, 2, batch_first)
+    x = np.random.default_rng(0).standard_normal((5, 2, 4), np.float32)
+    y = model(x)
+    case = {"name": name, "model": model, "input": x, "output": y, "gradOutput": y}
+    t7.save(tmp_path / "gpu.t7", [case | {"gradInput": model.backward(x, y)}])
+    resave(tmp_path / "gpu.t7", tmp_path / "cpu.t7")
+    assert_replays(t7.load(tmp_path / "cpu.t7"), tmp_path)
+
+
+def test_model_parallel(tmp_path):
+    model = t7.nn.ModelParallel(2).add(t7.nn.ReLU(True)).add(t7.nn.Linear(4, 3))
+    x = np.random.default_rng(0).standard_normal((2, 4), np.float32)
+    assert_replays([{"name": "columns", "model": model, "input": x, "output": model(x)}], tmp_path)

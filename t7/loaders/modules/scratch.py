@@ -178,6 +178,9 @@ _ROWS: dict[str, Row] = {
     "StereoJoin1": _tensors("tmp"),
     "ccn2.SpatialResponseNormalization": _tensors("denoms"),
     # Recurrent layers take their state from these at load, and put it back when saved.
+    "cudnn.RNN": _tensors("hiddenOutput cellOutput gradHiddenInput gradCellInput reserve")
+    | _numbers("seqLength miniBatch", 1)
+    | _lazy("dropoutStates dropoutStatesSize workspace _input _gradOutput inputPacked"),
     "BiRnnJoin SharedParallelTable": _TABLES | _tables("clones"),
     "LstmLayer": _TABLES
     | _tables("clones")

@@ -22,8 +22,8 @@ _UPGRADES: dict[str, list[Upgrade]] = {}
 _TWINS = {
     "cudnn.ClippedReLU": "nn.HardTanh",
     "cudnn.SpatialCrossEntropyCriterion": "nn.ModuleCriterion",
-    # These share only a name with a class of nn or rnn, so they stay unknown.
-    **{f"cudnn.{n}": f"cudnn.{n}" for n in ("GRU", "LSTM", "SpatialDivisiveNormalization")},
+    # It shares only a name with nn's class, so it stays unknown.
+    "cudnn.SpatialDivisiveNormalization": "cudnn.SpatialDivisiveNormalization",
     "nn.ElementTable": "nn.SelectTable",
     "nn.L2Normalize": "nn.Normalize",
     "nn.SpatialConvolutionSparse": "nn.SpatialConvolutionMap",

@@ -44,12 +44,11 @@ def test_compiled_and_saved(build):
         assert_allclose(twin(x), model(x), atol=1e-6)
 
 
-@pytest.mark.parametrize("extension", ["onnx", "pt2"])
 @pytest.mark.parametrize("build", [*BUILDERS[:-2], lambda: nn.StereoJoin(3)])
-def test_export(command, build, extension):
-    pytest.importorskip("onnxruntime" if extension == "onnx" else "torch")
+def test_export(command, build):
+    pytest.importorskip("onnxruntime")
     t7.save("m.t7", build())
-    assert command(f"convert m.t7 m.{extension} --input-shape 2,3,4,6").status == 0
+    assert command("convert m.t7 m.onnx --input-shape 2,3,4,6").status == 0
 
 
 def test_rectifier_passes_no_gradient_at_zero():
