@@ -57,13 +57,12 @@ def wrapped_networks(network: Module, key: str = "") -> dict[str, Module]:
     """The networks that unknown classes hold in fields of their own, where t7 sees no children."""
     own = {id(network), *map(id, _parts(network))}
     found: dict[str, Module] = {}
-    for outer, wrapper in keyed(network, key, into_modules=True) if _has_unknown(network) else ():
-        if isinstance(wrapper, UnknownModule):
-            for inner, held in keyed(wrapper._fields(), outer):
-                is_listed = inner.removeprefix(outer).lstrip(".").startswith("modules.")
-                if isinstance(held, Module) and id(held) not in own and not is_listed:
-                    own.add(id(held))
-                    found[inner] = held
+    for outer, wrapper in _unknown_modules(network, key):
+        for inner, held in keyed(wrapper._fields(), outer):
+            is_listed = inner.removeprefix(outer).lstrip(".").startswith("modules.")
+            if isinstance(held, Module) and id(held) not in own and not is_listed:
+                own.add(id(held))
+                found[inner] = held
     parts = {id(part) for held in found.values() for part in _parts(held)}
     return {key: held for key, held in found.items() if held._children() or id(held) not in parts}
 
@@ -74,16 +73,22 @@ def require_runnable(network: Module, key: str) -> None:
         require_known(network)
     except T7Error as error:
         parts = wrapped_networks(network, key)
-        if isinstance(network, UnknownModule):
-            listed = keyed(vars(network).get("modules"), f"{key}.modules".lstrip("."))
+        for at, wrapper in _unknown_modules(network, key):
+            listed = keyed(vars(wrapper).get("modules"), f"{at}.modules".lstrip("."))
             parts |= {name: part for name, part in listed if isinstance(part, Module)}
-        elif network._children() and not _has_unknown(network._children()[0][1]):
+        first = [child for _, child in network._children()[:1]]
+        if first and not isinstance(network, UnknownModule) and not _has_unknown(first[0]):
             error.args += ("The layers before the first of these run: t7 run --layer WHICH",)
         if runnable := [name for name, part in parts.items() if not _has_unknown(part)]:
             error.args += (
                 f"These networks inside it run on their own (--key): {_listed(runnable)}",
             )
         raise
+
+
+def _unknown_modules(network: Module, key: str) -> list[tuple[str, Module]]:
+    found = keyed(network, key, into_modules=True) if _has_unknown(network) else ()
+    return [(at, module) for at, module in found if isinstance(module, UnknownModule)]
 
 
 def _has_unknown(network: Module) -> bool:

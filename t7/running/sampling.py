@@ -176,7 +176,7 @@ def _stepwise(checkpoint: Any, key: str | None) -> tuple[Module, Any, Vocabulary
     model.float().evaluate().remember().forget()
     start: list[Any] = [[] for _ in recurrent_layers(model)]
     vocabulary = Vocabulary(vars(model).get("idx_to_token", ()))
-    return WithState._from_fields({"model": model}), start, vocabulary
+    return WithState(model), start, vocabulary
 
 
 def _state_width(checkpoint: Mapping[str, Any]) -> int:

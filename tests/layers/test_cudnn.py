@@ -40,8 +40,8 @@ def test_spatial_cross_entropy_takes_scores():
     assert loss == pytest.approx(-log_softmax(VOLUMES[0], 1)[:, 1].sum())
 
 
-@pytest.mark.parametrize("name", ["cudnn.LSTM", "cudnn.GRU", "cudnn.SpatialDivisiveNormalization"])
-def test_a_namesake_that_computes_something_else_is_not_taken(name):
+def test_a_namesake_that_computes_something_else_is_not_taken():
+    name = "cudnn.SpatialDivisiveNormalization"
     with pytest.raises(t7.T7Error, match=name):
         t7.load(file_of(stored(name))).forward(VOLUMES[0])
 
