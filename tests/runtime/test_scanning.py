@@ -5,6 +5,7 @@ import pytest
 
 import t7
 from t7 import nn
+from t7.backends.cpu.plan.profile import profile
 from t7.export import to_onnx
 from t7.layers.shorthand import added, branches, item, series
 from t7.runtime import scanning
@@ -238,6 +239,12 @@ def test_a_layer_that_runs_eagerly_keeps_its_own_state():
     for seed in range(3):
         assert_close(compiled(steps(4, seed=seed)), twin(steps(4, seed=seed)))
     assert [step.algorithm for step in compiled.plan(steps(4)).steps].count("eager") == 1
+
+
+def test_a_plan_with_a_state_can_be_profiled():
+    compiled = t7.compile(built("SeqLSTM").remember())
+    compiled(steps(4))
+    assert "lstm" in [step.algorithm for step in profile(compiled, steps(4), 1)[0]]
 
 
 def test_the_work_of_a_scan_is_that_of_its_steps(one_by_one):

@@ -48,7 +48,7 @@ class Plan:
             placeholder(value.shape, value.dtype, region)
             for region, value in enumerate(inputs + outputs, ARENA + 1)
         ]
-        self._outputs = ends[len(inputs) :]
+        self._input_shapes, self._outputs = [x.shape for x in inputs], ends[len(inputs) :]
         builder = Builder(graph.constants, convolver)
         builder.plan = lambda step: Plan(step, dataclasses.replace(convolver, preparations=[]))
         builder.places.update(zip(inputs, ends, strict=False))
@@ -89,6 +89,7 @@ class Plan:
         return used
 
     def start(self, inputs: Sequence[Array]) -> Frame:
+        assert [x.shape for x in inputs] == self._input_shapes  # the kernels check no bounds
         require_memory(self._frame_bytes, "this input")  # summed: none is filled before the rest
         regions = [buffers.block(self.arena_size)]
         regions += [np.require(array, requirements=("C", "A")) for array in inputs]

@@ -23,7 +23,7 @@ def profile(compiled: Compiled, input: Any, runs: int) -> tuple[list[StepTime], 
     if route is None:
         return [], 1
     tiles = [tile.taken for tile in route.tiling.tiles] if route.tiling else [...]
-    first = [array[tiles[0]] for array in leaves(arrays)]
+    first = [array[tiles[0]] for array in leaves(route.states.joined(arrays))]
     steps = route.plan.steps
     stages, best = [stages_for([step])[0] for step in steps], [math.inf] * len(steps)
     for _ in range(runs):

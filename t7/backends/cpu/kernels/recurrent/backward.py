@@ -1,4 +1,4 @@
-"""Back through the steps of an LSTM or a plain cell. A last round gives the first state's gradient."""
+"""Back through the steps of an LSTM or a plain cell. A last round reaches the first state."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""A cell's steps: the product of the last output, and then the gates, a panel of units at a time."""
+"""A cell's steps: the last output's product and then the gates, a panel of units at a time."""
 
 from typing import NamedTuple
 
