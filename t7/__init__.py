@@ -19,7 +19,7 @@ from t7.runtime.random import manual_seed
 from t7.thread_count import set_num_threads
 
 if TYPE_CHECKING:
-    from t7 import compat
+    from t7 import compat, image
     from t7.backends.cpu.plan.compiled import compile
     from t7.evaluation.evaluating import evaluate
     from t7.inspection.drawing import draw
@@ -38,6 +38,7 @@ __all__ = [
     "evaluate",
     "finetune",
     "from_torchfile",
+    "image",
     "layer",
     "limits",
     "load",
@@ -68,8 +69,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "compat":
-        return importlib.import_module("t7.compat")
+    if name in ("compat", "image"):
+        return importlib.import_module(f"t7.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 't7' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)

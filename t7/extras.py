@@ -12,6 +12,7 @@ _EXTRA_OF = {
     "pygraphviz": "draw",
     "distributed": "dask",
     "lupa": "lua",
+    "av": "video",
 }
 
 

@@ -18,10 +18,14 @@ _mark: ContextVar[marks.Mark | None] = ContextVar("mark", default=None)
 
 
 @contextmanager
-def reading(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def reading(source: PathOrFile) -> Iterator[IO[bytes]]:
     """Any file, as it is. A failure to open or read it is a FileError that names it."""
-    with reporting_os_errors(path), Path(path).open("rb") as file:
-        yield file
+    with reporting_os_errors(name_of(source)):
+        if not isinstance(source, str | os.PathLike):
+            yield source
+            return
+        with Path(source).open("rb") as file:
+            yield file
 
 
 @contextmanager
@@ -57,12 +61,40 @@ def marking(kind: str, input: Path | None = None, method: bytes = b"") -> Iterat
         _mark.reset(token)
 
 
-def write_bytes(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
-    """`replacing`, in a folder that is made if need be."""
-    with reporting_os_errors(path):
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
+@contextmanager
+def writing(target: PathOrFile) -> Iterator[IO[bytes]]:
+    """`replacing`, in a folder that is made if need be; or a file that is open already."""
+    with reporting_os_errors(name_of(target)):
+        if not isinstance(target, str | os.PathLike):
+            yield target
+            return
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+    with replacing(target) as file:
+        yield file
+
+
+def write_bytes(target: PathOrFile, content: bytes | memoryview) -> None:
+    with writing(target) as file:
         file.write(content)
+
+
+def name_of(file: PathOrFile) -> str:
+    """For messages."""
+    name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+    return os.fspath(name) if isinstance(name, str | os.PathLike) else "the data"
+
+
+def path_or_file(file: Any, method: str) -> PathOrFile:
+    """`file`, if it is a path or a binary file that can `method`: "read" or "write"."""
+    is_binary = hasattr(file, method) and not isinstance(file, io.TextIOBase)
+    if not (is_binary or isinstance(file, str | os.PathLike)):
+        raise T7Error(f"expected a path or a file open in binary mode, not {type(file).__name__}")
+    return file
+
+
+def suffix_of(file: PathOrFile, extension: str | None = None) -> str:
+    """Such as ".png": the extension that is given, with or without its dot, or else the file's."""
+    return (f".{extension.lstrip('.')}" if extension else Path(name_of(file)).suffix).lower()
 
 
 @contextmanager

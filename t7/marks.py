@@ -70,11 +70,10 @@ class _Netpbm:
     """A comment after the first line."""
 
     def write(self, file: IO[bytes], mark: Mark) -> None:
+        text = _text(mark.source + _seal(file, mark.kind, 3, file.seek(0, os.SEEK_END)))
+        _move_on(file, 3, 3 + _TEXT_BYTES)
         file.seek(3)
-        rest = file.read()
-        text = _text(mark.source + _seal(file, mark.kind, 3, 3 + len(rest)))
-        file.seek(3)
-        file.writelines([b"# ", text, b"\n", rest])
+        file.writelines([b"# ", text, b"\n"])
 
     def find(self, file: IO[bytes], size: int) -> tuple[bytes, int, int] | None:
         file.seek(5)
@@ -88,12 +87,13 @@ class _Npy:
     def write(self, file: IO[bytes], mark: Mark) -> None:
         file.seek(8)
         (length,) = struct.unpack("<H", file.read(2))
-        header, rest = file.read(length), file.read()
-        seal = _seal(file, mark.kind, 10 + length, 10 + length + len(rest))
+        header, size = file.read(length), file.seek(0, os.SEEK_END)
+        seal = _seal(file, mark.kind, 10 + length, size)
         bits = f"{int.from_bytes(mark.source + seal):0{8 * _MARK_BYTES}b}".encode()
         header = header[:-1] + bits.translate(_TO_BLANKS).rjust(128) + b"\n"  # stays aligned
+        _move_on(file, 10 + length, len(header) - length)
         file.seek(8)
-        file.writelines([struct.pack("<H", len(header)), header, rest])
+        file.writelines([struct.pack("<H", len(header)), header])
 
     def find(self, file: IO[bytes], size: int) -> tuple[bytes, int, int] | None:
         file.seek(10)
@@ -114,7 +114,8 @@ _ROOMS: dict[str, _AtEnd | _Netpbm | _Npy] = {
     **dict.fromkeys([".jpg", ".jpeg", ".jpe", ".jfif"], _JPEG_COMMENT),
     ".webp": _Riff(b"NOTE" + struct.pack("<I", _TEXT_BYTES)),
     ".gif": _AtEnd(b"!\xfe" + bytes([_TEXT_BYTES]), lambda block: b"\0", kept=1),
-    **dict.fromkeys([".avif", ".jp2"], _FREE_BOX),
+    **dict.fromkeys([".avif", ".jp2", ".mp4", ".m4v", ".mov"], _FREE_BOX),
+    **dict.fromkeys([".mkv", ".webm"], _AtEnd(bytes([0xEC, 0x80 | _TEXT_BYTES]))),  # EBML's Void
     **dict.fromkeys([".tif", ".tiff", ".bmp"], _AtEnd()),  # Their parts are found by offsets.
     ".tga": _AtEnd(kept=26),
     **dict.fromkeys([".ppm", ".pgm", ".pbm", ".pnm"], _Netpbm()),
@@ -160,6 +161,16 @@ def read(path: Path, kind: str) -> Mark | None:
 
 def _text(stored: bytes) -> bytes:
     return f"t7 result {stored.hex()}".encode()
+
+
+def _move_on(file: IO[bytes], start: int, distance: int) -> None:
+    """Make room at `start`, without having the whole file in memory."""
+    size = file.seek(0, os.SEEK_END)
+    for position in reversed(range(start, size, 2**20)):
+        file.seek(position)
+        block = file.read(min(size - position, 2**20))
+        file.seek(position + distance)
+        file.write(block)
 
 
 def _seal(file: IO[bytes], kind: str, start: int, stop: int) -> bytes:

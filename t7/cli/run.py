@@ -1,7 +1,10 @@
 """`t7 run`: a model's answer for each picture or tensor."""
 
+import functools
 import json
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,16 +15,18 @@ from t7.cli import device as devices
 from t7.cli import options, sampling
 from t7.cli.console import BAD_INPUT, note, note_error, progress_bar
 from t7.cli.recipe_options import notes_for_tensors, with_recipe_options
-from t7.errors import T7Error
+from t7.errors import ShapeError, T7Error
 from t7.extras import require_extra
 from t7.runtime.random import manual_seed
 from t7.text import printable
 
 if TYPE_CHECKING:
     from t7.recipes.choosing import Choice
-    from t7.running.jobs import Job, JobReport, Record
+    from t7.running.jobs import JobReport, Record
     from t7.running.planning import Work
-    from t7.running.table import Table
+    from t7.running.stages import Stages
+
+_WAY_TO_GO_ON = "the same command with --skip-existing continues"
 
 
 class Kind(StrEnum):
@@ -38,7 +43,8 @@ def run(
     inputs: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="INPUT", help="Pictures, folders of them, or tensors in .npy or .npz files."
+            metavar="INPUT",
+            help="Pictures, videos, folders of them, or tensors: .npy, .npz or .t7.",
         ),
     ] = None,
     *,
@@ -49,7 +55,7 @@ def run(
             "-o",
             metavar="OUT",
             show_default="MODEL-out/",
-            help="A folder; a picture or .npy file for one input; or a .csv file of labels.",
+            help="A folder; a picture or video for one input; or a .csv, .npy or .npz for all.",
         ),
     ] = None,
     extension: Annotated[
@@ -66,6 +72,9 @@ def run(
         list[str] | None,
         typer.Option(metavar="WHICH", help="Take features from here: fc7, -2, 3.1. Repeatable."),
     ] = None,
+    class_numbers: Annotated[
+        bool, typer.Option("--class-numbers", help="Save masks as class numbers, not colours.")
+    ] = False,
     skip_existing: Annotated[
         bool, typer.Option("--skip-existing", help="Continue a run that was interrupted.")
     ] = False,
@@ -92,8 +101,7 @@ def run(
 ) -> None:
     """Run a model on pictures or tensors, for labels, pictures, masks or arrays; or write text."""
     from t7.recipes.library import key_for, needs_whole_model
-    from t7.running.jobs import run_jobs
-    from t7.running.planning import Method, find_work
+    from t7.running.planning import Method, Request, find_work
     from t7.running.stages import Stages
 
     devices.check_device(device, tf32)
@@ -114,22 +122,17 @@ def run(
     settings = overrides | {"layer": layer or None, "output": kind and kind.value}
     stages = Stages(loaded, recipe, settings, device, tf32)
     others = [value for value in overrides.values() if isinstance(value, Path)]
-    method = Method(model, plugin or (), [loaded.key, sorted(skip or ()), seed], top)
-    work = find_work(
-        stages.choice, inputs or [], method, others, output, extension,
-        full_names=full_names, skip_existing=skip_existing, overwrite=overwrite,
-    )  # fmt: skip
+    switches = [loaded.key, sorted(skip or ()), seed, *["class numbers"] * class_numbers]
+    method = Method(model, plugin or (), switches, top)
+    request = Request(output, extension, full_names, class_numbers, skip_existing, overwrite)
+    work = find_work(stages, inputs or [], method, others, request)
 
     for line in _notes(stages.choice, work, overrides):
         note(line)
 
-    if scheduler:
-        from t7.running.cluster import run_on_cluster
-
-        reports = run_on_cluster(scheduler, stages, work.jobs, top, work.method)
-    else:
-        reports = run_jobs(stages, work.jobs, top, work.method)
-    failures = sum(_tell(report, work.table, as_json) for report in _counted(reports, work.jobs))
+    failures = sum(_tell(report, work, as_json) for report in _reports(stages, work, scheduler))
+    if work.gathered and (summary := work.gathered.finish()):
+        print(printable(summary), file=sys.stderr if as_json else sys.stdout)
     if failures and len(work.jobs) > 1:
         note(f"error: {failures} of {len(work.jobs)} inputs failed")
     if failures:
@@ -137,11 +140,11 @@ def run(
 
 
 def _notes(choice: "Choice", work: "Work", overrides: dict[str, Any]) -> Iterator[str]:
-    from t7.running.destinations import is_array
+    from t7.running.destinations import holds_tensors
 
-    are_tensors = [job.input is not None and is_array(job.input) for job in work.jobs]
+    are_tensors = [job.input is not None and holds_tensors(job.input) for job in work.jobs]
     if not all(are_tensors):
-        yield from choice.notes
+        yield from (work.group or choice).notes
     if any(are_tensors):
         yield "input: tensors are fed as they are"
     if work.jobs and all(are_tensors):
@@ -150,39 +153,72 @@ def _notes(choice: "Choice", work: "Work", overrides: dict[str, Any]) -> Iterato
         yield f"skipping {work.skipped} of the inputs, whose results exist"
 
 
-def _counted(reports: Iterable["JobReport"], jobs: list["Job"]) -> Iterator["JobReport"]:
-    if len(jobs) < 2:
-        yield from reports
-        return
-    with progress_bar("the same command with --skip-existing continues") as show:
-        show("running", 0, len(jobs))
+def _reports(stages: "Stages", work: "Work", scheduler: str | None) -> Iterator["JobReport"]:
+    """With a bar for the inputs or, while a clip is run, for its frames."""
+    from t7.running.jobs import run_jobs
+
+    count = len(work.jobs)
+    with ExitStack() as stack:
+
+        @functools.cache
+        def bar() -> Callable[[str, int, int], None]:
+            if count < 2 or work.gathered:
+                return stack.enter_context(progress_bar("nothing was saved"))
+            return stack.enter_context(progress_bar(_WAY_TO_GO_ON))
+
+        def on_frame(done: int, frames: int) -> None:
+            bar()(f"frame {done}", done, max(frames, done))
+
+        if scheduler:
+            from t7.running.cluster import run_on_cluster
+
+            reports = run_on_cluster(scheduler, stages, work.jobs, work.wishes)
+        else:
+            reports = run_jobs(stages, work.jobs, work.wishes, on_frame)
+        if count > 1:
+            bar()("running", 0, count)
         for done, report in enumerate(reports, 1):
             yield report
-            show("running", done, len(jobs))
+            if count > 1:
+                bar()("running", done, count)
 
 
-def _tell(report: "JobReport", table: "Table | None", as_json: bool) -> bool:
+def _tell(report: "JobReport", work: "Work", as_json: bool) -> bool:
     """Show a report, and say whether it is a failure."""
+    from t7.running.jobs import name_in
+
+    job = report.job
     if report.error:
         note_error(report.error)
         return True
     if report.note:
-        note(f"{report.job.input}: {report.note}")
-    if table:
-        table.add(report)
-    input, output = (str(path) if path else None for path in report.job)
+        note(f"{job.input}: {report.note}")
+    if work.table:
+        work.table.add(report)
+    if work.gathered:
+        is_clip = "frame" in report.records[0]
+        names = [name_in(job, one) for one in report.records] if is_clip else [str(job.input)]
+        try:
+            work.gathered.add(names, report.outputs)
+        except ShapeError as error:
+            note_error(T7Error(f"{job.input}: {error}"))
+            return True
+    files: Record = {"input": str(job.input) if job.input else None}
+    files |= {"inputs": list(map(str, job.group))} if job.group else {}
+    files |= {"output": str(job.output)} if job.output else {}
     for record in report.records:
         if as_json:
-            print(json.dumps({"input": input} | ({"output": output} if output else {}) | record))
-        elif not table:
-            print(printable(_in_words(input, output, record)))
+            print(json.dumps(files | record))
+        elif not (work.table or work.gathered):
+            name = " + ".join(files.get("inputs", ())) or (job.input and name_in(job, record))
+            print(printable(_in_words(name, files.get("output"), record)))
     return False
 
 
-def _in_words(input: str | None, output: str | None, record: "Record") -> str:
-    name = f"{input}[{record['row']}]" if "row" in record else input
+def _in_words(name: str | None, output: str | None, record: "Record") -> str:
     parts = [f"{guess['label']} ({guess['score']:.1%})" for guess in record.get("top", ())]
     parts += [f"{p['label']} ({p['x']:.0f}, {p['y']:.0f})" for p in record.get("keypoints", ())]
+    parts += [f"{record['frames']} frames"] if "frames" in record else []
     parts += [f"{record['width']}x{record['height']}"] if "width" in record else []
     parts += [f"shape {record['shape']}"] if "shape" in record else []
     classes = [one for one in record.get("classes", ()) if one["share"] >= 0.005]

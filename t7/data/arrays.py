@@ -2,27 +2,28 @@
 
 import io
 import re
+import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from t7.errors import T7Error
-from t7.files import reading, write_bytes
+from t7.files import PathOrFile, name_of, reading, suffix_of, writing
 from t7.limits import limits, require_memory
 from t7.runtime.nested import leaves
 
+ARRAY_STARTS = (b"\x93NUMPY", b"PK")
 _PLACE = re.compile(r"(0|[1-9][0-9]{0,8})(\.(0|[1-9][0-9]{0,8})){0,20}")
 
 
-def read_input(path: str | Path) -> Any:
+def read_input(source: PathOrFile) -> Any:
     """One array, or a table of several in the order that they were saved.
 
     Names such as "0.0", "0.1" and "1" give each array's place among tables within tables.
     """
-    arrays = _read_named(path)
+    arrays, path = _read_named(source), name_of(source)
     if not all(map(_PLACE.fullmatch, arrays)) or not any("." in name for name in arrays):
         flat = list(arrays.values())
         return flat if len(flat) > 1 else flat[0]
@@ -40,11 +41,11 @@ def read_input(path: str | Path) -> Any:
     return table({tuple(map(int, name.split("."))): array for name, array in arrays.items()})
 
 
-def _read_named(path: str | Path) -> dict[str, np.ndarray]:
-    with reading(path) as file:
-        if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
+def _read_named(source: PathOrFile) -> dict[str, np.ndarray]:
+    path = name_of(source)
+    with reading(source) as file:
+        if not file.read(6).startswith(ARRAY_STARTS):
             raise T7Error(f"{path}: not a NumPy .npy or .npz file")
-        file.seek(0)
         try:
             arrays = _load(file, path)
         except T7Error:
@@ -60,24 +61,58 @@ def _read_named(path: str | Path) -> dict[str, np.ndarray]:
     return {name: a.astype(a.dtype.newbyteorder("="), copy=False) for name, a in arrays.items()}
 
 
-def write_arrays(path: Path, arrays: Any, names: Sequence[str] = ()) -> None:
+def write_arrays(
+    target: PathOrFile, arrays: Any, names: Sequence[str] = (), extension: str | None = None
+) -> None:
     """An array as .npy, or the arrays of a nested list in their order as .npz.
 
     `names` are for the list's items. Without them, the keys are NumPy's `arr_0` and so on.
+    A `Stack` stands for an array.
     """
-    flat, encoded = [np.ascontiguousarray(array) for array in leaves(arrays)], io.BytesIO()
-    require_memory(sum(array.nbytes for array in flat), f"writing {path}")
-    if path.suffix.lower() == ".npz":
+    flat, is_archive = list(leaves(arrays)), suffix_of(target, extension) == ".npz"
+    if not is_archive and len(flat) != 1:
+        raise T7Error(f"cannot write {name_of(target)}: there are {len(flat)} arrays, so use .npz")
+    with writing(target) as file:
+        if not is_archive:
+            _save(file, flat[0])
+            return
         keys = _keys(arrays, names) if names else (f"arr_{i}" for i in range(len(flat)))
-        with zipfile.ZipFile(encoded, "w") as archive:  # savez would take "file" for its argument
+        with zipfile.ZipFile(file, "w") as archive:  # savez would take "file" for its argument
             for key, array in dict(zip(keys, flat, strict=True)).items():
                 with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
-    elif len(flat) == 1:
-        np.save(encoded, flat[0])
-    else:
-        raise T7Error(f"cannot write {path}: there are {len(flat)} arrays, so use .npz")
-    write_bytes(path, encoded.getbuffer())
+                    _save(member, array)
+
+
+class Stack:
+    """Arrays of one shape along a new first axis. They wait in a temporary file, not in memory."""
+
+    def __init__(self, like: np.ndarray, file: IO[bytes]) -> None:
+        self.shape, self._dtype, self._file = (0, *like.shape), like.dtype, file
+
+    def add(self, array: np.ndarray) -> None:
+        self._file.write(np.ascontiguousarray(array, self._dtype).data)
+        self.shape = (self.shape[0] + 1, *self.shape[1:])
+
+    def write(self, file: IO[bytes]) -> None:
+        _write_header(file, self.shape, self._dtype)
+        self._file.seek(0)
+        shutil.copyfileobj(self._file, file)
+
+
+def _save(file: IO[bytes], array: np.ndarray | Stack) -> None:
+    """Not by np.save, which cannot write to a pipe."""
+    if isinstance(array, Stack):
+        array.write(file)
+        return
+    require_memory(0 if array.flags.c_contiguous else array.nbytes, "writing the array")
+    array = np.ascontiguousarray(array)
+    _write_header(file, array.shape, array.dtype)
+    file.write(array.reshape(-1).view(np.uint8).data)
+
+
+def _write_header(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> None:
+    header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
 
 
 def _keys(items: Sequence[Any], names: Sequence[str]) -> Iterator[str]:
@@ -88,8 +123,9 @@ def _keys(items: Sequence[Any], names: Sequence[str]) -> Iterator[str]:
             yield name
 
 
-def _load(file: IO[bytes], path: str | Path) -> dict[str, np.ndarray]:
-    require_memory(Path(path).stat().st_size, f"reading {path}")
+def _load(file: IO[bytes], path: str) -> dict[str, np.ndarray]:
+    require_memory(file.seek(0, io.SEEK_END), f"reading {path}")
+    file.seek(0)
     content = np.load(file, allow_pickle=False)
     if isinstance(content, np.ndarray):
         return {"": content}

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from t7.data import colour, resizing
+from t7.data.images import Picture
 from t7.data.resizing import Size
 from t7.data.strips import in_strips
 from t7.limits import require_memory
@@ -90,6 +91,34 @@ def to_picture(
         return finish(_median(pixels, recipe.median) if lost else pixels)
 
     return in_strips(strip, size[0] - lost, size[1] - lost)
+
+
+def may_add_colour(recipe: Recipe) -> bool:
+    """Whether two planes from the model would be the colour for its grey input."""
+    return recipe.colour == "y" and recipe.output_colour in ("lab", "yuv")
+
+
+def coloured(
+    recipe: Recipe,
+    planes: np.ndarray,
+    picture: Picture,
+    finish: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> np.ndarray:
+    """The input picture, at its own size and brightness, in the colours of the model's planes."""
+    is_cropped = recipe.crop not in (None, "keep")
+    samples = inputs.framed(recipe, picture.samples) if is_cropped else picture.samples
+    space = Space.of_output(recipe)
+    gain, offset = space.line(planes.shape)
+    chroma = resizing.scale((planes - offset) / gain, size_of(samples))
+
+    def strip(rows: slice) -> np.ndarray:
+        pixels = picture.as_pixels(samples[:, rows])
+        grey = pixels if len(pixels) == 1 else colour.from_rgb(pixels, "y")
+        lightness = colour.from_rgb(colour.to_rgb(grey, "y"), space.colour)[:1]
+        rgb = colour.to_rgb(np.concatenate([lightness, chroma[:, rows]]), space.colour)
+        return finish(rgb + (grey - colour.from_rgb(rgb, "y")))
+
+    return in_strips(strip, *size_of(samples))
 
 
 def is_pixelwise(recipe: Recipe, channels: int) -> bool:

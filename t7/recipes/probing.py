@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from t7.recipes.recipe import RecipeError
 from t7.runtime import graph, passes
 from t7.runtime.base_module import OutputRole
 from t7.runtime.module import Module
-from t7.runtime.nested import map_nested
+from t7.runtime.nested import Shapes, input_of, map_nested
 from t7.runtime.tensor import NotTraceable
 
 Shape = tuple[int, ...]
@@ -82,7 +83,7 @@ class Signature:
     """Of one sample: (K,) or (C, H, W) where it can be read so. None for a table of outputs."""
 
 
-def try_shape(model: Module, shape: Shape) -> Outcome:
+def try_shape(model: Module, shape: Shapes) -> Outcome:
     """What the model gives for an input of this shape, or the T7Error that it raises."""
     last = model
 
@@ -93,11 +94,11 @@ def try_shape(model: Module, shape: Shape) -> Outcome:
             last = layer
 
     try:
-        outputs = graph.trace(model, graph.Input(shape), watch).outputs
+        outputs = graph.trace(model, input_of([shape], graph.Input), watch).outputs
     except T7Error as error:
         if not isinstance(error.__cause__ or error, NotTraceable):
             raise
-        outputs = passes.infer(model, np.zeros(shape, np.float32), watch)
+        outputs = passes.infer(model, input_of([shape], partial(np.zeros, dtype="f4")), watch)
     hollow = map_nested(lambda item: np.broadcast_to(0, tuple(map(int, item.shape))), outputs)
     return Outcome(hollow, last)
 

@@ -1,5 +1,6 @@
 """Jobs on a Dask cluster. Files travel with them, so the workers need no shared disk."""
 
+import itertools
 import logging
 import tempfile
 import uuid
@@ -17,7 +18,8 @@ from distributed.client import ClosedClientError
 
 from t7.errors import T7Error
 from t7.files import reading, write_bytes
-from t7.running.jobs import Job, JobReport, run_jobs
+from t7.limits import require_memory
+from t7.running.jobs import Job, JobReport, Wishes, run_jobs
 from t7.running.stages import Stages
 from t7.text import printable
 
@@ -26,13 +28,24 @@ _PARCELS_PER_THREAD = 3
 _CONNECT_SECONDS = 15
 
 Work = Callable[[list[Any]], Iterable[Any]]
-"""Gives an answer, or a T7Error, for each job. A job is a NamedTuple with an `input`."""
+"""Gives an answer, or a T7Error, for each job. A job is a NamedTuple with an `input`.
+
+The client may run another system, so neither the work nor an answer may hold a Path.
+"""
+
+
+class _File(NamedTuple):
+    """In place of a Path, which only its own system can unpickle."""
+
+    name: str
+    suffix: str
+    content: bytes | None
+    """None for a file that the job writes."""
 
 
 class Packed(NamedTuple):
     job: Any
-    contents: dict[str, bytes]
-    """Of the files that the job reads, by field."""
+    """With a `_File` for each Path."""
 
     error: T7Error | None = None
 
@@ -45,31 +58,32 @@ class Installed(WorkerPlugin):
 
 
 def run_on_cluster(
-    address: str, stages: Stages, jobs: Sequence[Job], top: int, method: bytes
+    address: str, stages: Stages, jobs: Sequence[Job], wishes: Wishes
 ) -> Iterator[JobReport]:
     """As `run_jobs`."""
-    work = partial(_run_and_read_back, stages, top, method)
-    answers = map_on_cluster(address, work, jobs, ["input"], "--skip-existing continues")
+    work = partial(_run_and_read_back, stages, wishes)
+    answers = map_on_cluster(address, work, jobs, ["input", "group"], "--skip-existing continues")
     return (_written(job, answer) for answer, job in zip(answers, jobs, strict=True))
 
 
-def _run_and_read_back(stages: Stages, top: int, method: bytes, jobs: list[Job]) -> Iterator[Any]:
-    for report in run_jobs(stages, jobs, top, method):
+def _run_and_read_back(stages: Stages, wishes: Wishes, jobs: list[Job]) -> Iterator[Any]:
+    for report in run_jobs(stages, jobs, wishes):
         if report.error:
             yield T7Error(*report.error.split("\n"))
         else:
-            yield report, report.job.output and report.job.output.read_bytes()
+            output = report.job.output
+            yield report._replace(job=Job(None, None)), output and _file(output, is_read=True)
 
 
-def _written(job: Job, answer: tuple[JobReport, bytes] | T7Error) -> JobReport:
+def _written(job: Job, answer: tuple[JobReport, _File | None] | T7Error) -> JobReport:
     if isinstance(answer, T7Error):
         return JobReport(job, error=str(answer))
-    report, content = answer
-    if job.output and report.job.output:
-        output = job.output.with_suffix(report.job.output.suffix)
+    report, file = answer
+    if job.output and file:
+        output = job.output.with_suffix(file.suffix)
         job = job._replace(output=output)
         try:
-            write_bytes(output, content)
+            write_bytes(output, file.content or b"")
         except T7Error as error:
             return JobReport(job, error=str(error))
     return report._replace(job=job)
@@ -128,7 +142,7 @@ def _answers(
             answers = future.result()
         except KilledWorker:
             if len(parcel) == 1:
-                yield T7Error(f"{parcel[0].job.input}: every worker that tried it died")
+                yield T7Error(f"{parcel[0].job.input.name}: every worker that tried it died")
             for packed in parcel if len(parcel) > 1 else ():
                 yield from collect([packed], submit([packed]))
         else:
@@ -158,7 +172,7 @@ def _parcels(jobs: Iterable[Packed], most_jobs: int) -> Iterator[list[Packed]]:
     parcel: list[Packed] = []
     for job in jobs:
         parcel.append(job)
-        size = sum(len(content) for packed in parcel for content in packed.contents.values())
+        size = sum(len(file.content or b"") for packed in parcel for file in _files_of(packed.job))
         if len(parcel) == most_jobs or size >= _PARCEL_BYTES:
             yield parcel
             parcel = []
@@ -166,20 +180,36 @@ def _parcels(jobs: Iterable[Packed], most_jobs: int) -> Iterator[list[Packed]]:
         yield parcel
 
 
-def _files_of(job: Any) -> dict[str, Path]:
-    return {name: path for name, path in job._asdict().items() if isinstance(path, Path)}
+def _changed(job: Any, change: Callable[[str, Any], Any]) -> Any:
+    """The job with `change(field, file)` for each file. A field may be a tuple of them."""
+
+    def changed(field: str, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(changed(field, item) for item in value)
+        return change(field, value) if isinstance(value, Path | _File) else value
+
+    return job._make(itertools.starmap(changed, job._asdict().items()))
+
+
+def _files_of(job: Any) -> list[Any]:
+    files: list[Any] = []
+    _changed(job, lambda field, file: files.append(file))
+    return files
+
+
+def _file(path: Path, is_read: bool) -> _File:
+    if not is_read:
+        return _File(str(path), path.suffix, None)
+    with reading(path) as file:
+        require_memory(path.stat().st_size, f"sending {path}")
+        return _File(str(path), path.suffix, file.read())
 
 
 def _packed(job: Any, read: Collection[str]) -> Packed:
-    contents = {}
     try:
-        for name, path in _files_of(job).items():
-            if name in read:
-                with reading(path) as file:
-                    contents[name] = file.read()
+        return Packed(_changed(job, lambda field, path: _file(path, field in read)))
     except T7Error as error:
-        return Packed(job, {}, T7Error(*error.args))
-    return Packed(job, contents)
+        return Packed(_changed(job, lambda field, path: _file(path, False)), T7Error(*error.args))
 
 
 def _work(plugin: str, opaque: _Opaque) -> list[Any]:
@@ -193,11 +223,15 @@ def _work(plugin: str, opaque: _Opaque) -> list[Any]:
 
 
 def _copy(packed: Packed, stem: Path) -> Any:
-    files = _files_of(packed.job)
-    copies = {name: Path(f"{stem}-{name}{path.suffix}") for name, path in files.items()}
-    for name, content in packed.contents.items():
-        copies[name].write_bytes(content)
-    return packed.job._replace(**copies)
+    numbers = itertools.count()
+
+    def copy(field: str, file: _File) -> Path:
+        path = Path(f"{stem}-{next(numbers)}-{field}{file.suffix}")
+        if file.content is not None:
+            path.write_bytes(file.content)
+        return path
+
+    return _changed(packed.job, copy)
 
 
 def _sent_back(packed: Packed, copy: Any, answer: Any) -> Any:
@@ -205,6 +239,6 @@ def _sent_back(packed: Packed, copy: Any, answer: Any) -> Any:
     if packed.error or not isinstance(answer, T7Error):
         return packed.error or answer
     message = str(answer)
-    for name, original in _files_of(packed.job).items():
-        message = message.replace(str(getattr(copy, name)), printable(str(original)))
+    for path, original in zip(_files_of(copy), _files_of(packed.job), strict=True):
+        message = message.replace(str(path), printable(original.name))
     return T7Error(*message.split("\n"))

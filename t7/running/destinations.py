@@ -6,15 +6,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from t7 import marks
-from t7.data.folders import ARRAY_SUFFIXES, INPUT_SUFFIXES, Found
+from t7.data.clips import has_frames
+from t7.data.folders import ARRAY_SUFFIXES, INPUT_SUFFIXES, TENSOR_SUFFIXES, VIDEO_SUFFIXES, Found
 from t7.data.images import writable_format
+from t7.data.video import CONTAINERS
 from t7.errors import T7Error
+from t7.extras import require_extra
 from t7.files import reporting_os_errors
 from t7.overwriting import find_clash, identity
-from t7.running.jobs import RESULT, Job
+from t7.running.jobs import Job
+from t7.running.results import RESULT
 
 PRINTED_KINDS = ("labels", "keypoints")
 _DRAWN_KINDS = ("picture", "mask")
+_ANIMATED_SUFFIXES = {".gif", ".webp", ".avif", ".tif", ".tiff"}
 
 
 class Folder(NamedTuple):
@@ -24,6 +29,7 @@ class Folder(NamedTuple):
     kind: str | None
     extension: str | None
     full_names: bool
+    class_numbers: bool
 
     def jobs(self, found: Sequence[Found], named: Sequence[Path], overwrite: bool) -> list[Job]:
         """One for each input that was `found` in the `named` files and folders."""
@@ -49,7 +55,14 @@ class Folder(NamedTuple):
     def _suffix(self, input: Path | None) -> str:
         if self.extension:
             return f".{self.extension.lstrip('.')}"
-        return ".png" if self.kind in _DRAWN_KINDS and not (input and is_array(input)) else ".npy"
+        if self.kind not in _DRAWN_KINDS or (input and holds_tensors(input)):
+            return ".npy"
+        own = input.suffix.lower() if input else ""
+        if own in VIDEO_SUFFIXES:
+            return ".tif" if self.class_numbers else own if own in CONTAINERS else ".mp4"
+        if input and own in _ANIMATED_SUFFIXES and input.is_file() and has_frames(input):
+            return ".tif" if self.class_numbers else own
+        return ".png"
 
     def _without_results(
         self, jobs: list[Job], named: Sequence[Path], overwrite: bool
@@ -76,7 +89,14 @@ def is_folder(output: str, inputs: Sequence[Path]) -> bool:
     if output.endswith(("/", os.sep)) or Path(output).is_dir():
         return True
     suffix = Path(output).suffix.lower()
-    is_known = suffix in INPUT_SUFFIXES | {".csv", ".tsv", ".json", ".jsonl", ".txt", ".t7"}
+    is_known = suffix in INPUT_SUFFIXES | VIDEO_SUFFIXES | {
+        ".csv",
+        ".tsv",
+        ".json",
+        ".jsonl",
+        ".txt",
+        ".t7",
+    }
     return not suffix or (not is_known and (len(inputs) > 1 or any(map(Path.is_dir, inputs))))
 
 
@@ -91,6 +111,10 @@ def is_array(path: Path) -> bool:
     return path.suffix.lower() in ARRAY_SUFFIXES
 
 
+def holds_tensors(path: Path) -> bool:
+    return path.suffix.lower() in TENSOR_SUFFIXES
+
+
 def files_of(job: Job) -> list[Path]:
     """What a job may write: a table of outputs turns .npy into .npz."""
     if job.output is None:
@@ -103,7 +127,8 @@ def is_done(job: Job, method: bytes) -> bool:
     """Whether the result of this very input and method is there."""
     try:
         return any(
-            marks.read(path, RESULT) == marks.Mark(RESULT, marks.source_of(job.input, method))
+            marks.read(path, RESULT)
+            == marks.Mark(RESULT, marks.source_of(job.input, job.with_group(method)))
             for path in filter(Path.is_file, files_of(job))
         )
     except OSError:  # Running the job names the file.
@@ -114,11 +139,12 @@ def require_inputs_kept(jobs: Sequence[Job]) -> None:
     """Even with --overwrite, a job must not read what another has written."""
     written = _written_by_others(jobs)
     for job in jobs if written else ():
-        if job.input and (writer := written.get(identity(job.input))):
-            raise T7Error(
-                f"the result of {writer.input} would overwrite the input {job.input} "
-                "before it is read; choose another -o"
-            )
+        for input in filter(None, job.group or [job.input]):
+            if (writer := written.get(identity(input))) and writer is not job:
+                raise T7Error(
+                    f"the result of {writer.input} would overwrite the input {input} "
+                    "before it is read; choose another -o"
+                )
 
 
 def _written_by_others(jobs: Sequence[Job]) -> dict[tuple[int, int] | None, Job]:
@@ -150,4 +176,7 @@ def _check_suffix(output: Path, kind: str | None) -> None:
         return
     if kind in PRINTED_KINDS:
         raise T7Error(f"cannot write {kind} to {output}: use .csv, .npy, or --json to print them")
-    writable_format(output)
+    if output.suffix.lower() in CONTAINERS:
+        require_extra("av", "writing a video")
+    else:
+        writable_format(output)

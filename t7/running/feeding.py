@@ -25,7 +25,7 @@ def feed_samples(engine: Engine, choice: Choice, samples: Sequence[np.ndarray]) 
     batch = np.stack(samples) if len(samples) > 1 else samples[0][None]
     output = probing.item_of(engine(layout.arrange(batch)), choice.recipe.item)
     if len(samples) == 1:
-        return [map_nested(_without_batch_axis, output) if layout.batched else output]
+        return [map_nested(without_batch_axis, output) if layout.batched else output]
     if len(output) != len(samples):
         raise ShapeError("the model does not give one result for each picture of this size")
     return list(output)
@@ -71,10 +71,10 @@ def feed_tensors(engine: Engine, tensors: Any) -> Any:
         return engine(tensors)
     except T7Error:
         with contextlib.suppress(T7Error):
-            return map_nested(_without_batch_axis, engine(map_nested(_as_batch, tensors)))
+            return map_nested(without_batch_axis, engine(map_nested(_as_batch, tensors)))
         if all(tensor.shape[:1] == (1,) for tensor in leaves(tensors)):
             with contextlib.suppress(T7Error):
-                return map_nested(_as_batch, engine(map_nested(_without_batch_axis, tensors)))
+                return map_nested(_as_batch, engine(map_nested(without_batch_axis, tensors)))
         raise
 
 
@@ -110,6 +110,6 @@ def _as_batch(tensor: np.ndarray) -> np.ndarray:
     return tensor[None]
 
 
-def _without_batch_axis(tensor: np.ndarray) -> np.ndarray:
+def without_batch_axis(tensor: np.ndarray) -> np.ndarray:
     """A View may have dropped it already."""
     return tensor[0] if tensor.ndim > 1 and len(tensor) == 1 else tensor

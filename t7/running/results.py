@@ -1,23 +1,28 @@
 """A model's output for one input, read as its recipe says."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from t7.data import images
 from t7.data.arrays import write_arrays
 from t7.data.folders import ARRAY_SUFFIXES
-from t7.data.images import as_bytes, write_image
+from t7.data.images import Picture, as_bytes
 from t7.data.resizing import Size
 from t7.errors import T7Error
+from t7.files import PathOrFile, path_or_file, suffix_of
 from t7.recipes import inputs, outputs, probing
 from t7.recipes.recipe import Recipe, RecipeError
 from t7.runtime.nested import leaves
+
+RESULT = "run"
+"""The kind that marks what `t7 run` writes."""
 
 _MASK_BYTES = 16  # for each pixel: its class, its colour, and Pillow's copy of that
 
@@ -44,6 +49,11 @@ class Origin:
 
     alpha: np.ndarray | None = None
     note: str | None = None
+    profile: bytes | None = None
+    """The colour profile that goes round the model."""
+
+    picture: Picture | None = None
+    """The whole, where the model only adds colour to it."""
 
 
 class Result:
@@ -89,6 +99,11 @@ class Result:
             return outputs.palette(self._recipe, len(self._classes)).T[:, self.mask]
         return self._planes if self._is_drawn else self._drawn(as_bytes)
 
+    @property
+    def image(self) -> Image.Image:
+        """`picture` for Pillow, with the input's transparency and colour profile."""
+        return self._pillow("PNG")
+
     @cached_property
     def mask(self) -> np.ndarray:
         """Each pixel's class, counted from 0, as (H, W)."""
@@ -111,23 +126,35 @@ class Result:
         names = outputs.class_names(self._recipe, len(rows))
         return [Keypoint(name, *row) for name, row in zip(names, rows, strict=True)]
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write `picture` under an image's extension, and `output` under .npy or .npz."""
-        path = Path(path)
-        if path.suffix.lower() in ARRAY_SUFFIXES:
-            layers = self._recipe.layer
-            is_of_layers = len(layers) > 1 and not self._recipe.item
-            write_arrays(path, self.output, layers if is_of_layers else ())
+    def save(
+        self, target: PathOrFile, format: str | None = None, *, class_numbers: bool = False
+    ) -> None:
+        """Write `picture` under an image's extension, and `output` under .npy or .npz.
+
+        `format` is an extension, for a file that has none. `class_numbers` writes `mask`.
+        """
+        suffix = suffix_of(path_or_file(target, "write"), format)
+        if not (suffix or isinstance(target, str | PathLike)):
+            is_drawn, is_table = self.kind in ("picture", "mask"), isinstance(self.output, list)
+            suffix = ".png" if is_drawn else ".npz" if is_table else ".npy"
+        self._check_class_numbers(class_numbers)
+        if suffix in ARRAY_SUFFIXES:
+            arrays = self.mask if class_numbers else self.output
+            write_arrays(target, arrays, layer_names(self._recipe), suffix)
             return
-        alpha = self._origin.alpha if self._origin and self._recipe.output != "mask" else None
-        if alpha is not None:
-            alpha = outputs.to_alpha(self._recipe, alpha, inputs.size_of(self.samples))
-        write_image(path, self.samples, alpha)
+        choose = images.mask_format if class_numbers else images.writable_format
+        image_format = choose(target, suffix)
+        with images.reporting_write_errors(target):
+            images.write_pillow(target, self._pillow(image_format, class_numbers), image_format)
 
     def __repr__(self) -> str:
         is_table = isinstance(self.output, list)
         held = f"{len(self.output)} outputs" if is_table else f"shape {self.output.shape}"
         return f"<Result: {self.kind} from {held}>"
+
+    def frames(self) -> Iterator["Result"]:
+        """The result for each frame of a video or an animation. A still picture is one frame."""
+        yield self
 
     def rows(self) -> list["Result"]:
         """One result for each row of scores, where the input was a batch of tensors."""
@@ -140,7 +167,8 @@ class Result:
         size = sum(tensor.nbytes + 2 * tensor.size for tensor in leaves(self.output))
         if self._origin is None:
             return size
-        kept = (self._origin.frame, self._origin.alpha)
+        whole = self._origin.picture
+        kept = (self._origin.frame, self._origin.alpha, whole.samples if whole else None)
         size += sum(planes.nbytes for planes in kept if planes is not None)
         return size + _MASK_BYTES * math.prod(self._origin.size) * (self.kind == "mask")
 
@@ -148,8 +176,36 @@ class Result:
         recipe = self._recipe
         if self._origin is None and self._tensor.ndim == 4:
             return _sheet([outputs.to_picture(recipe, one, None, finish) for one in self._tensor])
+        if grey := self._picture_to_colour:
+            return outputs.coloured(recipe, self._planes, grey, finish)
         frame = self._origin.frame if self._origin else None
         return outputs.to_picture(recipe, self._planes, frame, finish)
+
+    def _pillow(self, image_format: str, class_numbers: bool = False) -> Image.Image:
+        """As a file of this format can hold it."""
+        if class_numbers:
+            return images.mask_to_pillow(self.mask)
+        origin = self._origin if self.kind != "mask" else None
+        alpha = origin.alpha if origin else None
+        if alpha is not None and (
+            alpha.shape[1:] != self.samples.shape[1:] or not self._picture_to_colour
+        ):
+            alpha = outputs.to_alpha(self._recipe, alpha, inputs.size_of(self.samples))
+        try:
+            return images.to_pillow(
+                self.samples, alpha, origin.profile if origin else None, image_format
+            )
+        except ValueError as error:
+            raise T7Error(str(error)) from error
+
+    def _check_class_numbers(self, are_wanted: bool) -> None:
+        if are_wanted and self.kind != "mask":
+            raise T7Error(f"only a mask has class numbers, and this result is of kind {self.kind}")
+
+    @property
+    def _picture_to_colour(self) -> Picture | None:
+        picture = self._origin.picture if self._origin else None
+        return picture if picture and len(self._planes) == 2 else None
 
     @property
     def _tensor(self) -> np.ndarray:
@@ -177,6 +233,11 @@ class Result:
         framed = inputs.framed_size(recipe, self._origin.size)
         planes = outputs.planes_of(recipe, self._tensor, inputs.padded_size(recipe, framed))
         return outputs.unpadded(recipe, planes, framed)
+
+
+def layer_names(recipe: Recipe) -> Sequence[str]:
+    """The names of a table of outputs, where it is one of layers."""
+    return recipe.layer if len(recipe.layer) > 1 and not recipe.item else ()
 
 
 def _without_nan(values: np.ndarray) -> np.ndarray:

@@ -3,12 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
+from t7.data.clips import Clip
 from t7.errors import T7Error
 from t7.machine import available_memory
+from t7.running.clips import ClipResult
 from t7.running.results import Result
-from t7.running.stages import Prepared, Source, Stages
+from t7.running.sources import Source
+from t7.running.stages import Prepared, Stages
 from t7.thread_count import get_num_threads
 
 Item = TypeVar("Item")
@@ -53,9 +57,9 @@ def results(
 ) -> Iterator[Result | T7Error]:
     """For each source its result, or what went wrong with it. See `Stages.compute`."""
 
-    def prepare(source: Source) -> Any:
+    def attempt(step: Callable[[Source], Any], source: Any) -> Any:
         try:
-            return stages.prepare(source)
+            return source if isinstance(source, T7Error) else step(source)
         except T7Error as error:
             return error
 
@@ -67,7 +71,10 @@ def results(
     recipe = stages.recipe
     ahead = _SMALL_SAMPLES_AHEAD if recipe.fixed_size and recipe.output == "labels" else 0
     batch: list[Prepared] = []
-    for item in in_background(prepare, sources, stages.bytes_to_prepare, ahead):
+    held = map(partial(attempt, stages.reader.held), sources)
+    for item in in_background(
+        partial(attempt, stages.prepare), held, stages.bytes_to_prepare, ahead
+    ):
         if batch and not _is_like(batch[0], item):
             yield from computed()
         if isinstance(item, T7Error):
@@ -80,8 +87,17 @@ def results(
     yield from computed()
 
 
+def compute(stages: Stages, batch: list[Prepared], only_pictures: bool = False) -> list[Result]:
+    """`Stages.compute`, for a clip too."""
+    first = batch[0]
+    if not isinstance(first.input, Clip):
+        return stages.compute(batch, only_pictures)
+    recipe = (first.group or stages).recipe
+    return [ClipResult(first.input, recipe, partial(results, stages), stages.reader.keep_profile)]
+
+
 def _is_like(first: Prepared, other: Prepared | T7Error) -> bool:
-    if isinstance(other, T7Error) or other.origin is None:
+    if isinstance(other, T7Error) or other.origin is None or other.group:
         return False
     return other.input.shape == first.input.shape
 
@@ -89,7 +105,7 @@ def _is_like(first: Prepared, other: Prepared | T7Error) -> bool:
 def _computed(stages: Stages, batch: list[Prepared], only_pictures: bool) -> list[Result | T7Error]:
     """A batch that fails is tried one by one, so that each error names its own file."""
     try:
-        return list(stages.compute(batch, only_pictures))
+        return list(compute(stages, batch, only_pictures))
     except T7Error as error:
         if len(batch) == 1:
             return [error]

@@ -21,7 +21,7 @@ from t7.data.rows import read_text
 from t7.errors import OverwriteError, T7Error
 from t7.files import reading, reporting_os_errors, write_bytes
 from t7.overwriting import Output
-from t7.running.jobs import Job, JobReport
+from t7.running.jobs import Job, JobReport, name_in
 from t7.text import csv_cell
 
 Rows = list[list[str]]
@@ -94,7 +94,7 @@ class Table:
     def _rows_for(self, report: JobReport) -> Rows:
         rows = []
         for record in report.records:
-            name = f"{report.job.input}[{record['row']}]" if "row" in record else report.job.input
+            name = name_in(report.job, record)
             for rank, entry in enumerate(record.get("top") or record["keypoints"], 1):
                 cells = entry | {"input": name, "rank": rank}
                 rows.append([_cell(cells[column]) for column in self.columns])
@@ -103,7 +103,7 @@ class Table:
     def _receipt(self, job: Job) -> bytes | None:
         with suppress(OSError):  # Running the job names the file.
             rows = _encoded(self._rows[_name(job)])
-            return marks.source_of(job.input, self._method + rows).hex().encode()
+            return marks.source_of(job.input, job.with_group(self._method) + rows).hex().encode()
         return None
 
     def _keep_receipt(self, job: Job) -> None:
@@ -173,7 +173,7 @@ def _name(job: Job) -> str:
 
 
 def _input_of(row: list[str]) -> str:
-    return re.sub(r"\[\d+\]$", "", row[0])  # less the number of a row in a batch
+    return re.sub(r"\[\d+\]$", "", row[0])  # less the number of a row or a frame
 
 
 def _cell(value: object) -> str:

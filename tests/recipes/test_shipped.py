@@ -19,6 +19,7 @@ IMAGENET = (RGB - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
 NUMBERS = {
     "cifar10": ((32, 32), (RGB * 255 - [125.3, 123, 113.9]) / [63, 62.1, 66.7], "labels"),
     "cifar100": ((32, 32), (RGB * 255 - [129.3, 124.1, 112.4]) / [68.2, 65.4, 70.4], "labels"),
+    "colornet": ((75, 100), [GREY], "picture"),
     "cyclegan": ((128, 128), BGR * 2 - 1, BGR * 2 - 1),
     "dcgan": ((1, 1), RGB * 2 - 1, RGB * 2 - 1),
     "enet": ((512, 1024), RGB, "mask"),
@@ -33,6 +34,7 @@ NUMBERS = {
     "openface": ((96, 96), RGB, "array"),
     "pix2pix": ((256, 256), BGR * 2 - 1, BGR * 2 - 1),
     "sketch": ((80, 104), [GREY], np.array([GREY])),
+    "spynet": ((75, 100), [*IMAGENET, 0, 0], "array"),
     "texture-nets": ((75, 100), RGB, CAFFE),
     "texture-nets-noise": ((96, 128), [*RGB, 0, 0, 0], CAFFE_256),
     "texture-nets-texture": ((256, 256), RGB, CAFFE_256),

@@ -108,7 +108,7 @@ def test_a_queue_is_bounded_by_bytes(monkeypatch, size, most):
 @pytest.mark.parametrize(
     ("owner", "name"),
     [
-        (images, "_decoded"),
+        (images, "decoded"),
         (Stages, "_from_picture"),
         (feeding, "feed_samples"),
         (Result, "save"),
