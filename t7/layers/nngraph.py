@@ -123,10 +123,12 @@ class gModule(Container):
 
         An Identity that only takes one of the graph's inputs stands for that input.
         """
-        given = [[Source(input=n + 1) for n in range(min(self.nInputs, _MOST_SOURCES))]]
+        inputs = [Source(input=n + 1) for n in range(min(self.nInputs, _MOST_SOURCES))]
+        given: list[list[Source]] = []
         read = {}
-        for step in self.steps[1:]:
+        for step in self.steps:
             values = [source for at in step.sources for source in given[at]][:_MOST_SOURCES]
+            values = values if step.sources else inputs
             if step.selectindex is not None and len(values) == 1:
                 values = [values[0]._replace(items=(*values[0].items, step.selectindex))]
             elif step.selectindex is not None:

@@ -146,7 +146,8 @@ class CudnnRNN(Stateful):
             def reordered(gates: Tensor) -> Tensor:
                 return ops.concatenate([gates.narrow(0, n * size, size) for n in (0, 1, 3, 2)], 0)
 
-            return ops.rnn("lstm", x, *map(reordered, (*weights[:2], bias)), state)
+            from_input, feedback, bias = map(reordered, (weights.input, weights.feedback, bias))
+            return ops.rnn("lstm", x, from_input, feedback, bias, state)
         if self.mode == "CUDNN_GRU":  # the reset gate scales the candidate's second bias too
             apart = [own.narrow(0, 2 * size, size) for own in weights[2:]]
             bias = ops.concatenate([bias.narrow(0, 0, 2 * size), *apart], 0)
