@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from t7.backends.cpu.jit import intrinsics
-from t7.backends.cpu.jit.target import IS_X86, LANES, SQUARE
+from t7.backends.cpu.jit.target import FEATURES, IS_X86, LANES, SQUARE
 
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _INT = types.int64
@@ -182,12 +182,21 @@ def all_equal(a: Any, b: Any) -> Any:
     return types.boolean(a, b), _emitting(emit)
 
 
+_PERMUTES = {
+    4: ("+avx", "llvm.x86.avx.vpermilvar.ps"),
+    8: ("+avx2", "llvm.x86.avx2.permps"),
+    16: ("+avx512f", "llvm.x86.avx512.permvar.sf.512"),
+}
+
+
 @_defines
 def permute(a: Any, lanes: Any) -> Any:
     def emit(builder: Any, vector: Any, lanes: Any) -> Any:
-        """LLVM makes one instruction of this, where the CPU has it."""
         integers, result = ir.VectorType(_I32, LANES), _NATIVE_IR(ir.Undefined)
         picks = builder.and_(builder.fptosi(lanes, integers), integers([LANES - 1] * LANES))
+        feature, instruction = _PERMUTES.get(LANES, ("", ""))
+        if IS_X86 and feature in FEATURES.split(",") and "-avx" not in FEATURES.split(","):
+            return _call(builder, instruction, _NATIVE_IR, vector, picks)
         for lane in map(_I32, range(LANES)):
             picked = builder.extract_element(vector, builder.extract_element(picks, lane))
             result = builder.insert_element(result, picked, lane)

@@ -155,7 +155,7 @@ class Convolver:
 
 def has_narrow_groups(groups: int, outputs: int, inputs: int) -> bool:
     """Whether a group of so many planes would leave the microkernel's lanes empty."""
-    return groups > 1 and outputs < LANES and inputs <= 4 * LANES
+    return groups > 1 and outputs <= LANES and inputs <= 4 * LANES
 
 
 def phases_of(

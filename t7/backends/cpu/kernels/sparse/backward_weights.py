@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, round_up
+from t7.backends.cpu.executor.jobs import Address, Job, Scratch, ceil_div, round_up
 from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.jit.intrinsics import load_before, read_record, store
 from t7.backends.cpu.jit.object_cache import sparse_kernel
@@ -17,9 +17,9 @@ from t7.backends.cpu.kernels.sparse.staging import (
     block_count,
     by_lane,
     list_block,
-    multiply_lanes,
     stage,
     staging_for,
+    sum_pixels,
 )
 from t7.runtime.connections import UNUSED, Connections
 from t7.runtime.window import Window
@@ -41,18 +41,14 @@ def _correlate_lanes(address: int, task: int, scratch: int) -> None:
     staging, end, grads = job.staging, job.grad.channels, scratch + job.grads
     split, vector = divmod(task, ceil_div(end, LANES))
     start, totals = split * job.blocks_per_split, job.totals + task * job.total_stride
-    staged, windows = scratch + staging.staged, scratch + staging.windows
     for index in range(start, min(start + job.blocks_per_split, block_count(staging))):
         block, pixels = list_block(staging, scratch, index)
-        stage(staging, scratch, vector, pixels)
+        stage(address, scratch, vector, pixels)
         for y in range(block.rows):
             for x in range(block.columns):
                 at = pixel(job.grad, block.sample, block.top + y, block.left + x)
                 store(grads, (y * block.columns + x) * LANES, load_before(at, vector * LANES, end))
-        count = block.rows * block.columns
-        for term in range(0, staging.term_count, SUMS):
-            terms, sums = staging.terms + term * INT, totals + term * VECTOR
-            multiply_lanes(staged, terms, windows, grads, count, sums, index > start)
+        sum_pixels(staging, scratch, block.rows * block.columns, grads, totals, index - start)
 
 
 def gradient_job(

@@ -24,9 +24,9 @@ from t7.backends.cpu.kernels.sparse.staging import (
     block_count,
     by_lane,
     list_block,
-    multiply_lanes,
     stage,
     staging_for,
+    sum_windows,
 )
 from t7.runtime.connections import Connections
 from t7.runtime.window import Window
@@ -97,11 +97,8 @@ def _convolve_lanes(address: int, task: int, scratch: int) -> None:
     list_addresses(job.finish.residual, block, places.residuals)
     count, first, sums = block.rows * block.columns, part * job.vectors_per_task, scratch + job.sums
     for vector in range(first, min(first + job.vectors_per_task, vectors)):
-        stage(staging, scratch, vector, pixels)
-        weights, staged = job.weights + vector * terms * VECTOR, scratch + staging.staged
-        for done in range(0, count, SUMS):
-            windows, results = scratch + staging.windows + done * INT, sums + done * VECTOR
-            multiply_lanes(staged, windows, staging.terms, weights, terms, results, False)
+        stage(address, scratch, vector, pixels)
+        sum_windows(staging, scratch, count, job.weights + vector * terms * VECTOR, sums)
         finish_pixels(job.finish, sums, VECTOR, places, count, vector * LANES, end)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from t7.backends.cpu.executor.jobs import INT, Address, Scratch, ceil_div, even_share, round_up
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
+    call_address,
     fma,
     gather_at,
     if_less,
@@ -20,11 +21,12 @@ from t7.backends.cpu.jit.intrinsics import (
     permute,
     prefetch,
     read_int,
+    read_record,
     store,
     write_int,
     zeros,
 )
-from t7.backends.cpu.jit.object_cache import inlined
+from t7.backends.cpu.jit.object_cache import inlined, sparse_kernel
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES
 from t7.backends.cpu.kernels.images import Block, Lookup, Source, Taps, source_pixel, taps_of
 from t7.runtime.connections import UNUSED, Connections
@@ -58,6 +60,7 @@ def _wiring(connections: Connections) -> Wiring:
     numbers = by_lane(connections)
     used, planes = numbers != UNUSED, connections.sources[numbers]
     first = planes.min(2, keepdims=True, where=used, initial=connections.inputs - 1)
+    first = first.clip(max=max(connections.inputs - LANES, 0))  # a whole register can be read
     planes = np.where(used, planes, first)
     firsts = np.where(planes.max(2, keepdims=True) < first + LANES, first, _SCATTERED)
     lanes = np.where(used, planes - first, UNUSED).astype(np.float32)
@@ -65,6 +68,8 @@ def _wiring(connections: Connections) -> Wiring:
 
 
 class Staging(NamedTuple):
+    stager: int
+    multiplier: int
     source: Source
     taps: Taps
     wiring: Wiring
@@ -104,6 +109,8 @@ def staging_for(
     slot, y, tap = np.indices((wiring.slots, *window.size)).reshape(3, -1)
     terms = (slot * staged + y * down.dilation * pitch + tap * across.dilation) * VECTOR
     return Staging(
+        _stage.address,
+        _multiply_lanes.address,
         lookup.under(window, sizes).source(x),
         taps_of(window),
         wiring,
@@ -150,9 +157,10 @@ def list_block(job: Staging, scratch: int, index: int) -> tuple[Block, int]:
     return Block(sample, top, left, rows, columns), height * job.pitch
 
 
-@inlined
-def stage(job: Staging, scratch: int, vector: int, pixels: int) -> None:
+@sparse_kernel
+def _stage(record: int, scratch: int, vector: int, pixels: int) -> None:
     """An unused slot is staged as zeros, whatever the input holds."""
+    job = read_record(Staging, record)
     wiring, origins, planes = job.wiring, scratch + job.origins, job.source.image.channels
     for slot in range(wiring.slots):
         entry, staged = vector * wiring.slots + slot, scratch + job.staged + slot * job.slot_stride
@@ -161,34 +169,68 @@ def stage(job: Staging, scratch: int, vector: int, pixels: int) -> None:
             for index in range(pixels):
                 value = gather_at(read_int(origins, index), wiring.offsets + entry * LANES * INT)
                 store(staged, index * LANES, if_less(lanes, 0.0, 0.0, value))
+        elif planes < LANES:
+            for index in range(pixels):
+                value = permute(load_before(read_int(origins, index), 0, planes), lanes)
+                store(staged, index * LANES, if_less(lanes, 0.0, 0.0, value))
         else:
             for index in range(pixels):
-                origin = read_int(origins, index)
-                prefetch(origin + first * FLOAT + CACHE_LINE)
-                value = permute(load_before(origin, first, planes), lanes)
+                origin = read_int(origins, index) + first * FLOAT
+                prefetch(origin + CACHE_LINE)
+                value = permute(load(origin, 0), lanes)
                 store(staged, index * LANES, if_less(lanes, 0.0, 0.0, value))
 
 
 @inlined
-def _put(sums: int, index: int, value: Vector, adds: bool) -> None:
-    store(sums, index * LANES, value + load(sums, index * LANES) if adds else value)
+def stage(record: int, scratch: int, vector: int, pixels: int) -> None:
+    """Stage the listed pixels for one vector of outputs. The record starts with a Staging."""
+    call_address(read_record(Staging, record).stager, (record, scratch, vector, pixels))
+
+
+@sparse_kernel
+def _multiply_lanes(
+    staged: int, starts: int, count: int, steps: int, factors: int, terms: int, sums: int, adds: int
+) -> None:
+    """For each start, the sum over the terms of the vector at start + step times a factor.
+
+    A kernel of its own, as it needs all the registers.
+    """
+    for done in range(0, count, SUMS):
+        p0, p1 = read_int(starts, done), read_int(starts, done + 1)
+        p2, p3 = read_int(starts, done + 2), read_int(starts, done + 3)
+        p4, p5 = read_int(starts, done + 4), read_int(starts, done + 5)
+        p6, p7 = read_int(starts, done + 6), read_int(starts, done + 7)
+        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zeros(LANES)
+        for term in range(terms):
+            step, factor = staged + read_int(steps, term), load(factors, term * LANES)
+            s0, s1 = fma(load(p0 + step, 0), factor, s0), fma(load(p1 + step, 0), factor, s1)
+            s2, s3 = fma(load(p2 + step, 0), factor, s2), fma(load(p3 + step, 0), factor, s3)
+            s4, s5 = fma(load(p4 + step, 0), factor, s4), fma(load(p5 + step, 0), factor, s5)
+            s6, s7 = fma(load(p6 + step, 0), factor, s6), fma(load(p7 + step, 0), factor, s7)
+        _put(sums, (s0, s1), adds)
+        _put(sums + 2 * VECTOR, (s2, s3), adds)
+        _put(sums + 4 * VECTOR, (s4, s5), adds)
+        _put(sums + 6 * VECTOR, (s6, s7), adds)
+        sums += SUMS * VECTOR
 
 
 @inlined
-def multiply_lanes(
-    staged: int, starts: int, steps: int, factors: int, count: int, sums: int, adds: bool
-) -> None:
-    """For SUMS starts, the sum over so many steps of the vector at start + step times a factor."""
-    p0, p1 = staged + read_int(starts, 0), staged + read_int(starts, 1)
-    p2, p3 = staged + read_int(starts, 2), staged + read_int(starts, 3)
-    p4, p5 = staged + read_int(starts, 4), staged + read_int(starts, 5)
-    p6, p7 = staged + read_int(starts, 6), staged + read_int(starts, 7)
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zeros(LANES)
-    for index in range(count):
-        step, factor = read_int(steps, index), load(factors, index * LANES)
-        s0, s1 = fma(load(p0 + step, 0), factor, s0), fma(load(p1 + step, 0), factor, s1)
-        s2, s3 = fma(load(p2 + step, 0), factor, s2), fma(load(p3 + step, 0), factor, s3)
-        s4, s5 = fma(load(p4 + step, 0), factor, s4), fma(load(p5 + step, 0), factor, s5)
-        s6, s7 = fma(load(p6 + step, 0), factor, s6), fma(load(p7 + step, 0), factor, s7)
-    for index, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-        _put(sums, index, total, adds)
+def _put(sums: int, pair: tuple[Vector, Vector], adds: int) -> None:
+    store(sums, 0, pair[0] + load(sums, 0) if adds else pair[0])
+    store(sums, LANES, pair[1] + load(sums, LANES) if adds else pair[1])
+
+
+@inlined
+def sum_windows(job: Staging, scratch: int, count: int, weights: int, sums: int) -> None:
+    """For each of so many listed outputs, the sum over its terms."""
+    staged, windows = scratch + job.staged, scratch + job.windows
+    arguments = staged, windows, count, job.terms, weights, job.term_count, sums, 0
+    call_address(job.multiplier, arguments)
+
+
+@inlined
+def sum_pixels(job: Staging, scratch: int, count: int, grads: int, sums: int, adds: int) -> None:
+    """For each term, the sum over so many listed outputs."""
+    staged, windows = scratch + job.staged, scratch + job.windows
+    arguments = staged, job.terms, job.term_count, windows, grads, count, sums, adds
+    call_address(job.multiplier, arguments)
