@@ -26,6 +26,10 @@ class Axis(NamedTuple):
         """How many whole windows fit on a length, which may be symbolic."""
         return (length + (2 * self.padding - self.extent)) // self.stride + 1
 
+    def starting_at(self, position: int) -> "Axis":
+        """The same windows from this one on. The padding may then be negative."""
+        return self._replace(padding=self.padding - position * self.stride)
+
     def remainder(self, length: Any) -> Any:
         """What is left of a padded length after the last whole window."""
         return (length + (2 * self.padding - self.extent)) % self.stride

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from t7.backends.cpu.kernels.winograd import costs, tiles
+from t7.backends.cpu.kernels.winograd import costs, forward
+from t7.backends.cpu.kernels.winograd.guards import guard_for
+from t7.backends.cpu.kernels.winograd.schemes import schemes_for
 from t7.backends.cpu.routine import lowered
 from t7.backends.cpu.rules import convolution as convolution_rules
 from t7.runtime import reference
@@ -130,28 +132,51 @@ def test_connection_table(problem, seed):
     assert_twins_agree(transposed, grad, weight, None)
 
 
-@pytest.fixture
-def always_winograd(monkeypatch, seed):
-    """With 4 or 6 points, whatever it costs."""
+@pytest.mark.parametrize("seed", range(24))
+def test_convolution_of_volumes(problem, seed):
+    window, groups = problem.window(rank=3), [1, 1, 2, 40][seed % 4]
+    planes = (1, 1) if groups == 40 else (problem.channels() % 33 + 1, problem.channels() % 33 + 1)
+    sizes = [axis.extent + problem.number(0, 4) for axis in window.axes()]
+    check_convolution(problem, window, groups, *planes, sizes)
 
-    def scheme(window, inputs, target, weight_cost):
-        stride = window.stride[0]
-        taps = -(max(window.size) // -stride)
-        return (
-            tiles.scheme_of(4 if taps < 4 and seed % 2 else 6, taps, stride) if taps > 1 else None
-        )
+
+@pytest.mark.parametrize("seed", range(6))
+def test_convolution_down_a_column(problem):
+    window = Window.of((problem.number(2, 20), 1), (problem.number(1, 3), 1), (3, 0))
+    check_convolution(problem, window, 1, problem.channels(), problem.channels(), [70, 1])
+
+
+@pytest.fixture
+def always_winograd(monkeypatch, problem):
+    """On any scheme that a plan could choose, whatever it costs."""
+
+    def scheme(window, *_):
+        schemes = schemes_for(window) or [None]
+        return schemes[problem.number(0, len(schemes) - 1)]
 
     monkeypatch.setattr(convolution_rules, "_WORTH_WINOGRAD", 0)
     monkeypatch.setattr(costs, "best_scheme", scheme)
+    monkeypatch.setattr(forward, "guard_for", lambda *given: guard_for(*given[:2], False))
 
 
-@seeds
-def test_winograd(problem, always_winograd):
-    stride = problem.number(1, 2)
-    size = [problem.number(2, 5), problem.number(2, 5 * stride)]
-    window = Window.of(size, [stride] * 2, [problem.number(0, 3)] * 2)
-    planes = problem.number(16, 70), problem.number(16, 70)
-    check_convolution(problem, window, 1, *planes, problem.sizes_for(window))
+@pytest.mark.parametrize("seed", range(80))
+def test_winograd(problem, seed, always_winograd):
+    axes = []
+    for most in (3, 9, 9) if seed % 4 == 0 else (11, 11):
+        stride, dilation = [(1, 1), (1, 1), (1, 2), (1, 5), (2, 1), (4, 1)][problem.number(0, 5)]
+        axes.append(Axis(problem.number(1, most), stride, problem.number(0, 3), dilation))
+    window, planes = Window.along(*axes), (problem.channels() % 40 + 1, problem.number(16, 40))
+    sizes = [axis.extent + problem.number(0, 24 // len(axes)) for axis in axes]
+    check_convolution(problem, window, 1 + (seed % 5 == 0), *planes, sizes)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_winograd_weight_gradient_of_volumes(problem, always_winograd):
+    deep = Axis(problem.number(1, 3), problem.number(1, 2), problem.number(0, 2))
+    window = Window.along(deep, *[Axis(3, 1, problem.number(0, 2))] * 2)
+    planes = 16 * problem.number(1, 3), 16 * problem.number(1, 3)
+    sizes = [max(deep.size - 2 * deep.padding, 1) + problem.number(0, 4), 7, problem.number(3, 12)]
+    check_convolution(problem, window, 1, *planes, sizes)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -184,7 +209,7 @@ def test_linear(problem):
 @seeds
 def test_pooling(problem, seed):
     window, rounding = (
-        problem.window(1 if seed % 8 == 0 else 2, seed % 2),
+        problem.window({0: 1, 3: 3, 4: 3}.get(seed % 8, 2), seed % 2),
         ("floor", "ceil")[seed % 3 > 0],
     )
     x = problem.images(2, problem.channels(), *problem.sizes_for(window), mean=-5)
@@ -201,7 +226,7 @@ def test_pooling(problem, seed):
 
 @seeds
 def test_normalization(problem, seed):
-    sizes = [problem.number(1, 40) for _ in range(seed % 3)]
+    sizes = [problem.number(1, 40) for _ in range(seed % 3)] + [3] * (seed % 6 == 5)
     x = problem.images(problem.number(2, 4), problem.channels(), *sizes, mean=1000)
     grad, per_sample = problem.images(*x.shape), bool(sizes) and seed % 2 == 0
     moments = reference.moments(x.astype(np.float64), per_sample)

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import t7
 from t7 import nn
-from t7.backends.cpu.kernels.winograd import costs, tiles
+from t7.backends.cpu.kernels.winograd import costs, schemes
 from t7.backends.cpu.routine import lowered
 from t7.backends.cpu.rules import convolution as rules
 from t7.runtime.ops.convolution import Convolution
@@ -34,11 +34,10 @@ class Problem:
     def __init__(self, seed, memory):
         self.rng, self.memory = np.random.default_rng(seed), memory
         stride = 1 if seed % 2 else self.number(1, 2)
-        size = [3, 3] if seed % 2 else [self.number(stride + 1, 5 * stride), self.number(1, 5)]
+        size = [3, 3] if seed % 2 else [self.number(stride + 1, 7 * stride), self.number(1, 5)]
         size = size[:: self.rng.choice([1, -1])]
-        taps = -(max(size) // -stride)
-        self.scheme = tiles.scheme_of(4 if taps < 4 and seed % 4 == 0 else 6, taps, stride)
         self.window = Window.of(size, [stride] * 2, [self.number(0, k // 2 + 1) for k in size])
+        self.choice = None if seed % 2 else self.number(0, 999)
         inputs, outputs = self.number(16, 40), self.number(16, 70)
         sizes = [k + self.rng.choice([0, 9, 16, self.number(1, 20)]) for k in size]
         self.x = self.rng.random((self.number(1, 2), inputs, *sizes), np.float32)
@@ -47,6 +46,10 @@ class Problem:
     def number(self, low, high):
         return int(self.rng.integers(low, high + 1))
 
+    def scheme(self, window, *_):
+        choices = costs.candidates(window, 16, keeps_ties=True)
+        return schemes.COMMONEST if self.choice is None else choices[self.choice % len(choices)]
+
     def region(self, most):
         starts = [self.number(0, length - 1) for length in self.x.shape[2:]]
         return (..., *(slice(start, start + self.number(1, most)) for start in starts))
@@ -54,7 +57,7 @@ class Problem:
     def windows(self):
         """(batch, inputs, rows, columns, height, width)"""
         padded = np.pad(self.x, [(0, 0), (0, 0), *((n, n) for n in self.window.padding)])
-        stride = self.scheme.stride
+        stride = self.window.stride[0]
         return sliding_window_view(padded, self.window.size, (2, 3))[:, :, ::stride, ::stride]
 
     def result(self):
@@ -78,7 +81,7 @@ def assert_each_right(got, expected, sizes, tolerance=1e-5):
 @pytest.fixture
 def problem(seed, guarded, monkeypatch):
     problem = Problem(seed, guarded)
-    monkeypatch.setattr(costs, "best_scheme", lambda *_: problem.scheme)
+    monkeypatch.setattr(costs, "best_scheme", problem.scheme)
     return problem
 
 
@@ -134,6 +137,48 @@ def test_equal_windows_give_equal_outputs(problem):
             here, there = np.s_[:, :, y, x], np.s_[:, :, y + down, x + across - 2]
             ties = (windows[here] == windows[there]).all((1, 4, 5))
             assert (got[here] == got[there]).all(1)[ties].all(), (name, down, across)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_outliers_stay_local_in_every_scheme_of_a_plan(seed, guarded, monkeypatch):
+    """Those for volumes, dilated windows, single rows and few planes too."""
+    rng = np.random.default_rng(seed)
+
+    def scheme(window, *_):
+        choices = schemes.schemes_for(window)
+        return choices[rng.integers(len(choices))]
+
+    monkeypatch.setattr(costs, "best_scheme", scheme)
+    size, step = rng.integers(2, 8, 2).tolist(), [int(rng.integers(1, 4))] * 2
+    planes, sizes = (int(rng.choice([1, 3, 12, 20])), 17), [24, 22]
+    layer = [
+        nn.SpatialConvolution(*planes, *size, *step, 1, 2),
+        nn.SpatialDilatedConvolution(*planes, *size, 1, 1, 2, 1, *step),
+        nn.VolumetricConvolution(*planes, 3, *size, 1, 1, 1, 1, 1, 1),
+    ][seed % 3].noBias()
+    x = rng.random((2, planes[0], *[3] * (seed % 3 == 2), *sizes), np.float32)
+    x[..., 9:20, 2:15] = 0
+    compiled, exact = t7.compile(layer), layer.clone().double()
+    assert "winograd" in str(compiled.plan(x))
+    positive = exact.clone()
+    positive.weight[...] = abs(layer.weight).max()
+    for value in OUTLIERS:
+        spoilt = x.copy()
+        spoilt.flat[rng.integers(x.size)] = value
+        assert_each_right(compiled(spoilt), exact.forward(spoilt), positive.forward(abs(spoilt)))
+
+
+def test_equal_windows_in_neighbouring_frames_give_equal_outputs(monkeypatch):
+    """A still background, beside something that moves."""
+    monkeypatch.setattr(costs, "best_scheme", lambda window, *_: schemes.Scheme(
+        *(schemes.line_of(6, 3, axis) for axis in schemes.tiled_window(window).axes())
+    ))  # fmt: skip
+    for depth in (1, 3):
+        x = np.repeat(picture(1, 16, 1, 14, 14), 6, 2)
+        x[..., 5:7, 4] = picture(1, 16, 6, 2, seed=1)
+        y = _convolve(x, picture(16, 16, depth, 3, 3), Window.of((depth, 3, 3)))
+        y[..., 3:7, 2:5] = 0
+        assert (y == y[:, :, :1]).all()
 
 
 # Whole layers, which are large enough for Winograd by default

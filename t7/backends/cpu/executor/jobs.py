@@ -92,6 +92,11 @@ def round_up(a: int, multiple: int) -> int:
     return ceil_div(a, multiple) * multiple
 
 
+def odd_lines(size: int) -> int:
+    """A stride of an odd number of cache lines spreads its rows over all the cache's sets."""
+    return round_up(size, CACHE_LINE) | CACHE_LINE
+
+
 def even_share(total: int, most: int, multiple: int = 1) -> int:
     """The size of the fewest near-equal parts that hold about `most` or less."""
     return round_up(ceil_div(total, ceil_div(total, max(most, 1))), multiple)

@@ -144,9 +144,5 @@ def plan_kernel(function: Callable[..., None]) -> Kernel:
     return Kernel(function, "fused")
 
 
-def sparse_kernel(function: Callable[..., None]) -> Kernel:
-    return Kernel(function, "sparse convolution")
-
-
 def gradient_kernel(function: Callable[..., None]) -> Kernel:
     return Kernel(function, "gradient")

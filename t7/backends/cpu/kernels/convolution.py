@@ -1,10 +1,8 @@
 """Chooses the kernel for a convolution, and prepares its weights. Eager mode and plans share it."""
 
-import itertools
-import math
-from collections.abc import Iterator, MutableMapping
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,29 +14,21 @@ from t7.backends.cpu.jit.target import LANES
 from t7.backends.cpu.kernels import pooling
 from t7.backends.cpu.kernels.copying import copying_job
 from t7.backends.cpu.kernels.epilogue import Epilogue
+from t7.backends.cpu.kernels.filtering import Filtering, Operands
 from t7.backends.cpu.kernels.gemm import direct, gemv, microkernel
 from t7.backends.cpu.kernels.gemm.patches import patches_of
-from t7.backends.cpu.kernels.images import Lookup, has_adjacent_channels, lookup_for
+from t7.backends.cpu.kernels.images import has_adjacent_channels, lookup_for
 from t7.backends.cpu.kernels.sparse import forward as sparse
 from t7.backends.cpu.kernels.winograd import costs, forward
 from t7.backends.cpu.kernels.winograd.filters import pack as transform_filters
-from t7.backends.cpu.kernels.winograd.tiles import Scheme
+from t7.backends.cpu.kernels.winograd.schemes import Scheme
 from t7.runtime.connections import Connections
-from t7.runtime.window import Axis, Window
+from t7.runtime.window import Window
 
 Array = np.ndarray
 _MOST_UNPACKED_SAMPLES = 4
+_MOST_WINOGRAD_GROUPS = 8  # each is a job of its own
 POINT, HALVING = Window.of((1, 1)), Window.of((2, 2), (2, 2))
-
-
-class Operands(NamedTuple):
-    """Arrays here are (batch, height, width, channels)."""
-
-    x: Array
-    lookup: Lookup
-    target: Array
-    epilogue: Epilogue
-    residual: Array | None = None
 
 
 @dataclass
@@ -83,19 +73,26 @@ class Convolver:
             self.shared.update(self._prepared)
         return list(self._prepared.values())
 
-    def convolve(self, operands: Operands, filters: Array, window: Window) -> Job:
-        """The filters are (groups, outputs, inputs, height, width)."""
-        x, lookup, target, epilogue, residual = operands
+    def convolve(self, filtering: Filtering) -> list[Job]:
+        (x, _, target, _, _), filters, window = filtering
         groups, outputs, inputs = filters.shape[:3]
-        assert (x.shape[3], target.shape[3]) == (groups * inputs, groups * outputs)
+        assert (x.shape[-1], target.shape[-1]) == (groups * inputs, groups * outputs)
         assert filters.shape[3:] == window.size and len(x) == len(target)
+        along_rows = filtering.turned() if filtering.is_upright else filtering
+        if scheme := self._scheme(along_rows, along_rows.operands.target.shape):
+            return self._winograd_jobs(along_rows, scheme, pool=1)
+        return [self._convolve_directly(along_rows if target.shape[-2] == 1 else filtering)]
+
+    def _convolve_directly(self, filtering: Filtering) -> Job:
+        filters, (groups, outputs, inputs) = filtering.filters, filtering.filters.shape[:3]
+        (x, lookup, target, epilogue, residual), window = filtering.planar()
         finish = epilogue.finish(target, residual)
         has_taps = filters.size > 0  # a transposed convolution may have phases with none
-        if has_narrow_groups(groups, outputs, inputs):
-            connections = Connections.in_groups(groups, outputs, inputs)
-            return self.convolve_sparsely(operands, filters, window, connections)
-        if scheme := self._scheme(filters, window, target.shape):
-            return self._winograd_job(operands, filters, window, scheme, pool=1)
+        if outputs == inputs == 1 and groups >= 4 * LANES and has_taps:
+            weights = self._prepare(filters.swapaxes(0, 2), "depthwise", _inputs_last)
+            return pooling.pooling_job(x, lookup, window, target, finish, weights=weights)
+        if has_narrow_groups(groups, outputs, inputs) and has_taps:
+            return self.convolve_sparsely(filtering, Connections.in_groups(groups, outputs, inputs))
         patches = patches_of(x, lookup, window, target.shape[1:3], groups)
         if groups == 1 and gemv.suits_thin(outputs, inputs) and has_taps:
             weights = self._prepare(filters, "thin", _inputs_last)
@@ -103,43 +100,42 @@ class Convolver:
         packed = self._prepare(filters, "direct", microkernel.pack)
         return direct.convolution_job(patches, packed, target, finish)
 
-    def convolve_sparsely(
-        self, operands: Operands, filters: Array, window: Window, connections: Connections
-    ) -> Job:
+    def convolve_sparsely(self, filtering: Filtering, connections: Connections) -> Job:
         """The first three axes of the filters count the connections."""
-        x, lookup, target, epilogue, residual = operands
-        packed = self._prepare(filters, "sparse", sparse.pack, connections)
+        (x, lookup, target, epilogue, residual), window = filtering.planar()
+        packed = self._prepare(filtering.filters, "sparse", sparse.pack, connections)
         finish = epilogue.finish(target, residual)
         return sparse.convolution_job(x, lookup, window, connections, packed, target, finish)
 
-    def _scheme(self, filters: Array, window: Window, shape: Any) -> Scheme | None:
-        if not self.allow_winograd or len(filters) > 1:
+    def _scheme(self, filtering: Filtering, shape: tuple[int, ...]) -> Scheme | None:
+        groups, outputs, inputs = filtering.filters.shape[:3]
+        if not self.allow_winograd or groups > _MOST_WINOGRAD_GROUPS:
             return None
-        return costs.best_scheme(window, filters.shape[2], shape, self.weight_cost)
-
-    def _winograd_job(
-        self, operands: Operands, filters: Array, window: Window, scheme: Scheme, pool: int
-    ) -> Job:
-        x, lookup, target, epilogue, residual = operands
-        packed = self._prepare(filters, str(scheme), transform_filters, scheme)
-        finish = epilogue.finish(target, residual)
-        return forward.convolution_job(
-            x, lookup, window, scheme, filters, packed, target, finish, pool, self.keeps_ties
+        target = *shape[:-1], outputs
+        return costs.best_scheme(
+            filtering.window, inputs, target, self.weight_cost, self.keeps_ties
         )
 
-    def convolve_pooled(self, operands: Operands, filters: Array, window: Window) -> list[Job]:
+    def _winograd_jobs(self, filtering: Filtering, scheme: Scheme, pool: int) -> list[Job]:
+        jobs = []
+        for group in map(filtering.group, range(len(filtering.filters))):
+            packed = self._prepare(group.filters, str(scheme), transform_filters, scheme)
+            jobs.append(forward.convolution_job(group, scheme, packed, pool, self.keeps_ties))
+        return jobs
+
+    def convolve_pooled(self, filtering: Filtering) -> list[Job]:
         """Like `convolve`, but the epilogue takes only the largest of each 2x2 sums."""
-        x, lookup, target, epilogue, residual = operands
+        x, lookup, target, epilogue, residual = filtering.operands
         batch, height, width, outputs = target.shape
-        sums, finish = (
-            placeholder((batch, 2 * height, 2 * width, outputs)),
-            epilogue.finish(target, residual),
+        sums = placeholder((batch, 2 * height, 2 * width, outputs))
+        scheme = (
+            self._scheme(filtering, sums.shape) if max(filtering.window.dilation) == 1 else None
         )
-        scheme = self._scheme(filters, window, sums.shape)
-        if scheme and scheme.size % 2 == 0:
-            return [self._winograd_job(operands, filters, window, scheme, pool=2)]
-        summing = self.convolve(Operands(x, lookup, sums, Epilogue()), filters, window)
-        return [summing, pooling.pooling_job(sums, lookup_for(sums), HALVING, target, finish)]
+        if scheme and scheme.down.size % 2 == scheme.across.size % 2 == 0:
+            return self._winograd_jobs(filtering, scheme, pool=2)
+        summing = self.convolve(filtering._replace(operands=Operands(x, lookup, sums, Epilogue())))
+        finish = epilogue.finish(target, residual)
+        return [*summing, pooling.pooling_job(sums, lookup_for(sums), HALVING, target, finish)]
 
     def panels(self, filters: Array) -> Array:
         """(groups, outputs, inputs) weights, for a kernel of another kind to multiply by."""
@@ -150,7 +146,7 @@ class Convolver:
         if len(x) <= _MOST_UNPACKED_SAMPLES and has_adjacent_channels(weight):
             self.algorithm = "rows"
             return gemv.rows_job(x, weight, target, epilogue.finish(target, residual))
-        return self.convolve(operands, weight[None, :, :, None, None], POINT)
+        return self._convolve_directly(Filtering(operands, weight[None, :, :, None, None], POINT))
 
 
 def has_narrow_groups(groups: int, outputs: int, inputs: int) -> bool:
@@ -158,44 +154,14 @@ def has_narrow_groups(groups: int, outputs: int, inputs: int) -> bool:
     return groups > 1 and outputs <= LANES and inputs <= 4 * LANES
 
 
-def phases_of(
-    operands: Operands, filters: Array, window: Window
-) -> Iterator[tuple[Operands, Array, Window]]:
-    """A transposed convolution as ordinary ones: outputs a stride apart see the same taps."""
-    phases = map(_phases, window.axes(), operands.target.shape[1:3])
-    for down, across in itertools.product(*phases):
-        part = np.s_[:, down.outputs, across.outputs]
-        residual = None if operands.residual is None else operands.residual[part]
-        phase = operands._replace(target=operands.target[part], residual=residual)
-        taps = filters[..., down.taps, across.taps][..., ::-1, ::-1]
-        yield phase, taps, Window.along(down.axis, across.axis)
-
-
 def _inputs_last(filters: Array, allocate: Allocator) -> tuple[Array, Job]:
-    """Filters of one group, as (outputs, height, width, inputs)."""
-    ordered = filters[0].transpose(0, 2, 3, 1)
+    """Filters of one group, as (outputs, *window, inputs)."""
+    ordered = np.moveaxis(filters[0], 1, -1)
     copied = allocate(ordered.shape)
     return copied, copying_job(ordered, copied)
 
 
-class _Phase(NamedTuple):
-    outputs: slice
-    taps: slice
-    axis: Axis  # of the convolution with those taps, reversed; its padding may be negative
-
-
-def _phases(axis: Axis, length: int) -> Iterator[_Phase]:
-    common = math.gcd(axis.stride, axis.dilation)
-    step, dilation = axis.stride // common, axis.dilation // common
-    for phase in range(min(axis.stride, length)):
-        offsets = {tap: phase + axis.padding - tap * axis.dilation for tap in range(axis.size)}
-        taps = [tap for tap, offset in offsets.items() if offset % axis.stride == 0]
-        chosen = slice(taps[0], None, step) if taps else slice(0)
-        padding = -offsets[taps[-1]] // axis.stride if taps else 0
-        yield _Phase(slice(phase, None, axis.stride), chosen, Axis(len(taps), 1, padding, dilation))
-
-
 def filters_for(weight: Array, groups: int) -> Array:
-    """A layer's weight with an axis for the groups, and with two spatial axes."""
-    planar = weight if weight.ndim == 4 else weight[:, :, None]
+    """A layer's weight with an axis for the groups, and with at least two spatial axes."""
+    planar = weight if weight.ndim > 3 else weight[:, :, None]
     return planar.reshape(groups, len(planar) // groups, *planar.shape[1:])

@@ -33,8 +33,17 @@ NO_IMAGE = Image(Address.of(None), 0, 0, 0, 0, 0, 0, 0)
 
 
 def as_images(x: np.ndarray) -> np.ndarray:
-    """A (batch, height, width, channels) view of an array with up to two spatial axes."""
+    """A (batch, height, width, channels) view. A volume's frames lie one under another."""
+    if x.ndim == 5:
+        return np.reshape(np.moveaxis(x, 1, -1), (len(x), -1, x.shape[4], x.shape[1]), copy=False)
     return x[(slice(None), slice(None)) + (None,) * (4 - x.ndim)].transpose(0, 2, 3, 1)
+
+
+def can_stack(x: np.ndarray, depth: int = 1) -> bool:
+    """Whether an array, if it holds volumes with their depth on this axis, is images too."""
+    if x.ndim != 5 or 1 in x.shape[depth : depth + 2]:
+        return True
+    return x.strides[depth] == x.shape[depth + 1] * x.strides[depth + 1]
 
 
 def has_adjacent_channels(array: np.ndarray) -> bool:
@@ -193,14 +202,18 @@ class Lookup:
         stops = [(count - 1) * axis.stride + axis.extent - axis.padding for axis, count in axes]
         return self.spanning([-padding for padding in window.padding], stops)
 
+    def at(self, index: int, positions: np.ndarray) -> Self:
+        """With these of its positions, or OUTSIDE, along one axis."""
+        tables, table = list(self.tables), _table(self.tables[index], self.sizes[index])
+        tables[index] = np.where(positions < 0, OUTSIDE, table[positions])
+        return replace(self, tables=tuple(tables))
+
     def tap_by_tap(self, window: Window, index: int, count: int) -> tuple[Self, Window]:
         """The same windows, of which those along one axis now lie side by side."""
-        axes, tables = window.axes(), list(self.tables)
+        axes = window.axes()
         read = tap_positions(axes[index], self.shape[index], count).ravel()
-        table = _table(tables[index], self.sizes[index])
-        tables[index] = np.where(read < 0, OUTSIDE, table[read])
         axes[index] = Axis(axes[index].size, axes[index].size)
-        return replace(self, tables=tuple(tables)), Window.along(*axes)
+        return self.at(index, read), Window.along(*axes)
 
     def source(self, array: np.ndarray, fill: float | None = None, span: int = 1) -> Source:
         """`span` pixels in a row can be read at the one that stands outside."""

@@ -1,7 +1,8 @@
-"""Windows that treat each channel alone: pooling and its gradient."""
+"""Windows that treat each channel alone: pooling, depthwise convolution, and pooling's gradient."""
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,23 +15,27 @@ from t7.backends.cpu.executor.jobs import (
     ceil_div,
     even_share,
     items_per_task,
+    round_up,
 )
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
+    fma,
     if_equal,
     if_less,
     load_before,
+    load_like,
     read,
     read_int,
     read_record,
+    store,
     store_before,
     write_int,
     zeros,
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel
-from t7.backends.cpu.jit.target import LANES
+from t7.backends.cpu.jit.target import FLOAT, LANES
 from t7.backends.cpu.kernels.elementary import larger
-from t7.backends.cpu.kernels.epilogue import Finish, finish_vector
+from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
 from t7.backends.cpu.kernels.gemm.patches import (
     Listing,
     Patches,
@@ -53,6 +58,8 @@ from t7.backends.cpu.kernels.images import (
 from t7.runtime.window import Window
 
 _MOST_LISTED = 1024  # addresses, in a task
+_SPAN = 4 * LANES
+_PIXELS_PER_PASS = 6  # few enough that their lines fit one set of the cache
 
 
 class _Windows(NamedTuple):
@@ -87,32 +94,72 @@ def _maximum(table: int, line: int, taps: int, channel: int, end: int) -> Vector
 class _Pooling(NamedTuple):
     listing: Listing
     windows: _Windows
+    weights: Address  # (taps, channels), for a depthwise convolution
     finish: Finish
     pixels_per_task: int
+    results: int  # offset in scratch
+
+
+@inlined
+def _reduce_widely(job: _Pooling, table: int, share: float, channel: int) -> Vector:
+    """Several vectors at once, which share the reading of the table and hide each other's waits."""
+    taps, line = job.listing.patches.runs, job.listing.line
+    value = zeros(_SPAN)
+    if job.weights:
+        for tap in range(taps):
+            weights = load_like(value, job.weights, tap * job.listing.target.channels + channel)
+            value = fma(load_like(value, read_int(table + tap * line, 0), channel), weights, value)
+    elif job.windows.row_shares:
+        for tap in range(taps):
+            value = value + load_like(value, read_int(table + tap * line, 0), channel)
+        value = value * share
+    else:
+        value = load_like(value, read_int(table, 0), channel)
+        for tap in range(1, taps):
+            value = larger(value, load_like(value, read_int(table + tap * line, 0), channel))
+    return value
+
+
+@inlined
+def _reduce(job: _Pooling, table: int, share: float, channel: int, end: int) -> Vector:
+    taps, line, value = job.listing.patches.runs, job.listing.line, zeros(LANES)
+    if job.weights:
+        for tap in range(taps):
+            weights = load_before(job.weights + tap * end * FLOAT, channel, end)
+            value = fma(load_before(read_int(table + tap * line, 0), channel, end), weights, value)
+        return value
+    if job.windows.row_shares:
+        for tap in range(taps):
+            value = value + load_before(read_int(table + tap * line, 0), channel, end)
+        return value * share
+    return _maximum(table, line, taps, channel, end)
 
 
 @kernel
 def _pool(address: int, task: int, scratch: int) -> None:
     job = read_record(_Pooling, address)
     windows, target, first = job.windows, job.listing.target, task * job.pixels_per_task
-    taps, line, end = job.listing.patches.runs, job.listing.line, target.channels
+    end, results = target.channels, scratch + job.results
     count = min(job.pixels_per_task, target.batch * target.height * target.width - first)
     list_pixels(address, scratch, first, count, 0)
     targets, residuals = targets_of(job.listing, scratch)
-    sample, y, x = position_of(target, first)
-    for index in range(count):
-        table = scratch + job.listing.table + index * INT
-        place, residual = read_int(targets, index), read_int(residuals, index)
-        for channel in range(0, end, LANES):
-            value = zeros(LANES)
+    (sample, y, x), stride = position_of(target, first), ceil_div(end, LANES) * LANES * FLOAT
+    for start in range(0, count, _PIXELS_PER_PASS):
+        pixels = min(_PIXELS_PER_PASS, count - start)
+        for index in range(pixels):
+            table, share = scratch + job.listing.table + (start + index) * INT, 1.0
             if windows.row_shares:
-                for tap in range(taps):
-                    value = value + load_before(read_int(table + tap * line, 0), channel, end)
-                value = value * (read(windows.row_shares, y) * read(windows.column_shares, x))
-            else:
-                value = _maximum(table, line, taps, channel, end)
-            finish_vector(job.finish, value, place, residual, channel, end)
-        sample, y, x = next_position(target, sample, y, x)
+                share = read(windows.row_shares, y) * read(windows.column_shares, x)
+                sample, y, x = next_position(target, sample, y, x)
+            place, whole = results + index * stride, end - end % _SPAN
+            for channel in range(0, whole, _SPAN):
+                store(place, channel, _reduce_widely(job, table, share, channel))
+            for channel in range(whole, end, LANES):
+                store(place, channel, _reduce(job, table, share, channel, end))
+        places = Places(targets + start * INT, residuals + start * INT)
+        for channel in range(0, end, LANES):
+            values = results + channel * FLOAT
+            finish_pixels(job.finish, values, stride, places, pixels, channel, end)
 
 
 def _windows(
@@ -121,9 +168,13 @@ def _windows(
     window: Window,
     counts: Sequence[int],
     shares: Sequence[np.ndarray] | None,
+    is_weighted: bool = False,
 ) -> _Windows:
-    fill = -np.inf if shares is None else 0.0
-    rows, columns = [np.ones(1, np.float32), *shares][-2:] if shares else (None, None)
+    fill = 0.0 if shares or is_weighted else -np.inf
+    rows = columns = None
+    if shares:  # those of all the axes but the last make the rows'
+        rows = reduce(np.multiply.outer, shares[:-1], np.ones(1, np.float32)).ravel()
+        columns = shares[-1]
     source = lookup.under(window, counts).source(x, fill)
     return _Windows(source, taps_of(window), *map(Address.of, (rows, columns)))
 
@@ -135,14 +186,16 @@ def pooling_job(
     target: np.ndarray,
     finish: Finish,
     shares: Sequence[np.ndarray] | None = None,
+    weights: np.ndarray | None = None,
 ) -> Job:
     pixels, taps, channels = target[..., 0].size, math.prod(window.size), target.shape[3]
     per_task = items_per_task(pixels, taps * max(channels, LANES) * 2)
     per_task, scratch = even_share(pixels, min(per_task, _MOST_LISTED // taps)), Scratch()
-    windows = _windows(x, lookup, window, target.shape[1:3], shares)
+    windows = _windows(x, lookup, window, target.shape[1:3], shares, weights is not None)
     patches = Patches(windows.source, windows.taps, channels, 1, taps, channels)
     listing = listing_of(patches, target, finish.residual, per_task, scratch)
-    record = _Pooling(listing, windows, finish, per_task)
+    results = scratch.reserve(_PIXELS_PER_PASS * round_up(channels, LANES) * FLOAT)
+    record = _Pooling(listing, windows, Address.of(weights), finish, per_task, results)
     return Job(_pool, record, ceil_div(pixels, per_task), scratch.size)
 
 
@@ -211,6 +264,7 @@ def _unpool(address: int, task: int, table: int) -> None:
 
 def unpooling_job(
     pooled: np.ndarray,
+    lookup: Lookup,
     values: np.ndarray,
     window: Window,
     target: np.ndarray,
@@ -221,7 +275,7 @@ def unpooling_job(
     batch, height = target.shape[:2]
     rows = items_per_task(batch * height, target[0, 0].size)
     rows = ceil_div(max(rows, 4 * window.size[0]), window.stride[0]) * window.stride[0]
-    windows = _windows(pooled, Lookup(pooled.shape[1:3]), window, values.shape[1:3], shares)
+    windows = _windows(pooled, lookup, window, values.shape[1:3], shares)
     record = _Unpooling(windows, image_of(values), image_of(target), rows)
     scratch = 2 * window.size[0] * window.size[1] * INT
     return Job(_unpool, record, batch * ceil_div(height, rows), scratch)

@@ -8,10 +8,17 @@ import numpy as np
 from t7.backends.cpu.executor.jobs import Job
 from t7.backends.cpu.executor.placeholders import Placeholder, channels_last, placeholder_like
 from t7.backends.cpu.kernels import pointwise
-from t7.backends.cpu.kernels.convolution import Convolver, Operands
+from t7.backends.cpu.kernels.convolution import Convolver
 from t7.backends.cpu.kernels.copying import copying_job
 from t7.backends.cpu.kernels.epilogue import Epilogue
-from t7.backends.cpu.kernels.images import Lookup, as_images, has_adjacent_channels, lookup_for
+from t7.backends.cpu.kernels.filtering import Operands
+from t7.backends.cpu.kernels.images import (
+    Lookup,
+    as_images,
+    can_stack,
+    has_adjacent_channels,
+    lookup_for,
+)
 from t7.backends.cpu.lowering.chain import Chain
 from t7.backends.cpu.lowering.steps import KernelStep, NumpyStep, Place, Step
 from t7.runtime.graph import Graph, Node
@@ -21,7 +28,7 @@ from t7.runtime.storage import identity
 from t7.runtime.tape import require_room_for
 
 Array = np.ndarray
-IMAGE_RANKS = range(2, 5)  # (batch, channels), then a length, or a height and a width
+IMAGE_RANKS = range(2, 6)  # (batch, channels), then the last few of (depth, height, width)
 
 
 def is_image(value: Value) -> bool:
@@ -82,9 +89,9 @@ class Builder:
         """Where to write a value: channels-last, and inside its home if it has one."""
         if value not in self._targets:
             whole, part = self.homes.get(value, (None, None))
-            self._targets[value] = (
-                self.target(whole)[part] if whole else channels_last(value.shape, value.dtype)
-            )
+            home = self.target(whole)[part] if whole else None
+            has_home = home is not None and can_stack(home, depth=2)
+            self._targets[value] = home if has_home else channels_last(value.shape, value.dtype)
         return self._targets[value]
 
     def aim(self, value: Value, output: Any) -> None:
@@ -124,7 +131,7 @@ class Builder:
     def images(self, value: Value) -> Array:
         """A value as the kernels read it."""
         place = self.place(value)
-        if isinstance(place, Value) or not has_adjacent_channels(as_images(place)):
+        if isinstance(place, Value) or not _holds_images(place):
             self.move(value, self.target(value))
             return self.written(value)
         return as_images(place)
@@ -159,6 +166,10 @@ class Builder:
         in_place = is_pointwise and lookup.is_plain
         offer_memory(target, *((x, residual) if in_place else (residual, x)))
         return Operands(x, lookup, target, chain.epilogue, residual)
+
+
+def _holds_images(array: Array) -> bool:
+    return can_stack(array, depth=2) and has_adjacent_channels(as_images(array))
 
 
 def offer_memory(target: Any, old: Any, *others: Any) -> None:

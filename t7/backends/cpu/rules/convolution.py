@@ -1,8 +1,7 @@
 """Convolution, Linear and the gradient of their weights."""
 
 import dataclasses
-import itertools
-import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,16 @@ from t7.backends.cpu.executor.jobs import Job
 from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.kernels.convolution import (
     Convolver,
-    Operands,
     filters_for,
     has_narrow_groups,
-    phases_of,
 )
 from t7.backends.cpu.kernels.copying import copying_job
+from t7.backends.cpu.kernels.filtering import Filtering, Operands
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.gemm.weight_gradient import weight_gradient_job
-from t7.backends.cpu.kernels.images import lookup_for
+from t7.backends.cpu.kernels.images import Lookup
 from t7.backends.cpu.kernels.sparse import backward_weights as sparse
+from t7.backends.cpu.kernels.volumes import unfolded
 from t7.backends.cpu.kernels.winograd import backward_weights
 from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.chain import Chain, Fusable
@@ -29,6 +28,8 @@ from t7.backends.cpu.rules.base import Constants, Rule, are_constant, exact, rul
 from t7.runtime.connections import Connections
 from t7.runtime.graph import Node
 from t7.runtime.ops import connected, convolution, reductions
+from t7.runtime.recording import Value
+from t7.runtime.window import Window
 
 Array = np.ndarray
 # FLOPs. Where the weights are transformed for a single pass, less gains little from Winograd.
@@ -65,6 +66,17 @@ class _Filtering(Rule):
         raise NotImplementedError
 
 
+def _with_depth(images: Array, value: Value) -> Array:
+    """Undo the stacking of a volume's frames."""
+    is_volume = len(value.shape) == 5
+    return images.reshape(len(images), *value.shape[2:], -1) if is_volume else images
+
+
+def _filtering(chain: Chain, op: Any, operands: Operands, filters: Array) -> Filtering:
+    views = (partial(_with_depth, value=value) for value in (chain.source, chain.result))
+    return Filtering(operands.viewed(*views), filters, op.window.planar)
+
+
 @rule(convolution.Convolution)
 class Convolution(_Filtering):
     def accepts(self, node: Node, constants: Constants) -> Fusable:
@@ -73,10 +85,8 @@ class Convolution(_Filtering):
     def jobs(
         self, chain: Chain, op: Any, convolver: Convolver, operands: Operands, weight: Array
     ) -> list[Job]:
-        geometry = filters_for(weight, op.groups), op.window.planar
-        if chain.is_pooled:
-            return convolver.convolve_pooled(operands, *geometry)
-        return [convolver.convolve(operands, *geometry)]
+        convolve = convolver.convolve_pooled if chain.is_pooled else convolver.convolve
+        return convolve(_filtering(chain, op, operands, filters_for(weight, op.groups)))
 
 
 @rule(convolution.TransposedConvolution)
@@ -84,9 +94,8 @@ class TransposedConvolution(_Filtering):
     def jobs(
         self, chain: Chain, op: Any, convolver: Convolver, operands: Operands, weight: Array
     ) -> list[Job]:
-        filters = filters_for(weight, op.groups).swapaxes(1, 2)
-        phases = phases_of(operands, filters, op.window.planar)
-        return list(itertools.starmap(convolver.convolve, phases))
+        whole = _filtering(chain, op, operands, filters_for(weight, op.groups).swapaxes(1, 2))
+        return [job for phase in whole.transposed_phases() for job in convolver.convolve(phase)]
 
 
 @rule(connected.ConnectedConvolution)
@@ -96,9 +105,9 @@ class ConnectedConvolution(_Filtering):
     def jobs(
         self, chain: Chain, op: Any, convolver: Convolver, operands: Operands, weight: Array
     ) -> list[Job]:
-        whole = operands, weight[None], op.window
-        phases = [whole] if op.extra is None else phases_of(*whole)
-        return [convolver.convolve_sparsely(*phase, op.connections) for phase in phases]
+        whole = Filtering(operands, weight[None], op.window)
+        phases = [whole] if op.extra is None else whole.transposed_phases()
+        return [convolver.convolve_sparsely(phase, op.connections) for phase in phases]
 
 
 @rule(reductions.Linear)
@@ -109,9 +118,15 @@ class Linear(_Filtering):
         return [convolver.linear(operands, weight)]
 
 
+def _unfolded(chain: Chain, op: Any) -> tuple[Lookup, Window]:
+    x, grad = chain.nodes[0].inputs
+    return unfolded(op.window, x.shape[2:], grad.shape[2:])
+
+
 def _sparse_weight_gradient(chain: Chain, op: Any, table: Connections, builder: Builder) -> None:
     x, grad = map(builder.images, chain.nodes[0].inputs)
-    partials, places, job = sparse.gradient_job(x, lookup_for(x), grad, op.window.planar, table)
+    lookup, window = _unfolded(chain, op)
+    partials, places, job = sparse.gradient_job(x, lookup, grad, window, table)
     builder.add(chain, "weight gradient", job)
     total = builder.places[chain.result] = placeholder(chain.result.shape)
     builder.compute(lambda sums: sums.sum(0)[places], [partials], total.reshape(places.shape))
@@ -133,20 +148,21 @@ class WeightGradient(Rule):
         if has_narrow_groups(*planes):
             _sparse_weight_gradient(chain, op, Connections.in_groups(*planes), builder)
             return
-        x, grad = map(builder.images, head.inputs)
+        x, grad = images = list(map(builder.images, head.inputs))
         is_large = head.flops >= _WORTH_WINOGRAD
         if is_large and groups == 1 and backward_weights.suits(window, x.shape[3], grad.shape[3]):
-            partials, job = backward_weights.gradient_job(x, grad, window)
+            x, grad = map(_with_depth, images, head.inputs)
+            parts = backward_weights.gradient_jobs(x, grad, window)
         else:
-            patches = patches_of(x, lookup_for(x), window, grad.shape[1:3], groups)
-            partials, job = weight_gradient_job(patches, grad, groups)
-        builder.add(chain, "weight gradient", job)
-        total = partials[0]
-        if len(partials) > 1:
-            total = placeholder(total.shape)
-            builder.compute(np.add.reduce, [partials], total)
-        by_tap = total.reshape(groups, math.prod(window.size), -1, total.shape[2])
+            patches = patches_of(x, *_unfolded(chain, op), grad.shape[1:3], groups)
+            parts = [weight_gradient_job(patches, grad, groups)]
         filters = builder.places[chain.result] = placeholder(chain.result.shape)
-        # Inputs lead, so that each line that is read serves many outputs while it is in cache.
-        by_input = filters.reshape(groups, total.shape[2], by_tap.shape[2], -1).swapaxes(1, 2)
-        builder.add(chain, "copy", copying_job(by_tap.transpose(0, 2, 3, 1), by_input))
+        by_part = filters.reshape(*planes, len(parts), -1)
+        for index, (partials, job) in enumerate(parts):
+            builder.add(chain, "weight gradient", job)
+            total = partials[0]
+            if len(partials) > 1:
+                total = placeholder(total.shape)
+                builder.compute(np.add.reduce, [partials], total)
+            by_tap = total.reshape(groups, -1, planes[2], planes[1]).swapaxes(1, 3)
+            builder.add(chain, "copy", copying_job(by_tap, by_part[..., index, :]))

@@ -6,6 +6,7 @@ from t7.backends.cpu.executor.placeholders import channels_last
 from t7.backends.cpu.kernels import pooling as kernels
 from t7.backends.cpu.kernels.convolution import HALVING
 from t7.backends.cpu.kernels.images import as_images
+from t7.backends.cpu.kernels.volumes import unfolded
 from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.chain import Chain, Fusable
 from t7.backends.cpu.rules.base import Constants, Rule, rule
@@ -22,9 +23,13 @@ class _Pooling(Rule):
 
     def pool(self, chain: Chain, builder: Builder, window: Window, shares: Any = None) -> None:
         operands = builder.operands(chain, follows_lookup=False, is_pointwise=False)
+        lookup, window = unfolded(window, chain.source.shape[2:], chain.result.shape[2:])
+        operands = operands._replace(lookup=lookup)
+        if not shares and operands.target.shape[2] == window.size[1] == 1:  # long rows are quicker
+            operands, window = operands.turned(), Window.along(*window.axes()[::-1])
         x, lookup, target, epilogue, residual = operands
         finish = epilogue.finish(target, residual)
-        job = kernels.pooling_job(x, lookup, window.planar, target, finish, shares)
+        job = kernels.pooling_job(x, lookup, window, target, finish, shares)
         builder.add(chain, "pool", job)
 
 
@@ -49,8 +54,9 @@ def _unpool(chain: Chain, op: Any, builder: Builder, shares: Any = None) -> None
     # The kernel clears whole rows, so it cannot write inside a concatenation.
     builder.places[chain.result] = channels_last(chain.result.shape)
     target = as_images(builder.places[chain.result])
+    lookup, window = unfolded(op.window, chain.result.shape[2:], chain.source.shape[2:])
     job = kernels.unpooling_job(
-        pooled[0] if pooled else target, values, op.window.planar, target, shares
+        pooled[0] if pooled else target, lookup, values, window, target, shares
     )
     builder.add(chain, "unpool", job)
 

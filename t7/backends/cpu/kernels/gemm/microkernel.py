@@ -169,24 +169,35 @@ def prefetch_step(width: int, rows: int) -> int:
 
 
 class Filters(NamedTuple):
-    """A (groups, outputs, inputs, height, width) array with any strides, in bytes."""
+    """A (groups, outputs, inputs, [depth,] height, width) array with any strides, in bytes."""
 
     address: Address
     groups: int
     outputs: int
     inputs: int
-    height: int
+    height: int  # of all the frames, one under another
     width: int
+    frame_height: int
     group_stride: int
     output_stride: int
     input_stride: int
+    frame_stride: int
     row_stride: int
     column_stride: int
 
 
 def filters_of(array: np.ndarray) -> Filters:
     assert array.dtype == np.float32
-    return Filters(Address.of(array), *array.shape, *array.strides)
+    deep = array if array.ndim == 6 else array[:, :, :, None]
+    *planes, depth, height, width = deep.shape
+    sizes = *planes, depth * height, width, height
+    return Filters(Address.of(array), *sizes, *deep.strides)
+
+
+@inlined
+def row_offset(filters: Filters, y: int) -> int:
+    frame, row = (0, y) if y < filters.frame_height else divmod(y, filters.frame_height)
+    return frame * filters.frame_stride + row * filters.row_stride
 
 
 @inlined
@@ -223,14 +234,15 @@ def _pack(address: int, task: int, scratch: int) -> None:
         plane = filters.address + group * filters.group_stride + channel * filters.input_stride
         for lane in range(0, width, LANES):
             for y in range(filters.height):
+                row = plane + row_offset(filters, y)
                 for x in range(filters.width):
-                    tap = plane + y * filters.row_stride + x * filters.column_stride
+                    tap = row + x * filters.column_stride
                     term = (y * filters.width + x) * filters.inputs + channel
                     store(panel, term * width + lane, output_lanes(filters, tap, first + lane))
 
 
 def pack(array: np.ndarray, allocate: Allocator) -> tuple[np.ndarray, Job]:
-    """Panels for (groups, outputs, inputs, height, width) filters, and the job that fills them."""
+    """Panels for an array of Filters, and the job that fills them."""
     filters = filters_of(array)
     taps = filters.height * filters.width
     packed = allocate((filters.groups, packed_width(filters.outputs) * taps * filters.inputs))

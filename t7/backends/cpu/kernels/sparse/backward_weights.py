@@ -7,10 +7,11 @@ import numpy as np
 from t7.backends.cpu.executor.jobs import Address, Job, Scratch, ceil_div, round_up
 from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.jit.intrinsics import load_before, read_record, store
-from t7.backends.cpu.jit.object_cache import sparse_kernel
+from t7.backends.cpu.jit.object_cache import kernel_in
 from t7.backends.cpu.jit.target import LANES
 from t7.backends.cpu.kernels.images import Image, Lookup, image_of, pixel
 from t7.backends.cpu.kernels.sparse.staging import (
+    FAMILY,
     SUMS,
     VECTOR,
     Staging,
@@ -35,7 +36,7 @@ class _Gradient(NamedTuple):
     grads: int  # offset in scratch
 
 
-@sparse_kernel
+@kernel_in(FAMILY)
 def _correlate_lanes(address: int, task: int, scratch: int) -> None:
     job = read_record(_Gradient, address)
     staging, end, grads = job.staging, job.grad.channels, scratch + job.grads

@@ -13,11 +13,12 @@ from t7.backends.cpu.jit.intrinsics import (
     read_record,
     store,
 )
-from t7.backends.cpu.jit.object_cache import sparse_kernel
+from t7.backends.cpu.jit.object_cache import kernel_in
 from t7.backends.cpu.jit.target import CACHE_LINE, LANES
 from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
 from t7.backends.cpu.kernels.images import Image, Lookup, image_of, list_addresses
 from t7.backends.cpu.kernels.sparse.staging import (
+    FAMILY,
     SUMS,
     VECTOR,
     Staging,
@@ -45,7 +46,7 @@ class _Packing(NamedTuple):
     packed: Address
 
 
-@sparse_kernel
+@kernel_in(FAMILY)
 def _pack_lanes(address: int, task: int, scratch: int) -> None:
     job = read_record(_Packing, address)
     for entry in range(task * job.slots, (task + 1) * job.slots):
@@ -85,7 +86,7 @@ class _Convolution(NamedTuple):
     sums: int
 
 
-@sparse_kernel
+@kernel_in(FAMILY)
 def _convolve_lanes(address: int, task: int, scratch: int) -> None:
     job = read_record(_Convolution, address)
     staging, end, terms = job.staging, job.target.channels, job.staging.term_count

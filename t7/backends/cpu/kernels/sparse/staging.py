@@ -26,12 +26,13 @@ from t7.backends.cpu.jit.intrinsics import (
     write_int,
     zeros,
 )
-from t7.backends.cpu.jit.object_cache import inlined, sparse_kernel
+from t7.backends.cpu.jit.object_cache import inlined, kernel_in
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES
 from t7.backends.cpu.kernels.images import Block, Lookup, Source, Taps, source_pixel, taps_of
 from t7.runtime.connections import UNUSED, Connections
 from t7.runtime.window import Window
 
+FAMILY = "sparse convolution"
 VECTOR = LANES * FLOAT
 SUMS = 8  # kept in registers: enough to hide a multiply-add's latency
 _SCATTERED = -1  # in place of a slot's first plane
@@ -157,11 +158,12 @@ def list_block(job: Staging, scratch: int, index: int) -> tuple[Block, int]:
     return Block(sample, top, left, rows, columns), height * job.pitch
 
 
-@sparse_kernel
+@kernel_in(FAMILY)
 def _stage(record: int, scratch: int, vector: int, pixels: int) -> None:
     """An unused slot is staged as zeros, whatever the input holds."""
     job = read_record(Staging, record)
     wiring, origins, planes = job.wiring, scratch + job.origins, job.source.image.channels
+    last, held = scratch + job.staged + (wiring.slots - 1) * job.slot_stride, _SCATTERED
     for slot in range(wiring.slots):
         entry, staged = vector * wiring.slots + slot, scratch + job.staged + slot * job.slot_stride
         first, lanes = read_int(wiring.firsts, entry), load(wiring.lanes, entry * LANES)
@@ -169,16 +171,16 @@ def _stage(record: int, scratch: int, vector: int, pixels: int) -> None:
             for index in range(pixels):
                 value = gather_at(read_int(origins, index), wiring.offsets + entry * LANES * INT)
                 store(staged, index * LANES, if_less(lanes, 0.0, 0.0, value))
-        elif planes < LANES:
+            continue
+        if first != held:  # slots often share their planes, and the input's pixels lie far apart
             for index in range(pixels):
-                value = permute(load_before(read_int(origins, index), 0, planes), lanes)
-                store(staged, index * LANES, if_less(lanes, 0.0, 0.0, value))
-        else:
-            for index in range(pixels):
-                origin = read_int(origins, index) + first * FLOAT
-                prefetch(origin + CACHE_LINE)
-                value = permute(load(origin, 0), lanes)
-                store(staged, index * LANES, if_less(lanes, 0.0, 0.0, value))
+                origin = read_int(origins, index)
+                prefetch(origin + first * FLOAT + CACHE_LINE)
+                store(last, index * LANES, load_before(origin, first, planes))
+            held = first
+        for index in range(pixels):
+            value = permute(load(last, index * LANES), lanes)
+            store(staged, index * LANES, if_less(lanes, 0.0, 0.0, value))
 
 
 @inlined
@@ -187,7 +189,7 @@ def stage(record: int, scratch: int, vector: int, pixels: int) -> None:
     call_address(read_record(Staging, record).stager, (record, scratch, vector, pixels))
 
 
-@sparse_kernel
+@kernel_in(FAMILY)
 def _multiply_lanes(
     staged: int, starts: int, count: int, steps: int, factors: int, terms: int, sums: int, adds: int
 ) -> None:

@@ -4,7 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
+from t7.backends.cpu.executor.jobs import (
+    INT,
+    Address,
+    Job,
+    Scratch,
+    ceil_div,
+    even_share,
+    odd_lines,
+)
 from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.jit.intrinsics import (
     fma,
@@ -26,19 +34,24 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     multiply,
     panel_width,
 )
-from t7.backends.cpu.kernels.images import Block, Image, Source, lookup_for, pixel, source_pixel
-from t7.backends.cpu.kernels.winograd.guards import MOST_ENERGY, energy_of
-from t7.backends.cpu.kernels.winograd.tiles import (
-    Scheme,
-    Tiles,
-    block_of,
-    odd_lines,
-    tile_count,
-    tiles_in,
-    transform_input,
+from t7.backends.cpu.kernels.images import (
+    OUTSIDE,
+    Block,
+    Image,
+    Source,
+    image_of,
+    lookup_for,
+    pixel,
+    source_pixel,
+    tap_positions,
 )
+from t7.backends.cpu.kernels.volumes import stacked
+from t7.backends.cpu.kernels.winograd.grid import Grid, grid_for, tile_at, tile_count
+from t7.backends.cpu.kernels.winograd.guards import MOST_ENERGY, energy_of
+from t7.backends.cpu.kernels.winograd.schemes import COMMONEST
+from t7.backends.cpu.kernels.winograd.tiles import Tiles, tiles_in, transform_6x6
 from t7.backends.cpu.kernels.winograd.transforms import filter_line, output_line
-from t7.runtime.window import Window
+from t7.runtime.window import Axis, Window
 from t7.thread_count import get_num_threads
 
 _POINTS, _TILE, _TAPS = 6, 4, 3  # along each axis
@@ -52,8 +65,8 @@ _MOST_CANCELLATION = 2.0**16
 
 class _Gradient(NamedTuple):
     microkernel: int
-    source: Source
-    grad: Source
+    grid: Grid
+    grad: Image
     totals: Address  # (splits, 3, 3, inputs, outputs)
     tap_stride: int
     tiles: Tiles
@@ -80,17 +93,18 @@ class _Part(NamedTuple):
 
 @inlined
 def _transform_grad(job: _Gradient, part: _Part, scratch: int, block: Block, tile: int) -> None:
-    (sample, top, left, _, _), row = block, scratch + job.work
+    """The block is of the gradient. What a tile has beyond it is zero."""
+    (sample, top, left, rows, columns), row = block, scratch + job.work
     halfway, end = row + _TILE * _VECTOR, part.first_output + part.outputs
     for output in range(0, part.outputs, WIDE):
         width = panel_width(part.outputs - output)
         for lane in range(0, width, LANES):
             for y in range(_TILE):
                 for x in range(_TILE):
-                    origin = source_pixel(job.grad, sample, top + y, left + x)
-                    store(
-                        row, x * LANES, load_before(origin, part.first_output + output + lane, end)
-                    )
+                    origin, value = pixel(job.grad, sample, top + y, left + x), zeros(LANES)
+                    if y < rows and x < columns:
+                        value = load_before(origin, part.first_output + output + lane, end)
+                    store(row, x * LANES, value)
                 filter_line(_POINTS, _TILE, row, _VECTOR, halfway + y * _VECTOR, _TILE * _VECTOR)
             place = scratch + job.panels + (output * _TILES_PER_PASS + tile * width + lane) * FLOAT
             for x in range(_POINTS):
@@ -156,16 +170,18 @@ def _reads_only_zeros(source: Source, tile: Block, channel: int) -> bool:
 
 
 @inlined
-def _add_directly(job: _Gradient, part: _Part, tile: Block, channel: int, taps: int) -> None:
+def _add_directly(job: _Gradient, part: _Part, index: int, channel: int, taps: int) -> None:
     """Add a tile's products to one input channel's taps."""
+    (sample, first_y, first_x, rows, columns), top, left = tile_at(job.grid, index)
     for tap in range(_TAPS**2):
         (down, across), total = divmod(tap, _TAPS), taps + tap * job.tap_stride
         for output in range(0, part.outputs, LANES):
             partial = zeros(LANES)
-            for y in range(tile.top, tile.top + tile.rows):
-                for x in range(tile.left, tile.left + tile.columns):
-                    seen = source_pixel(job.source, tile.sample, y + down, x + across)
-                    grads = pixel(job.grad.image, tile.sample, y, x) + part.first_output * FLOAT
+            for y in range(rows):
+                for x in range(columns):
+                    row, column = first_y + y + down, first_x + x + across
+                    seen = source_pixel(job.grid.source, sample, row, column)
+                    grads = pixel(job.grad, sample, top + y, left + x) + part.first_output * FLOAT
                     partial = fma(load(grads, output), read(seen, channel), partial)
             store(total, output, load(total, output) + partial)
 
@@ -175,7 +191,7 @@ def _write_taps(
     job: _Gradient, part: _Part, scratch: int, split: int, start: int, end: int
 ) -> None:
     """Where a NaN or an outlier has spoilt a channel, sum the tiles start..end again, directly."""
-    grad, totals = job.grad.image, job.totals + split * _TAPS**2 * job.tap_stride
+    grad, totals = job.grad, job.totals + split * _TAPS**2 * job.tap_stride
     for row in range(part.inputs):
         channel, sums = (
             part.first_input + row,
@@ -191,9 +207,9 @@ def _write_taps(
             for output in range(0, part.outputs, LANES):
                 store(taps + tap * job.tap_stride, output, zeros(LANES))
         for index in range(start, end):
-            tile = block_of(grad.height, grad.width, _TILE, index)
-            if not (is_finite and _reads_only_zeros(job.source, tile, channel)):  # 0 * NaN is NaN
-                _add_directly(job, part, tile, channel, taps)
+            tile = tile_at(job.grid, index)[0]
+            if not (is_finite and _reads_only_zeros(job.grid.source, tile, channel)):  # 0 * NaN
+                _add_directly(job, part, index, channel, taps)
 
 
 @inlined
@@ -206,7 +222,7 @@ def _from_channel(source: Source, channel: int) -> Source:
 @gradient_kernel
 def _correlate(address: int, task: int, scratch: int) -> None:
     job = read_record(_Gradient, address)
-    grad, inputs, tiles = job.grad.image, job.source.image.channels, job.tiles
+    grad, inputs, tiles = job.grad, job.grid.source.image.channels, job.tiles
     task, input_block = divmod(task, ceil_div(inputs, job.inputs_per_task))
     split, output_block = divmod(task, ceil_div(grad.channels, job.outputs_per_task))
     input, output = input_block * job.inputs_per_task, output_block * job.outputs_per_task
@@ -216,46 +232,58 @@ def _correlate(address: int, task: int, scratch: int) -> None:
         output,
         min(job.outputs_per_task, grad.channels - output),
     )
-    total = grad.batch * ceil_div(grad.height, _TILE) * ceil_div(grad.width, _TILE)
     start = split * job.tiles_per_split
-    end = min(start + job.tiles_per_split, total)
-    source, scheme = _from_channel(job.source, input), Scheme(_POINTS, _TILE, 1, _TAPS)
+    end = min(start + job.tiles_per_split, tile_count(job.grid))
+    source = _from_channel(job.grid.source, input)
     list_rows(scratch + job.rows, part.inputs, FLOAT)
     for first in range(start, end, _TILES_PER_PASS):
         count = min(_TILES_PER_PASS, end - first)
         for tile in range(count):
-            block = block_of(grad.height, grad.width, _TILE, first + tile)
+            block, top, left = tile_at(job.grid, first + tile)
             place = scratch + tiles.start + tile * tiles.tile_stride
-            transform_input(source, scheme, block, part.inputs, tiles, scratch, place)
-            _transform_grad(job, part, scratch, block, tile)
+            transform_6x6(source, COMMONEST, block, part.inputs, tiles, scratch, place)
+            grads = Block(block.sample, top, left, block.rows, block.columns)
+            _transform_grad(job, part, scratch, grads, tile)
         for point in range(_POINTS**2):
             _accumulate(job, part, scratch, point, count, first - start)
     _write_taps(job, part, scratch, split, start, end)
 
 
 def suits(window: Window, inputs: int, outputs: int) -> bool:
-    is_plain_3x3 = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+    is_plain_3x3 = all(axis._replace(padding=0) == Axis(3) for axis in window.axes()[-2:])
     return is_plain_3x3 and inputs % 16 == outputs % 16 == 0
 
 
-def gradient_job(x: np.ndarray, grad: np.ndarray, window: Window) -> tuple[np.ndarray, Job]:
-    """Partial sums, (splits, 1, terms, outputs), and the job that fills them."""
-    inputs, outputs, points = x.shape[3], grad.shape[3], _POINTS**2
+def gradient_jobs(x: np.ndarray, grad: np.ndarray, window: Window) -> list[tuple[np.ndarray, Job]]:
+    """For each frame of the window: partial sums, (splits, 1, terms, outputs), and their job."""
+    if len(window.size) == 2:
+        return [_gradient_job(x, grad, window)]
+    (deep, *planar), jobs = window.axes(), []
+    for tap, frames in enumerate(tap_positions(deep, x.shape[1], grad.shape[1]).T):
+        inside = np.flatnonzero(frames != OUTSIDE).tolist() or [0]
+        single = Axis(1, deep.stride, deep.padding - tap * deep.dilation).starting_at(inside[0])
+        grads = grad[:, inside[0] : inside[-1] + 1]
+        jobs.append(_gradient_job(x, grads, Window.along(single, *planar)))
+    return jobs
+
+
+def _gradient_job(x: np.ndarray, grad: np.ndarray, window: Window) -> tuple[np.ndarray, Job]:
+    inputs, outputs, points = x.shape[-1], grad.shape[-1], _POINTS**2
+    grid = grid_for(x, lookup_for(stacked(x)), window, COMMONEST, grad.shape[1:-1])
     inputs_per_task = even_share(inputs, _MOST_INPUTS, 16)
     outputs_per_task = even_share(outputs, _MOST_OUTPUTS, WIDE)
     blocks = ceil_div(inputs, inputs_per_task) * ceil_div(outputs, outputs_per_task)
-    tiles = tile_count(grad.shape, _TILE)
+    tiles = tile_count(grid)
     per_split = ceil_div(tiles, ceil_div(4 * get_num_threads(), blocks))
     per_split = max(per_split, 2 * _TILES_PER_PASS)
     totals = placeholder((ceil_div(tiles, per_split), 1, _TAPS**2 * inputs, outputs))
-    covered = [round_up(length, _TILE) for length in grad.shape[1:3]]
     line, scratch = outputs_per_task * FLOAT, Scratch()
     panels_stride = odd_lines(_TILES_PER_PASS * line)
     sums_stride = odd_lines((inputs_per_task + ROWS) * line)
     record = _Gradient(
         microkernel.address,
-        lookup_for(x).under(window, covered).source(x),
-        lookup_for(grad).spanning((0, 0), covered).source(grad),
+        grid,
+        image_of(stacked(grad)),
         Address.of(totals),
         inputs * outputs * FLOAT,
         tiles_in(scratch, points, _TILES_PER_PASS, inputs_per_task),

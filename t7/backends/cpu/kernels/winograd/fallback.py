@@ -6,8 +6,6 @@ filters are the rows. So it reads the layer's own weights, and no second packed 
 
 from typing import NamedTuple
 
-import numpy as np
-
 from t7.backends.cpu.executor.jobs import INT, Scratch
 from t7.backends.cpu.jit.intrinsics import read, write, write_int
 from t7.backends.cpu.jit.object_cache import inlined
@@ -17,12 +15,12 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     SURPLUS,
     Filters,
     Product,
-    filters_of,
     multiply,
     panel_width,
+    row_offset,
 )
-from t7.backends.cpu.kernels.images import Block, Source, source_pixel
-from t7.backends.cpu.kernels.winograd.tiles import Scheme
+from t7.backends.cpu.kernels.images import Block, Source, Taps, source_pixel, taps_of
+from t7.runtime.window import Window
 
 _FILTERS_PER_PASS = 8 * ROWS
 _TABLE_LINE = (_FILTERS_PER_PASS + SURPLUS) * INT
@@ -31,20 +29,23 @@ _TABLE_LINE = (_FILTERS_PER_PASS + SURPLUS) * INT
 class Fallback(NamedTuple):
     microkernel: int
     filters: Filters
-    stride: int
+    taps: Taps
     # Offsets in scratch:
     panel: int  # (taps, inputs, pixels)
     table: int  # (taps, filters)
     sums: int  # (filters, pixels)
 
 
-def fallback_for(microkernel: int, array: np.ndarray, scheme: Scheme, scratch: Scratch) -> Fallback:
-    filters, line = filters_of(array), panel_width(scheme.size**2) * FLOAT
+def fallback_for(
+    microkernel: int, filters: Filters, window: Window, pixels: int, scratch: Scratch
+) -> Fallback:
+    """For tiles of so many pixels."""
+    line = panel_width(pixels) * FLOAT
     taps = filters.height * filters.width
     return Fallback(
         microkernel,
         filters,
-        scheme.stride,
+        taps_of(window),
         panel=scratch.reserve(taps * filters.inputs * line),
         table=scratch.reserve(taps * _TABLE_LINE),
         sums=scratch.reserve((_FILTERS_PER_PASS + SURPLUS) * line),
@@ -57,7 +58,8 @@ def _im2col(job: Fallback, source: Source, tile: Block, first: int, width: int, 
     filters = job.filters
     for lane in range(width):
         y, x = divmod(min(first + lane, tile.rows * tile.columns - 1), tile.columns)
-        top, left, place = (tile.top + y) * job.stride, (tile.left + x) * job.stride, lane
+        top, left = (tile.top + y) * job.taps.stride_y, (tile.left + x) * job.taps.stride_x
+        place = lane
         for row in range(top, top + filters.height):
             for column in range(left, left + filters.width):
                 origin = source_pixel(source, tile.sample, row, column)
@@ -70,7 +72,7 @@ def _im2col(job: Fallback, source: Source, tile: Block, first: int, width: int, 
 def _list_filters(filters: Filters, first: int, count: int, table: int) -> None:
     for y in range(filters.height):
         for x in range(filters.width):
-            tap = filters.address + y * filters.row_stride + x * filters.column_stride
+            tap = filters.address + row_offset(filters, y) + x * filters.column_stride
             for row in range(count + SURPLUS):
                 write_int(table, row, tap + (first + min(row, count - 1)) * filters.output_stride)
             table += _TABLE_LINE

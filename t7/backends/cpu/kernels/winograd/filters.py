@@ -10,6 +10,7 @@ from t7.backends.cpu.executor.jobs import (
     Job,
     ceil_div,
     even_share,
+    odd_lines,
 )
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
@@ -30,11 +31,9 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     output_lanes,
     packed_width,
     panel_width,
+    row_offset,
 )
-from t7.backends.cpu.kernels.winograd.tiles import (
-    Scheme,
-    odd_lines,
-)
+from t7.backends.cpu.kernels.winograd.schemes import Scheme, part_count, part_start, point_count
 from t7.backends.cpu.kernels.winograd.transforms import filter_line
 
 _VECTOR = LANES * FLOAT
@@ -57,29 +56,42 @@ class _Packing(NamedTuple):
 def _load_filters(job: _Packing, channel: int, output: int, taps: int) -> Vector:
     """Copy a vector of filters' taps for one input channel, and give their sums of squares.
 
-    The channels count the offsets within a stride too.
+    The channels count those of all the parts.
     """
-    filters, side, stride = job.filters, job.scheme.taps, job.scheme.stride
-    offset, channel = divmod(channel, filters.inputs)
-    plane = filters.address + channel * filters.input_stride
-    energy = zeros(LANES)
-    for y in range(side):
-        for x in range(side):
-            row, column = y * stride + offset // stride, x * stride + offset % stride
-            value = zeros(LANES)
+    filters, (down, across) = job.filters, job.scheme
+    part, channel = divmod(channel, filters.inputs)
+    top, left = part_start(down, part // across.parts), part_start(across, part % across.parts)
+    plane, energy = filters.address + channel * filters.input_stride, zeros(LANES)
+    for y in range(down.taps):
+        row = top + y * down.stride
+        origin = plane + row_offset(filters, row)
+        for x in range(across.taps):
+            column, value = left + x * across.stride, zeros(LANES)
             if row < filters.height and column < filters.width:
-                tap = plane + row * filters.row_stride + column * filters.column_stride
-                value = output_lanes(filters, tap, output)
-            store(taps, (y * side + x) * LANES, value)
+                value = output_lanes(filters, origin + column * filters.column_stride, output)
+            store(taps, (y * across.taps + x) * LANES, value)
             energy = fma(value, value, energy)
     return energy
+
+
+@inlined
+def _transform(scheme: Scheme, taps: int, target: int, stride: int) -> None:
+    down, across = scheme
+    halfway, line = taps + down.taps * across.taps * _VECTOR, down.taps * _VECTOR
+    if down.points == 1:
+        halfway, line = target, stride
+    for y in range(down.taps):
+        row = taps + y * across.taps * _VECTOR
+        filter_line(across.points, across.taps, row, _VECTOR, halfway + y * _VECTOR, line)
+    for x in range(across.points if down.points > 1 else 0):
+        place = target + x * down.points * stride
+        filter_line(down.points, down.taps, halfway + x * line, _VECTOR, place, stride)
 
 
 @plan_kernel
 def _pack(address: int, task: int, scratch: int) -> None:
     job = read_record(_Packing, address)
-    points, taps = job.scheme.points, job.scheme.taps
-    inputs, halfway = job.filters.inputs * job.scheme.stride**2, scratch + taps * taps * _VECTOR
+    inputs = job.filters.inputs * part_count(job.scheme)
     panel, chunk = divmod(task, ceil_div(inputs, job.inputs_per_task))
     first, start = panel * WIDE, chunk * job.inputs_per_task
     width, outliers = panel_width(job.filters.outputs - first), zeros(LANES)
@@ -87,29 +99,29 @@ def _pack(address: int, task: int, scratch: int) -> None:
         for lane in range(0, width, LANES):
             energy = _load_filters(job, channel, first + lane, scratch)
             outliers = outliers + if_less(energy, _LARGEST_NORM**2, 0.0, 1.0)
-            for y in range(taps):
-                row = scratch + y * taps * _VECTOR
-                filter_line(points, taps, row, _VECTOR, halfway + y * _VECTOR, taps * _VECTOR)
             place = job.packed + (first * inputs + channel * width + lane) * FLOAT
-            for x in range(points):
-                column, target = halfway + x * taps * _VECTOR, place + x * points * job.point_stride
-                filter_line(points, taps, column, _VECTOR, target, job.point_stride)
+            _transform(job.scheme, scratch, place, job.point_stride)
     write(job.outliers, task, lane_sum(outliers))
 
 
 def _layout(array: np.ndarray, scheme: Scheme) -> tuple[int, int, int]:
     """The floats in a point's panels, the inputs that a task packs, and the number of tasks."""
-    outputs, inputs = array.shape[1], array.shape[2] * scheme.stride**2
+    outputs, inputs = array.shape[1], array.shape[2] * part_count(scheme)
     chunk = even_share(inputs, _INPUTS_PER_TASK)
     return packed_width(outputs) * inputs, chunk, ceil_div(outputs, WIDE) * ceil_div(inputs, chunk)
 
 
+def interleaved(array: np.ndarray) -> Filters:
+    """With a volume's rows in the order of its `tiled_window`."""
+    return filters_of(array.swapaxes(3, 4) if array.ndim == 6 else array)
+
+
 def pack(array: np.ndarray, allocate: Allocator, scheme: Scheme) -> tuple[np.ndarray, Job]:
     """One set of panels for each point, and the job that fills them."""
-    floats, chunk, tasks = _layout(array, scheme)
-    packed = allocate((scheme.points**2, odd_lines((floats + tasks) * FLOAT) // FLOAT))
-    record = _Packing(filters_of(array), *weights_of(array, packed, scheme)[:3], scheme, chunk)
-    return packed, Job(_pack, record, tasks, (scheme.taps + scheme.points) * scheme.taps * _VECTOR)
+    (floats, chunk, tasks), (down, across) = _layout(array, scheme), scheme
+    packed = allocate((point_count(scheme), odd_lines((floats + tasks) * FLOAT) // FLOAT))
+    record = _Packing(interleaved(array), *weights_of(array, packed, scheme)[:3], scheme, chunk)
+    return packed, Job(_pack, record, tasks, (across.taps + across.points) * down.taps * _VECTOR)
 
 
 class Weights(NamedTuple):

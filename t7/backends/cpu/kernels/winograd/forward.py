@@ -2,11 +2,9 @@
 
 A tile of the input and each filter are transformed into values at a grid of points. One GEMM for
 each point sums their products over the channels, and the output transform gives a tile of the
-result. A strided convolution is a smaller one of stride 1, with a set of input channels for each
-offset within a stride. The tiles that `guards` rejects are convolved directly.
+result. The tiles that `guards` rejects are convolved directly.
 """
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +28,7 @@ from t7.backends.cpu.jit.object_cache import inlined, plan_kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
 from t7.backends.cpu.kernels.elementary import larger
 from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
+from t7.backends.cpu.kernels.filtering import Filtering
 from t7.backends.cpu.kernels.gemm.microkernel import (
     FEWER_ROWS,
     ROWS,
@@ -41,20 +40,21 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     panel_width,
     prefetch_step,
 )
-from t7.backends.cpu.kernels.images import Block, Image, Lookup, Source, image_of, pixel
+from t7.backends.cpu.kernels.images import Block, Image, image_of, pixel
+from t7.backends.cpu.kernels.volumes import stacked
 from t7.backends.cpu.kernels.winograd.fallback import Fallback, convolve_directly, fallback_for
-from t7.backends.cpu.kernels.winograd.filters import Weights, has_outliers, weights_of
+from t7.backends.cpu.kernels.winograd.filters import Weights, has_outliers, interleaved, weights_of
+from t7.backends.cpu.kernels.winograd.grid import Grid, grid_for, tile_at, tile_count
 from t7.backends.cpu.kernels.winograd.guards import Guard, guard_for, needs_direct, tile_energy
-from t7.backends.cpu.kernels.winograd.tiles import (
+from t7.backends.cpu.kernels.winograd.schemes import (
+    COMMONEST,
     Scheme,
-    Tiles,
-    block_of,
-    tile_count,
-    tiles_in,
-    transform_input,
+    part_count,
+    point_count,
+    tiled_window,
 )
+from t7.backends.cpu.kernels.winograd.tiles import Tiles, tiles_in, transform_input
 from t7.backends.cpu.kernels.winograd.transforms import output_line
-from t7.runtime.window import Window
 from t7.thread_count import get_num_threads
 
 _DIRECT = -1  # in place of a tile's row in the GEMMs
@@ -62,16 +62,18 @@ _DIRECT = -1  # in place of a tile's row in the GEMMs
 
 class _Listed(NamedTuple):
     tile: Block
+    top: int  # in the target
+    left: int
     row: int
 
 
-_LISTED_SIZE = (len(Block._fields) + 1) * INT
+_LISTED_SIZE = (len(Block._fields) + 3) * INT
 
 
 class _Convolution(NamedTuple):
     microkernel: int
     transform_inputs: int
-    source: Source
+    grid: Grid
     target: Image
     finish: Finish
     weights: Weights
@@ -80,7 +82,6 @@ class _Convolution(NamedTuple):
     scheme: Scheme
     pool: int  # 2 to keep only the largest of each 2x2 outputs, or else 1
     tiles: Tiles  # with one point to spare, as each point's products replace the last's inputs
-    tile_count: int
     tiles_per_task: int
     outputs_per_task: int
     # Offsets in scratch:
@@ -95,7 +96,7 @@ class _Convolution(NamedTuple):
 def _multiply_point(
     job: _Convolution, scratch: int, point: int, count: int, start: int, end: int
 ) -> None:
-    inputs, tiles = job.source.image.channels * job.scheme.stride**2, job.tiles
+    inputs, tiles = job.grid.source.image.channels * part_count(job.scheme), job.tiles
     results = scratch + tiles.start + point * tiles.point_stride
     origin = results + tiles.point_stride
     weights = job.weights.panels + point * job.weights.point_stride
@@ -125,36 +126,38 @@ def _pool_tile(pixels: int, size: int, line: int, rows: int, columns: int, chann
 
 @inlined
 def _transform_output(
-    job: _Convolution, side: int, size: int, scratch: int, origin: int, row_stride: int, width: int
+    job: _Convolution, scheme: Scheme, scratch: int, origin: int, row_stride: int, width: int
 ) -> None:
     """Write a tile's sums for `width` channels to the scratch's pixels."""
     halfway, line, step = scratch + job.tiles.halfway, job.tiles.tile_stride, job.tiles.point_stride
-    for x in range(side):
-        column = origin + x * side * step
-        output_line(side, size, column, step, halfway + x * line, side * line, width)
-    for y in range(size):  # a row overwrites what lies past the image in the one before
-        row = scratch + job.pixels + y * row_stride
-        output_line(side, size, halfway + y * side * line, line, row, line, width)
+    down, across = scheme
+    if down.points == 1:
+        halfway, pitch = origin, step
+    else:
+        pitch = line
+        for x in range(across.points):
+            column, place = origin + x * down.points * step, halfway + x * line
+            output_line(down.points, down.size, column, step, place, across.points * line, width)
+    for y in range(down.size):  # a row overwrites what lies past the image in the one before
+        row, place = halfway + y * across.points * line, scratch + job.pixels + y * row_stride
+        output_line(across.points, across.size, row, pitch, place, line, width)
 
 
 @inlined
-def _store_tile(job: _Convolution, scratch: int, tile: Block, start: int, end: int) -> None:
+def _store_tile(job: _Convolution, scratch: int, listed: _Listed, start: int, end: int) -> None:
     """Pool the tile's sums if asked to, and write them out through the epilogue."""
-    size, line, halvings = job.scheme.size, job.tiles.tile_stride, job.pool - 1
+    (down, across), line, halvings = job.scheme, job.tiles.tile_stride, job.pool - 1
     pixels, image, residuals = scratch + job.pixels, job.target, job.finish.residual
-    sample, top, left = tile.sample, tile.top >> halvings, tile.left >> halvings
-    rows, columns = tile.rows >> halvings, tile.columns >> halvings
+    sample, top, left = listed.tile.sample, listed.top >> halvings, listed.left >> halvings
+    rows, columns = listed.tile.rows >> halvings, listed.tile.columns >> halvings
     if job.pool == 2:
-        _pool_tile(pixels, size, line, rows, columns, end - start)
-    places = Places(scratch + job.places, scratch + job.places + size * size * INT)
+        _pool_tile(pixels, across.size, line, rows, columns, end - start)
+    places = Places(scratch + job.places, scratch + job.places + down.size * across.size * INT)
     for y in range(rows):
-        target, residual = (
-            pixel(image, sample, top + y, left),
-            pixel(residuals, sample, top + y, left),
-        )
         for x in range(columns):
-            write_int(places.targets, y * columns + x, target + x * image.pixel_stride)
-            write_int(places.residuals, y * columns + x, residual + x * residuals.pixel_stride)
+            row, column = top + y * job.grid.down.step, left + x * job.grid.across.step
+            write_int(places.targets, y * columns + x, pixel(image, sample, row, column))
+            write_int(places.residuals, y * columns + x, pixel(residuals, sample, row, column))
     for channel in range(start, end, LANES):
         values = pixels + (channel - start) * FLOAT
         finish_pixels(job.finish, values, line, places, rows * columns, channel, end)
@@ -167,18 +170,18 @@ def _transform_inputs(address: int, scratch: int, first: int, count: int) -> Non
     A kernel of its own, which compiles sooner than one large one.
     """
     job = read_record(_Convolution, address)
-    source, scheme, tiles, guard = job.source, job.scheme, job.tiles, job.guard
-    inputs, is_usable, rows = source.image.channels, not has_outliers(job.weights), 0
+    source, (down, across), tiles = job.grid.source, job.scheme, job.tiles
+    channels = max(source.image.channels * part_count(job.scheme), LANES)
+    is_usable, rows = not has_outliers(job.weights), 0
     for index in range(count):
-        tile, row = block_of(guard.height, guard.width, scheme.size, first + index), _DIRECT
+        (tile, top, left), row = tile_at(job.grid, first + index), _DIRECT
         if is_usable:
             place = scratch + tiles.start + tiles.point_stride + rows * tiles.tile_stride
-            transform_input(source, scheme, tile, inputs, tiles, scratch, place)
-            channels = inputs * scheme.stride * scheme.stride
-            energy = tile_energy(scheme.points, place, tiles.point_stride, channels)
-            if not needs_direct(source, guard, tile, energy):
+            transform_input(source, job.scheme, tile, tiles, scratch, place)
+            energy = tile_energy(down.points, across.points, place, tiles.point_stride, channels)
+            if not needs_direct(source, job.guard, tile, energy):
                 row, rows = rows, rows + 1
-        for field, number in enumerate((*tile[:], row)):
+        for field, number in enumerate((*tile[:], top, left, row)):
             write_int(scratch + job.listed + index * _LISTED_SIZE, field, number)
     write_int(scratch + job.row_count, 0, rows)
 
@@ -186,81 +189,78 @@ def _transform_inputs(address: int, scratch: int, first: int, count: int) -> Non
 @plan_kernel
 def _convolve(address: int, task: int, scratch: int) -> None:
     job = read_record(_Convolution, address)
-    tiles, line, side, size = job.tiles, job.tiles.tile_stride, job.scheme.points, job.scheme.size
-    outputs, block = divmod(task, ceil_div(job.tile_count, job.tiles_per_task))
+    tiles, line, (down, across) = job.tiles, job.tiles.tile_stride, job.scheme
+    outputs, block = divmod(task, ceil_div(tile_count(job.grid), job.tiles_per_task))
     first, start = block * job.tiles_per_task, outputs * job.outputs_per_task
-    count = min(job.tiles_per_task, job.tile_count - first)
+    count = min(job.tiles_per_task, tile_count(job.grid) - first)
     end = min(start + job.outputs_per_task, job.target.channels)
     call_address(job.transform_inputs, (address, scratch, first, count))
     rows = read_int(scratch + job.row_count, 0)
     if rows:
         list_rows(scratch + job.rows, rows, line)
-        for point in range(side * side):
+        for point in range(point_count(job.scheme)):
             _multiply_point(job, scratch, point, rows, start, end)
     for index in range(count):
-        tile, row = read_record(_Listed, scratch + job.listed + index * _LISTED_SIZE)
-        row_stride = (size if job.pool == 2 else tile.columns) * line
-        origin = scratch + tiles.start + row * line
-        if row == _DIRECT:
-            pixels, strides = scratch + job.pixels, (row_stride, line)
+        listed = read_record(_Listed, scratch + job.listed + index * _LISTED_SIZE)
+        row_stride = (across.size if job.pool == 2 else listed.tile.columns) * line
+        origin = scratch + tiles.start + listed.row * line
+        if listed.row == _DIRECT:
+            source, pixels, strides = job.grid.source, scratch + job.pixels, (row_stride, line)
             convolve_directly(
-                job.fallback, job.source, tile, (start, end), scratch, pixels, strides
+                job.fallback, source, listed.tile, (start, end), scratch, pixels, strides
             )
-        elif side == 6 and size == 4:  # the commonest case gets loops of its own
-            _transform_output(job, 6, 4, scratch, origin, row_stride, end - start)
+        elif down.size == across.size == 4:  # the commonest case gets loops of its own
+            _transform_output(job, COMMONEST, scratch, origin, row_stride, end - start)
         else:
-            _transform_output(job, side, size, scratch, origin, row_stride, end - start)
-        _store_tile(job, scratch, tile, start, end)
+            _transform_output(job, job.scheme, scratch, origin, row_stride, end - start)
+        _store_tile(job, scratch, listed, start, end)
 
 
-def convolution_job(
-    x: np.ndarray,
-    lookup: Lookup,
-    window: Window,
-    scheme: Scheme,
-    filters: np.ndarray,
-    packed: np.ndarray,
-    target: np.ndarray,
-    finish: Finish,
-    pool: int,
-    keeps_ties: bool,
-) -> Job:
-    size, stride = scheme.size, scheme.stride
-    inputs, outputs, threads = x.shape[3] * stride**2, target.shape[3], get_num_threads()
-    tiles = tile_count(target.shape, size // pool)
+def _divide(tiles: int, outputs: int, weight_bytes: int) -> tuple[int, int]:
+    """The tiles and the output channels of a task."""
     # Few tiles keep the points in cache; many share the cost of fetching weights that outgrow L2.
     # Each count is a multiple of the microkernel's rows.
-    most = 18 if packed.nbytes < 1 << 20 else 24 if packed.nbytes < 4 << 20 else 66
-    blocks = ceil_div(tiles, most)
+    most = 18 if weight_bytes < 1 << 20 else 24 if weight_bytes < 4 << 20 else 66
+    blocks, threads = ceil_div(tiles, most), get_num_threads()
     if blocks >= threads or outputs < threads * WIDE:
         blocks = round_up(blocks, threads)
     per_task = max(round_up(ceil_div(tiles, blocks), 2), FEWER_ROWS)
-    blocks = ceil_div(tiles, per_task)
-    outputs_per_task = round_up(ceil_div(outputs, ceil_div(threads, blocks)), WIDE)
-    channels = max(inputs, min(outputs_per_task, packed_width(outputs)))
-    covered = [round_up(length * pool, size) for length in target.shape[1:3]]
-    whole = dataclasses.replace(window, size=(scheme.taps * stride,) * 2)
-    scratch = Scratch()
-    points = tiles_in(scratch, len(packed) + 1, per_task + ROWS, channels)
+    return per_task, round_up(ceil_div(outputs, ceil_div(threads, ceil_div(tiles, per_task))), WIDE)
+
+
+def convolution_job(
+    filtering: Filtering, scheme: Scheme, packed: np.ndarray, pool: int, keeps_ties: bool
+) -> Job:
+    (x, lookup, target, epilogue, residual), filters, window = filtering
+    grid = grid_for(x, lookup, window, scheme, [count * pool for count in target.shape[1:-1]])
+    target, residual = stacked(target), None if residual is None else stacked(residual)
+    outputs, pixels = target.shape[3], scheme.down.size * scheme.across.size
+    per_task, outputs_per_task = _divide(tile_count(grid), outputs, packed.nbytes)
+    inputs = x.shape[-1] * (part_count(scheme) - 1) + max(x.shape[-1], LANES)
+    channels, scratch = max(inputs, min(outputs_per_task, packed_width(outputs))), Scratch()
+    points, window = (
+        tiles_in(scratch, len(packed) + 1, per_task + ROWS, channels),
+        tiled_window(window),
+    )
     record = _Convolution(
         microkernel.address,
         _transform_inputs.address,
-        lookup.under(whole, covered).source(x),
+        grid,
         image_of(target),
-        finish,
+        epilogue.finish(target, residual),
         weights_of(filters, packed, scheme),
-        guard_for(window, target.shape[1] * pool, target.shape[2] * pool, keeps_ties),
-        fallback_for(microkernel.address, filters, scheme, scratch),
+        guard_for(window, grid, keeps_ties),
+        fallback_for(microkernel.address, interleaved(filters), window, pixels, scratch),
         scheme,
         pool,
         points,
-        tiles,
         per_task,
         outputs_per_task,
         listed=scratch.reserve(per_task * _LISTED_SIZE),
         row_count=scratch.reserve(INT),
         rows=scratch.reserve((per_task + ROWS) * INT),
-        pixels=scratch.reserve(size * size * points.tile_stride),
-        places=scratch.reserve(2 * size * size * INT),
+        pixels=scratch.reserve(pixels * points.tile_stride),
+        places=scratch.reserve(2 * pixels * INT),
     )
-    return Job(_convolve, record, blocks * ceil_div(outputs, outputs_per_task), scratch.size)
+    tasks = ceil_div(tile_count(grid), per_task) * ceil_div(outputs, outputs_per_task)
+    return Job(_convolve, record, tasks, scratch.size)

@@ -20,13 +20,15 @@ from t7.backends.cpu.jit.intrinsics import (
     if_equal,
     lane_sum,
     load,
+    load_before,
     splat,
     zeros,
 )
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import LANES
 from t7.backends.cpu.kernels.images import Block, Source, Taps, source_pixel, taps_of
-from t7.backends.cpu.kernels.winograd.tiles import pixels_of_row
+from t7.backends.cpu.kernels.winograd.grid import Grid
+from t7.backends.cpu.kernels.winograd.tiles import columns_from, pixels_of_row
 from t7.backends.cpu.kernels.winograd.transforms import Pixels
 from t7.runtime.window import Window
 
@@ -44,14 +46,16 @@ class Guard(NamedTuple):
     taps: Taps
     height: int  # of the output
     width: int
+    frame_rows: int  # as in a Grid
     rows_per_pivot: int  # so many neighbouring windows overlap
     columns_per_pivot: int
     keeps_ties: int
 
 
-def guard_for(window: Window, height: int, width: int, keeps_ties: bool) -> Guard:
+def guard_for(window: Window, grid: Grid, keeps_ties: bool) -> Guard:
     down, across = ((axis.size - 1) // axis.stride + 1 for axis in window.axes())
-    return Guard(taps_of(window), height, width, down, across, keeps_ties)
+    sizes = grid.down.length, grid.across.length
+    return Guard(taps_of(window), *sizes, grid.frame_rows, down, across, keeps_ties)
 
 
 @inlined
@@ -66,30 +70,46 @@ def energy_of(address: int, channels: int) -> Vector:
 
 
 @inlined
-def tile_energy(points: int, origin: int, stride: int, channels: int) -> float:
-    """A measure of a transformed tile, in which every pixel counts.
+def tile_energy(rows: int, columns: int, origin: int, stride: int, channels: int) -> float:
+    """A measure of a tile that is transformed at so many points, in which every pixel counts.
 
     Of 6x6 points, the corners suffice. Those of 4x4 are plain differences, in which edges cancel.
     """
     a = b = splat(NO_ENERGY)
-    step = 5 if points == 6 else 1
-    for y in range(0, points, step):
-        for x in range(0, points, 2 * step):
-            point = origin + (y * points + x) * stride
-            a, b = a + energy_of(point, channels), b + energy_of(point + step * stride, channels)
+    step = 5 if columns == 6 else 1
+    across = step * rows * stride
+    for y in range(0, rows, step):
+        for x in range(0, columns, 2 * step):
+            point = origin + (x * rows + y) * stride
+            a, b = a + energy_of(point, channels), b + energy_of(point + across, channels)
     return lane_sum(a + b)
+
+
+@inlined
+def _pixel_energy(source: Source, sample: int, y: int, x: int) -> Vector:
+    address, channels = source_pixel(source, sample, y, x), source.image.channels
+    if channels >= LANES:
+        return energy_of(address, channels)
+    value = load_before(address, 0, channels)
+    return fma(value, value, NO_ENERGY)
+
+
+@inlined
+def _is_faint(source: Source, sample: int, top: int, left: int, taps: Taps, least: float) -> bool:
+    total = splat(NO_ENERGY)
+    for y in range(top, top + taps.height):
+        for x in range(left, left + taps.width):
+            total = total + _pixel_energy(source, sample, y, x)
+        if lane_sum(total) >= least:
+            return False
+    return True
 
 
 @inlined
 def _has_faint_window(source: Source, taps: Taps, block: Block, least: float) -> bool:
     for y in range(block.top, block.top + block.rows):
         for x in range(block.left, block.left + block.columns):
-            total = splat(NO_ENERGY)
-            for row in range(y * taps.stride_y, y * taps.stride_y + taps.height):
-                for column in range(x * taps.stride_x, x * taps.stride_x + taps.width):
-                    address = source_pixel(source, block.sample, row, column)
-                    total = total + energy_of(address, source.image.channels)
-            if lane_sum(total) < least:
+            if _is_faint(source, block.sample, y * taps.stride_y, x * taps.stride_x, taps, least):
                 return True
     return False
 
@@ -113,7 +133,9 @@ def _repeats(source: Source, taps: Taps, pixels: Block, down: int, across: int) 
 @inlined
 def _has_tied_window(source: Source, guard: Guard, block: Block, pivot: Block) -> bool:
     taps, bottom, right = guard.taps, block.top + block.rows, block.left + block.columns
-    for down in range(-_TIE_REACH, _TIE_REACH + 1):
+    side, frames = 2 * _TIE_REACH + 1, _TIE_REACH if guard.frame_rows else 0
+    for index in range(-frames * side, (frames + 1) * side):
+        down = index // side * guard.frame_rows + index % side - _TIE_REACH
         first_y, end_y = max(block.top, -down), min(bottom, guard.height - down)
         for across in range(-_TIE_REACH, _TIE_REACH + 1):
             first_x, end_x = max(block.left, -across), min(right, guard.width - across)
@@ -145,8 +167,9 @@ def _is_plainly_sound(source: Source, tile: Block, least: float, keeps_ties: int
     The pixels within _TIE_REACH of those are just the tile's own 6x6.
     """
     sample, top, left, channels = tile.sample, tile.top, tile.left, source.image.channels
-    upper = pixels_of_row(source, sample, top + 2, left, 6, 1)
-    lower = pixels_of_row(source, sample, top + 3, left, 6, 1)
+    columns = columns_from(source, left, 6, 1)
+    upper = pixels_of_row(source, sample, top + 2, columns)
+    lower = pixels_of_row(source, sample, top + 3, columns)
     a = b = c = d = splat(NO_ENERGY)
     for start in range(0, channels, LANES):
         at = min(start, channels - LANES)
@@ -166,7 +189,7 @@ def _is_plainly_sound(source: Source, tile: Block, least: float, keeps_ties: int
     a, b = _meets(p, lower, 0, -1, a), _meets(q, lower, 1, -1, b)
     c, d = _meets(r, lower, 0, 2, c), _meets(s, lower, 1, 3, d)
     for y in (0, 1, 4, 5):
-        row = pixels_of_row(source, sample, top + y, left, 6, 1)
+        row = pixels_of_row(source, sample, top + y, columns)
         a, b = _meets(p, row, 0, -1, a), _meets(q, row, 1, -1, b)
         c, d = _meets(r, row, 0, -1, c), _meets(s, row, 1, -1, d)
     full = splat(1.0)  # a pivot has no twin if any one of its lanes met nothing
@@ -188,8 +211,9 @@ def needs_direct(source: Source, guard: Guard, tile: Block, energy: float) -> bo
     taps, least = guard.taps, energy * (1 / _MOST_CONTRAST)
     if least < NO_ENERGY:  # zeros are transformed exactly
         return False
-    is_3x3 = taps.height == taps.width == 3 and taps.stride_y == 1
-    is_common = is_3x3 and tile.rows == tile.columns == 4
+    is_3x3 = taps.height == taps.width == 3 and taps.stride_y == taps.stride_x == 1
+    is_plain = source.image.channels >= LANES and not (guard.keeps_ties and guard.frame_rows)
+    is_common = is_3x3 and is_plain and tile.rows == tile.columns == 4
     if is_common and _is_plainly_sound(source, tile, least, guard.keeps_ties):
         return False
     y, bottom, right = tile.top, tile.top + tile.rows, tile.left + tile.columns
@@ -200,8 +224,7 @@ def needs_direct(source: Source, guard: Guard, tile: Block, energy: float) -> bo
             columns = min(guard.columns_per_pivot, right - x)
             column = _pivot_along(tile.left, tile.columns, x, columns, taps.width, taps.stride_x)
             block = Block(tile.sample, y, x, rows, columns)
-            address = source_pixel(source, tile.sample, row, column)
-            is_faint = lane_sum(energy_of(address, source.image.channels)) < least
+            is_faint = lane_sum(_pixel_energy(source, tile.sample, row, column)) < least
             if is_faint and _has_faint_window(source, taps, block, least):
                 return True
             pivot = Block(tile.sample, row, column, 1, 1)

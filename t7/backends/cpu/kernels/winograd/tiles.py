@@ -1,30 +1,14 @@
-"""Tiles and their input transform, which the convolution and its weight gradient share."""
+"""The input transform of a tile, which the convolution and its weight gradient share."""
 
 from typing import NamedTuple
 
-from t7.backends.cpu.executor.jobs import Scratch, ceil_div, round_up
+from t7.backends.cpu.executor.jobs import Scratch, odd_lines
+from t7.backends.cpu.jit.intrinsics import read_int
 from t7.backends.cpu.jit.object_cache import inlined
-from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT
-from t7.backends.cpu.kernels.images import Block, Source, source_pixel
+from t7.backends.cpu.jit.target import FLOAT, LANES
+from t7.backends.cpu.kernels.images import Block, Source, pixel
+from t7.backends.cpu.kernels.winograd.schemes import Scheme, part_count, part_start
 from t7.backends.cpu.kernels.winograd.transforms import Pixels, input_line
-
-MOST_POINTS = 6
-
-
-class Scheme(NamedTuple):
-    """F(size, taps), along each axis of a tile."""
-
-    points: int
-    taps: int
-    stride: int
-    size: int  # of the output
-
-    def __str__(self) -> str:
-        return f"winograd F({self.size}x{self.size}, {self.taps}x{self.taps})"
-
-
-def scheme_of(points: int, taps: int, stride: int = 1) -> Scheme:
-    return Scheme(points, taps, stride, points - taps + 1)
 
 
 class Tiles(NamedTuple):
@@ -37,29 +21,11 @@ class Tiles(NamedTuple):
     start: int
 
 
-def odd_lines(size: int) -> int:
-    """A stride of an odd number of cache lines spreads its rows over all the cache's sets."""
-    return round_up(size, CACHE_LINE) | CACHE_LINE
-
-
 def tiles_in(scratch: Scratch, points: int, count: int, channels: int) -> Tiles:
     tile_stride = odd_lines(channels * FLOAT)
     point_stride = odd_lines(count * tile_stride)
     halfway = scratch.reserve(points * tile_stride)
     return Tiles(tile_stride, point_stride, halfway, scratch.reserve(points * point_stride))
-
-
-def tile_count(shape: tuple[int, ...], size: int) -> int:
-    return shape[0] * ceil_div(shape[1], size) * ceil_div(shape[2], size)
-
-
-@inlined
-def block_of(height: int, width: int, size: int, tile: int) -> Block:
-    """The part of a tile that lies in images of this size, counting through the whole batch."""
-    line, column = divmod(tile, ceil_div(width, size))
-    sample, row = divmod(line, ceil_div(height, size))
-    top, left = row * size, column * size
-    return Block(sample, top, left, min(size, height - top), min(size, width - left))
 
 
 @inlined
@@ -75,44 +41,68 @@ def _evenly(start: int, step: int) -> Pixels:
 
 
 @inlined
-def pixels_of_row(source: Source, sample: int, y: int, x: int, side: int, stride: int) -> Pixels:
+def columns_from(source: Source, x: int, points: int, stride: int) -> Pixels:
+    """The entries of a line of a tile in the source's table. Of four, the last two repeat."""
+    table = source.columns
     return (
-        source_pixel(source, sample, y, x),
-        source_pixel(source, sample, y, x + stride),
-        source_pixel(source, sample, y, x + 2 * stride),
-        source_pixel(source, sample, y, x + 3 * stride),
-        source_pixel(source, sample, y, x + (side - 2) * stride),
-        source_pixel(source, sample, y, x + (side - 1) * stride),
+        read_int(table, x),
+        read_int(table, x + stride),
+        read_int(table, x + 2 * stride),
+        read_int(table, x + 3 * stride),
+        read_int(table, x + (points - 2) * stride),
+        read_int(table, x + (points - 1) * stride),
     )
 
 
 @inlined
-def _transform_input(
-    source: Source,
-    side: int,
-    stride: int,
-    tile: Block,
-    channels: int,
-    tiles: Tiles,
-    scratch: int,
-    target: int,
-) -> None:
-    halfway, line = scratch + tiles.halfway, tiles.tile_stride
-    for down in range(stride):
-        for across in range(stride):
-            part = halfway + (down * stride + across) * channels * FLOAT
-            for y in range(side):
-                row, column = (tile.top + y) * stride + down, tile.left * stride + across
-                pixels = pixels_of_row(source, tile.sample, row, column, side, stride)
-                input_line(side, pixels, part + y * line, side * line, channels)
-    for x in range(side):
-        pixels = _evenly(halfway + x * side * line, line)
-        place = target + x * side * tiles.point_stride
-        input_line(side, pixels, place, tiles.point_stride, channels * stride * stride)
+def pixels_of_row(source: Source, sample: int, y: int, columns: Pixels) -> Pixels:
+    row, outside, step = read_int(source.rows, y), source.outside, source.image.pixel_stride
+    first = pixel(source.image, sample, row, 0)
+    a, b, c, d, e, f = columns
+    return (
+        outside if (row | a) < 0 else first + a * step,
+        outside if (row | b) < 0 else first + b * step,
+        outside if (row | c) < 0 else first + c * step,
+        outside if (row | d) < 0 else first + d * step,
+        outside if (row | e) < 0 else first + e * step,
+        outside if (row | f) < 0 else first + f * step,
+    )
 
 
 @inlined
-def transform_input(
+def _transform_rows(
+    source: Source,
+    scheme: Scheme,
+    points: tuple[int, int],
+    tile: Block,
+    channels: int,
+    is_narrow: bool,
+    target: int,
+    line: int,
+) -> None:
+    """Write (columns, rows, parts, channels). A narrow part's spare lanes are overwritten."""
+    (rows, columns), (down, across) = points, scheme
+    for part_y in range(down.parts):
+        top = tile.top * down.stride + part_start(down, part_y)
+        for part_x in range(across.parts):
+            left = tile.left * across.stride + part_start(across, part_x)
+            entries = columns_from(source, left, columns, across.stride)
+            for y in range(rows):
+                pixels = pixels_of_row(source, tile.sample, top + y * down.stride, entries)
+                input_line(columns, pixels, target + y * line, rows * line, channels, is_narrow)
+            target += channels * FLOAT
+
+
+@inlined
+def _transform_columns(points: int, tiles: Tiles, halfway: int, target: int, channels: int) -> None:
+    for x in range(points):
+        pixels = _evenly(halfway + x * points * tiles.tile_stride, tiles.tile_stride)
+        place = target + x * points * tiles.point_stride
+        input_line(points, pixels, place, tiles.point_stride, channels, False)
+
+
+@inlined
+def transform_6x6(
     source: Source,
     scheme: Scheme,
     tile: Block,
@@ -121,10 +111,23 @@ def transform_input(
     scratch: int,
     target: int,
 ) -> None:
-    """Write the first channels of a tile's input, at every point, from `target` on."""
-    if scheme.points == 6 and scheme.stride == 1:  # the commonest case gets loops of its own
-        _transform_input(source, 6, 1, tile, channels, tiles, scratch, target)
-    else:
-        _transform_input(
-            source, scheme.points, scheme.stride, tile, channels, tiles, scratch, target
-        )
+    """`transform_input` for the commonest case, with at least a vector of channels."""
+    halfway = scratch + tiles.halfway
+    _transform_rows(source, scheme, (6, 6), tile, channels, False, halfway, tiles.tile_stride)
+    _transform_columns(6, tiles, halfway, target, channels * part_count(scheme))
+
+
+@inlined
+def transform_input(
+    source: Source, scheme: Scheme, tile: Block, tiles: Tiles, scratch: int, target: int
+) -> None:
+    """Write a tile's input, at every point, from `target` on."""
+    channels, rows, columns = source.image.channels, scheme.down.points, scheme.across.points
+    is_narrow, halfway = channels < LANES, scratch + tiles.halfway
+    if rows == 6 and not is_narrow:
+        transform_6x6(source, scheme, tile, channels, tiles, scratch, target)
+        return
+    place, line = (target, tiles.point_stride) if rows == 1 else (halfway, tiles.tile_stride)
+    _transform_rows(source, scheme, (rows, columns), tile, channels, is_narrow, place, line)
+    if rows > 1:
+        _transform_columns(rows, tiles, halfway, target, max(channels * part_count(scheme), LANES))

@@ -4,7 +4,7 @@ A line of `points` inputs and a filter of `taps` give `points - taps + 1` output
 0, ±1 and infinity. Six are 0, ±P, ±Q and infinity.
 """
 
-from t7.backends.cpu.jit.intrinsics import Vector, fma, load, store, zeros
+from t7.backends.cpu.jit.intrinsics import Vector, fma, load, load_before, store, zeros
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import LANES
 
@@ -49,18 +49,28 @@ def filter_line(points: int, taps: int, origin: int, step: int, target: int, str
 
 
 @inlined
-def input_line(points: int, pixels: Pixels, target: int, stride: int, channels: int) -> None:
-    """Transform the first `points` of these pixels. The last vector overlaps the one before."""
+def input_line(
+    points: int, pixels: Pixels, target: int, stride: int, channels: int, is_narrow: bool
+) -> None:
+    """Transform the first `points` of these pixels. The last vector overlaps the one before.
+
+    Narrow pixels have fewer channels than a vector, which is then filled with zeros.
+    """
     p0, p1, p2, p3, p4, p5 = pixels
     for start in range(0, channels, LANES):
-        c = min(start, channels - LANES)
-        d0, d1, d2, d3 = load(p0, c), load(p1, c), load(p2, c), load(p3, c)
+        c = 0 if is_narrow else min(start, channels - LANES)
+        if is_narrow:
+            d0, d1 = load_before(p0, c, channels), load_before(p1, c, channels)
+            d2, d3 = load_before(p2, c, channels), load_before(p3, c, channels)
+            d4, d5 = load_before(p4, c, channels), load_before(p5, c, channels)
+        else:
+            d0, d1, d2, d3 = load(p0, c), load(p1, c), load(p2, c), load(p3, c)
+            d4, d5 = load(p4, c), load(p5, c)
         if points == 4:
             store(target, c, d2 - d0)
             _put_pair(target + stride, stride, c, d2, d1, 1.0)
             store(target + 3 * stride, c, d3 - d1)
         else:
-            d4, d5 = load(p4, c), load(p5, c)
             store(target, c, fma(d0, P2 * Q2, fma(d2, -P2 - Q2, d4)))
             _put_pair(target + stride, stride, c, fma(d2, -Q2, d4), fma(d1, -Q2, d3), P)
             _put_pair(target + 3 * stride, stride, c, fma(d2, -P2, d4), fma(d1, -P2, d3), Q)
