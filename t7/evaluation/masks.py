@@ -85,9 +85,7 @@ def void_values(ignored: Iterable[str]) -> set[int]:
     return {int(text) for text in ignored if text.isdecimal()}
 
 
-def void_classes(
-    ignored: Sequence[str], labels: Sequence[str], values: Sequence[int]
-) -> set[int]:
+def void_classes(ignored: Sequence[str], labels: Sequence[str], values: Sequence[int]) -> set[int]:
     """The classes that `--ignore` gives by name or by value, where `values` has each class's."""
     names, void = [text for text in ignored if not text.isdecimal()], void_values(ignored)
     labels = list(map(tidy_label, labels))

@@ -113,7 +113,7 @@ def merge_reshapes(graph: Rewriter, node: Node) -> Value | None:
 
 def rejoin_steps(graph: Rewriter, node: Node) -> Value | None:
     """Layers pass tables of steps. Joining all the slices of a tensor needs no copy of each."""
-    if not isinstance(node.op, layout.Concatenate) or node.op.axis != 0:
+    if not isinstance(node.op, layout.Concatenate):
         return None
     found: list[Any] = [graph.producer(graph.unreshaped(part) or part) for part in node.inputs]
     if not all(slicing and isinstance(slicing.op, layout.Slice) for slicing in found):
@@ -129,7 +129,25 @@ def rejoin_steps(graph: Rewriter, node: Node) -> Value | None:
     if axis:
         leading = layout.Transpose((axis, *range(axis), *range(axis + 1, len(x.shape))))
         x = graph.apply(node, leading, [x], x, leading.shape(x.shape))
+    if joined := node.op.axis:
+        x = graph.reshape(node, x, (len(cuts), *node.inputs[0].shape))
+        moving = layout.Transpose((*range(1, joined + 1), 0, *range(joined + 1, len(x.shape))))
+        x = graph.apply(node, moving, [x], x, moving.shape(x.shape))
     return graph.reshape(node, x, node.result.shape)
+
+
+def multiply_as_linear(graph: Rewriter, node: Node) -> Value | None:
+    """A constant matrix is then packed once, and the product takes in a bias and an activation."""
+    if not isinstance(node.op, reductions.MatMul) or not all(node.result.shape):
+        return None
+    x, matrix = node.inputs
+    if matrix not in graph.constants or len(matrix.shape) != 2 or not all(matrix.shape):
+        return None
+    weight = graph.apply(node, layout.Transpose((1, 0)), [matrix], matrix, matrix.shape[::-1])
+    rows = graph.reshape(node, x, (math.prod(x.shape[:-1]), x.shape[-1]))
+    shape = rows.shape[0], weight.shape[0]
+    product = graph.apply(node, reductions.Linear(), [rows, weight, None], node.result, shape)
+    return graph.reshape(node, product, node.result.shape)
 
 
 def measure_own_moments(graph: Rewriter, node: Node) -> Value | None:

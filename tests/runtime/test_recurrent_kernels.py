@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import t7
+from t7 import nn
 from t7.backends.cpu import eager
 from t7.backends.cpu.kernels.recurrent import stepping
 from t7.backends.cpu.rules import recurrent
@@ -90,3 +91,19 @@ def test_a_nan_spreads_as_in_the_reference(cell, division, guarded):
     inputs[0][0, 0, 0] = np.nan
     got, exact = eager.evaluate(RNN(cell), *inputs)[0], RNN(cell).evaluate(*inputs)[0]
     assert np.array_equal(np.isnan(got), np.isnan(exact))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_indices(seed, guarded):
+    rng = np.random.default_rng(seed)
+    rows, width, *shape = map(int, rng.choice([1, 1, 2, 9, 16, 70], rng.integers(3, 5)))
+    layer = nn.LookupTable(rows, width) if seed % 2 else nn.OneHot(rows)
+    compiled = t7.compile(nn.Sequential().add(layer).add(nn.Tanh()).float())
+    for dtype in (np.float32, np.int64):
+        x = rng.integers(1, rows + 1, shape).astype(dtype)
+        assert "numpy" not in [step.algorithm for step in compiled.plan(x).steps]
+        assert_agree([compiled(x)], [np.tanh(layer(x))])
+        for bad in (0, rows + 1, -(2**40), *[np.nan, np.inf] * (dtype is np.float32)):
+            x.flat[-1] = bad
+            with pytest.raises(t7.T7Error, match=r"model\[0\].* is outside"):
+                compiled(x)

@@ -35,7 +35,8 @@ def with_tables(*modules):
 
 def crnn():
     both = branches(nn.LstmLayer(3, 4, 9), nn.LstmLayer(3, 4, 9, 0, True))
-    return with_tables(both, nn.BiRnnJoin(4, 5, 9), nn.SharedParallelTable(nn.LogSoftMax(), 9))
+    scores = nn.BiRnnJoin(4, 5, 9), nn.SharedParallelTable(nn.LogSoftMax(), 9)
+    return series(nn.SplitTable(1), both, *scores, nn.JoinTable(2))
 
 
 def outputs_feed_another_state():

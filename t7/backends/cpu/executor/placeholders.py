@@ -103,3 +103,12 @@ class MovableProgram(Program):
         words, bases = self.words.copy(), np.array([region.ctypes.data for region in regions])
         words[self._positions] = bases[self._regions] + self._starts
         return Address.of(words)
+
+    def run_along(self, regions: Sequence[np.ndarray]) -> None:
+        """Once for each position along the regions' first axis."""
+        words, strides = self.moved(regions), np.array([region.strides[0] for region in regions])
+        advance = np.zeros_like(self.words)
+        advance[self._positions] = strides[self._regions]
+        for _ in range(len(regions[0])):
+            self(words)
+            words.array += advance  # type: ignore[operator]

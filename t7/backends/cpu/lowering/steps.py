@@ -12,6 +12,7 @@ from t7.backends.cpu.executor.placeholders import ARENA, MovableProgram, Placeho
 from t7.errors import MALFORMED, T7Error
 from t7.runtime.graph import Node
 from t7.runtime.locations import LayerError, locate, path_of
+from t7.runtime.ops.indexing import checked
 from t7.runtime.recording import Value
 
 # Where a value is: in a buffer, in a constant array, or in a frame's `results` under this key.
@@ -101,6 +102,31 @@ class NumpyStep(Step):
                 raise
             raise locate(self.nodes[0].modules, error) from error
         return results if isinstance(results, list) else [results]
+
+
+@dataclass
+class IndexCheck(Step):
+    """Raises the error that a kernel could only note."""
+
+    faults: Any  # a placeholder of indices, which are 0 if all was well
+    size: int
+
+    def places(self) -> list[Place]:
+        return [self.faults]
+
+    def __call__(self, frame: Frame) -> None:
+        faults = frame.read(self.faults)
+        try:
+            if any(faults.tolist()):
+                checked(faults, self.size)
+        except T7Error as error:
+            raise locate(self.nodes[0].modules, error) from error
+
+
+def with_late_checks(steps: Sequence[Step]) -> list[Step]:
+    """Each check waits for the end of the kernels that follow it, so that they run in one call."""
+    runs = itertools.groupby(steps, lambda step: isinstance(step, KernelStep | IndexCheck))
+    return [step for _, run in runs for step in sorted(run, key=lambda s: type(s) is IndexCheck)]
 
 
 def _kernel_stage(steps: Sequence[KernelStep]) -> Stage:

@@ -1,16 +1,23 @@
 """The steps and the memory for inputs of one shape. It never changes, so threads can share it."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from t7.backends.cpu.executor import buffers
-from t7.backends.cpu.executor.placeholders import ARENA, Buffer, Placeholder, placeholder
+from t7.backends.cpu.executor.placeholders import (
+    ARENA,
+    Buffer,
+    MovableProgram,
+    Placeholder,
+    placeholder,
+)
 from t7.backends.cpu.kernels.convolution import Convolver
 from t7.backends.cpu.lowering.builder import Builder
-from t7.backends.cpu.lowering.steps import Frame, stages_for
+from t7.backends.cpu.lowering.steps import Frame, KernelStep, stages_for, with_late_checks
 from t7.backends.cpu.plan.decisions import deciding_values
 from t7.backends.cpu.plan.memory import check_memory, lay_out
 from t7.backends.cpu.rules.fusion import fuse, lower
@@ -34,7 +41,16 @@ def _rewritten(graph: Graph) -> Graph:
         return None if node.result in deciding else rewriting.keep_samples_batched(rewriter, node)
 
     folding = rewriting.drop_custom_gradients, rewriting.fold_constants()
-    fusing = keep_batched, rewriting.take_maxima_directly, rewriting.pad_planes_by_concatenation
+
+    def as_linear(rewriter: rewriting.Rewriter, node: Node) -> Value | None:
+        return None if node.result in deciding else rewriting.multiply_as_linear(rewriter, node)
+
+    fusing = (
+        keep_batched,
+        as_linear,
+        rewriting.take_maxima_directly,
+        rewriting.pad_planes_by_concatenation,
+    )
     return rewriting.rewritten(graph, *rewriting.TIDYING, *folding, *fusing)
 
 
@@ -61,7 +77,7 @@ class Plan:
             lower(unit, builder)
         for value, output in zip(outputs, self._outputs, strict=True):
             builder.move(value, output)
-        self.steps = builder.steps
+        self.steps = with_late_checks(builder.steps)
         self.arena_size = lay_out(self._find_lifetimes())
         check_memory(self.arena_size)
         self._weights = convolver.prepare()  # other plans can share them while they are held
@@ -103,6 +119,25 @@ class Plan:
         for stage in self._stages:
             stage(frame)
         return frame.regions[ARENA + 1 + len(inputs) :]
+
+    def run_along(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Once for each position along the first axis, in order. Each array there is in C order."""
+        if self._program:
+            arena = buffers.block(self.arena_size)
+            self._program.run_along(
+                [np.broadcast_to(arena, (len(inputs[0]), arena.size)), *inputs, *outputs]
+            )
+            return
+        for time in range(len(inputs[0])):
+            for output, result in zip(outputs, self([x[time, ...] for x in inputs]), strict=True):
+                output[time] = result
+
+    @functools.cached_property
+    def _program(self) -> MovableProgram | None:
+        """The whole plan, if it has only kernels."""
+        steps = [step for step in self.steps if isinstance(step, KernelStep)]
+        is_native = 0 < len(steps) == len(self.steps)
+        return MovableProgram([job for step in steps for job in step.jobs]) if is_native else None
 
     def _run_in_kept_memory(self, inputs: Sequence[Array]) -> list[Array]:
         """Copying a small input and output is quicker than giving the jobs new addresses."""

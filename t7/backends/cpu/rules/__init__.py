@@ -2,6 +2,7 @@
 
 from t7.backends.cpu.rules import (
     convolution,
+    indexing,
     layout,
     normalization,
     pointwise,
@@ -11,14 +12,15 @@ from t7.backends.cpu.rules import (
     resampling,
 )
 from t7.backends.cpu.rules.base import RULES, Rule, rule
-from t7.runtime.ops import custom, indexing, sources
+from t7.runtime.ops import custom, sources
+from t7.runtime.ops.indexing import ArgMax, ArgSort, Gather
 from t7.runtime.ops.layout import Alias
-from t7.runtime.ops.pointwise import Cast
 from t7.runtime.ops.reductions import MatMul
 
 __all__ = [
     "RULES",
     "convolution",
+    "indexing",
     "layout",
     "normalization",
     "pointwise",
@@ -31,14 +33,11 @@ __all__ = [
 
 @rule(
     Alias,
-    Cast,
+    ArgMax,
+    ArgSort,
+    Gather,
     MatMul,
     custom.CustomGradient,
-    indexing.ArgMax,
-    indexing.ArgSort,
-    indexing.Gather,
-    indexing.ScatterAdd,
-    indexing.Take,
     sources.Count,
     sources.Fill,
     sources.Noise,

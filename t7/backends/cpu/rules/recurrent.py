@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
+from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.kernels.convolution import POINT, Convolver, Operands
 from t7.backends.cpu.kernels.epilogue import Epilogue
@@ -17,10 +20,32 @@ from t7.backends.cpu.lowering.chain import Chain, Fusable
 from t7.backends.cpu.lowering.steps import PackingStep
 from t7.backends.cpu.rules.base import Constants, Eagerly, Rule, rule
 from t7.runtime.graph import Node
-from t7.runtime.ops import recurrent
+from t7.runtime.ops import base, recurrent
+from t7.runtime.ops.base import Array
 from t7.runtime.recording import Value
 
 _WORTH_PACKING = 8  # steps times samples
+
+
+@base.op
+class _PlannedScan(recurrent.Scan):
+    """The step's plan writes each state where the next step reads it."""
+
+    types: tuple[np.dtype, ...]  # of the results
+
+    def evaluate(self, *inputs: Array) -> list[Array]:
+        state, sequences, fixed = self.parted([np.require(x, None, ("C", "A")) for x in inputs])
+        length = len(sequences[0])
+        shapes = [(length + 1, *part.shape) for part in state]
+        shapes += [(length, *shape) for shape in self.output_shapes]
+        results = list(map(buffers.empty, shapes, self.types))
+        histories, outputs = results[: self.states], results[self.states :]
+        for history, part in zip(histories, state, strict=True):
+            history[0] = part
+        repeated = [np.broadcast_to(x, (length, *x.shape)) for x in fixed]
+        before, after = ([history[part] for history in histories] for part in np.s_[:-1, 1:])
+        self.step.run_along(before + sequences + repeated, after + outputs)
+        return [history[-1, ...] for history in histories] + outputs
 
 
 @rule(recurrent.Scan)
@@ -40,7 +65,8 @@ class Scan(Rule):
         }
         taken: Any = {own: value for own, value in pairs if own not in constants}
         plan = builder.plan(dataclasses.replace(op.step, inputs=list(taken), constants=constants))
-        looping = dataclasses.replace(op, step=plan)
+        types = tuple(value.dtype for value in node.results)
+        looping = _PlannedScan(plan, op.states, op.sequences, op.output_shapes, types)
         builder.evaluate(node._replace(op=looping, inputs=list(taken.values())), "loop")
 
 

@@ -20,11 +20,11 @@ from t7.backends.cpu.kernels.elementary import sigmoid, tanh
 from t7.backends.cpu.kernels.recurrent.stepping import (
     CELLS,
     GRU,
-    GRU_RESET_AFTER,
     LSTM,
     SIGMOID,
     TANH,
     Layout,
+    Share,
     Steps,
     fetch,
     first_unit,
@@ -64,6 +64,11 @@ def _read(job: _Running, lanes: _Lanes, address: int, block: int) -> Vector:
 
 
 @inlined
+def _kept(job: _Running, lanes: _Lanes, block: int) -> Vector:
+    return _read(job, lanes, lanes.activations, block)
+
+
+@inlined
 def _keep(job: _Running, lanes: _Lanes, block: int, value: Vector) -> Vector:
     store_before(lanes.activations + block * job.layout.units * FLOAT, 0, lanes.count, value)
     return value
@@ -71,7 +76,7 @@ def _keep(job: _Running, lanes: _Lanes, block: int, value: Vector) -> Vector:
 
 @inlined
 def _driven(job: _Running, lanes: _Lanes, gate: int) -> Vector:
-    return _read(job, lanes, lanes.activations, gate) + _read(job, lanes, lanes.bias, gate)
+    return _kept(job, lanes, gate) + _read(job, lanes, lanes.bias, gate)
 
 
 @inlined
@@ -85,15 +90,20 @@ def _sum(job: _Running, lanes: _Lanes, gate: int) -> Vector:
 
 
 @inlined
-def _lstm(job: _Running, lanes: _Lanes, old_cell: Vector) -> Vector:
+def _lstm_gates(job: _Running, lanes: _Lanes) -> None:
     sums = _sum(job, lanes, 0), _sum(job, lanes, 1), _sum(job, lanes, 2), _sum(job, lanes, 3)
-    admit, retain, emit = sigmoid(sums[0]), sigmoid(sums[1]), sigmoid(sums[2])
-    candidate = tanh(sums[3])
-    cell = fma(retain, old_cell, admit * candidate)
-    output = emit * tanh(cell)
-    for block, value in enumerate((admit, retain, emit, candidate, cell)):
-        _keep(job, lanes, block, value)
-    return output
+    gates = sigmoid(sums[0]), sigmoid(sums[1]), sigmoid(sums[2]), tanh(sums[3])
+    _keep(job, lanes, 0, gates[0])
+    _keep(job, lanes, 1, gates[1])
+    _keep(job, lanes, 2, gates[2])
+    _keep(job, lanes, 3, gates[3])
+
+
+@inlined
+def _lstm_output(job: _Running, lanes: _Lanes, old_cell: Vector) -> Vector:
+    admitted = _kept(job, lanes, 0) * _kept(job, lanes, 3)
+    cell = _keep(job, lanes, 4, fma(_kept(job, lanes, 1), old_cell, admitted))
+    return _kept(job, lanes, 2) * tanh(cell)
 
 
 @inlined
@@ -112,9 +122,9 @@ def _gru_output(job: _Running, lanes: _Lanes, hidden: Vector) -> Vector:
     if job.cell == GRU:
         recalled = _recalled(job, lanes, 2)
     else:
-        recalled = _read(job, lanes, lanes.activations, 0) * _read(job, lanes, lanes.activations, 3)
+        recalled = _kept(job, lanes, 0) * _kept(job, lanes, 3)
     candidate = _keep(job, lanes, 2, tanh(_driven(job, lanes, 2) + recalled))
-    return fma(_read(job, lanes, lanes.activations, 1), hidden - candidate, candidate)
+    return fma(_kept(job, lanes, 1), hidden - candidate, candidate)
 
 
 @inlined
@@ -127,26 +137,46 @@ def _plain(job: _Running, lanes: _Lanes) -> Vector:
 
 
 @inlined
-def _finish(job: _Running, sums: int, time: int, phase: int, sample: int, start: int) -> None:
-    """From the sums of a panel of a sample's units to their activations and outputs."""
-    units, activations = job.layout.units, row_of(job.activations, time, sample)
-    hidden, output = row_of(job.outputs, time - 1, sample), row_of(job.outputs, time, sample)
-    cell = activations - job.activations.step_stride + 4 * units * FLOAT
-    if time == 0:
-        hidden, cell = row_of(job.first_hidden, 0, sample), row_of(job.first_cell, 0, sample)
-    for unit in range(start, min(start + WIDE, units), LANES):
-        at = unit * FLOAT
-        lanes = _Lanes(sums + at - start * FLOAT, job.bias + at, activations + at, units - unit)
-        if job.cell == LSTM:
-            store_before(output, unit, units, _lstm(job, lanes, load_before(cell, unit, units)))
-        elif job.gates == 1:
-            store_before(output, unit, units, _plain(job, lanes))
-        else:
-            last = load_before(hidden, unit, units)
-            if phase == 0:
-                _gru_gates(job, lanes, last)
-            if phase or job.cell == GRU_RESET_AFTER:
-                store_before(output, unit, units, _gru_output(job, lanes, last))
+def _lanes(job: _Running, sums: int, time: int, sample: int, unit: int) -> _Lanes:
+    at = unit * FLOAT
+    activations = row_of(job.activations, time, sample) + at
+    return _Lanes(sums + unit % WIDE * FLOAT, job.bias + at, activations, job.layout.units - unit)
+
+
+@inlined
+def _hidden_before(job: _Running, time: int, sample: int, unit: int) -> Vector:
+    row = row_of(job.outputs if time else job.first_hidden, time - 1, sample)
+    return load_before(row, unit, job.layout.units)
+
+
+@inlined
+def _output(job: _Running, lanes: _Lanes, time: int, sample: int, unit: int) -> Vector:
+    if job.gates == 1:
+        return _plain(job, lanes)
+    if job.cell != LSTM:
+        return _gru_output(job, lanes, _hidden_before(job, time, sample, unit))
+    kept = row_of(job.activations, time - 1, sample) + 4 * job.layout.units * FLOAT
+    cell = kept if time else row_of(job.first_cell, 0, sample)
+    return _lstm_output(job, lanes, load_before(cell, unit, job.layout.units))
+
+
+@inlined
+def _finish(job: _Running, scratch: int, share: Share, time: int, phase: int, start: int) -> None:
+    """From a panel's sums to its gates, and on to its outputs. Two short loops overlap best."""
+    stop = min(start + WIDE, job.layout.units)
+    for index in range(share.samples if job.gates > 1 and phase == 0 else 0):
+        sums, sample = sums_of(job.layout, scratch, 0, index), share.first_sample + index
+        for unit in range(start, stop, LANES):
+            lanes = _lanes(job, sums, time, sample, unit)
+            if job.cell == LSTM:
+                _lstm_gates(job, lanes)
+            else:
+                _gru_gates(job, lanes, _hidden_before(job, time, sample, unit))
+    for index in range(share.samples if phase or job.cell != GRU else 0):
+        sums, sample = sums_of(job.layout, scratch, 0, index), share.first_sample + index
+        for unit in range(start, stop, LANES):
+            output = _output(job, _lanes(job, sums, time, sample, unit), time, sample, unit)
+            store_before(row_of(job.outputs, time, sample), unit, stop, output)
 
 
 @kernel_in("recurrent")
@@ -170,9 +200,7 @@ def _run_cell(address: int, task: int, scratch: int) -> None:
                     )
                 ahead = panel_of(layout, gate + 1, unit) if gate + 1 < end_gate else following
                 multiply_panel(layout, scratch, rows, gate, unit, ahead)
-            for index in range(share.samples):
-                sums = sums_of(layout, scratch, 0, index)
-                _finish(job, sums, time, phase, share.first_sample + index, unit)
+            _finish(job, scratch, share, time, phase, unit)
 
 
 def cell_job(
