@@ -71,7 +71,11 @@ def _scan(add: Builder, op: Scan, *inputs: Value) -> list[str]:
         body.bind(inner, add.name_of(value))
     for node in step.nodes:
         body.write(node)
-    results = [body("Identity", value) for value in step.outputs]
+    # OpenVINO drops an Identity, and may then write one part of the state over another.
+    results = [
+        body("Max", v, v) if n < op.states and v.dtype.kind == "f" else body("Identity", v)
+        for n, v in enumerate(step.outputs)
+    ]
     ends = (map(_declared, *end) for end in ((names, own), (results, step.outputs)))
     graph = helper.make_graph(body.nodes, add.fresh("body"), *map(list, ends))
     return add.several(

@@ -10,8 +10,9 @@ import numpy as np
 
 from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.placeholders import placeholder
-from t7.backends.cpu.kernels.convolution import POINT, Convolver, Operands
+from t7.backends.cpu.kernels.convolution import POINT, Convolver
 from t7.backends.cpu.kernels.epilogue import Epilogue
+from t7.backends.cpu.kernels.filtering import Filtering, Operands
 from t7.backends.cpu.kernels.images import has_adjacent_channels, lookup_for
 from t7.backends.cpu.kernels.recurrent.backward import gradient_job
 from t7.backends.cpu.kernels.recurrent.forward import cell_job
@@ -81,25 +82,18 @@ class RNN(Rule):
     def lower(self, chain: Chain, op: recurrent.RNN, builder: Builder) -> None:
         node = chain.nodes[0]
         x, bias, *state = (_rows(v, builder) for v in (node.inputs[0], *node.inputs[3:]))
-        (steps, samples, units), activations = (
-            node.results[0].shape,
-            placeholder(node.results[1].shape),
-        )
-        is_batch_first = samples > 1 and abs(x.strides[0]) < abs(x.strides[1])
-        outputs = placeholder(
-            (samples, steps, units) if is_batch_first else (steps, samples, units)
-        )
-        outputs = outputs.swapaxes(0, 1) if is_batch_first else outputs
+        outputs, activations = (placeholder(value.shape) for value in node.results[:2])
+        steps, samples, units = outputs.shape
+        if abs(x.strides[0]) < abs(x.strides[1]):  # the next layer likely wants the samples first
+            outputs = outputs.reshape(samples, steps, units).swapaxes(0, 1)
         with _packing(node.inputs[1], builder) as (convolver, weight):
-            operands = Operands(
-                x[None], lookup_for(x[None]), activations[None, ..., : len(weight)], Epilogue()
-            )
-            driving = convolver.convolve(operands, weight[None, :, :, None, None], POINT)
+            sums = activations[None, ..., : len(weight)]
+            operands = Operands(x[None], lookup_for(x[None]), sums, Epilogue())
+            jobs = convolver.convolve(Filtering(operands, weight[None, ..., None, None], POINT))
         with _packing(node.inputs[2], builder) as (convolver, feedback):
             panels = convolver.panels(feedback.reshape(op.gates, units, units))
-        builder.add(
-            chain, op.cell, driving, cell_job(op.cell, panels, bias, activations, outputs, state)
-        )
+        jobs.append(cell_job(op.cell, panels, bias, activations, outputs, state))
+        builder.add(chain, op.cell, *jobs)
         last_cell = activations[-1, :, 4 * units :]
         builder.places.update(zip(node.results, (outputs, activations, last_cell), strict=False))
 
