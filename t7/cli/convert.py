@@ -2,56 +2,62 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from t7.cli import options
 from t7.cli.console import FOUND_DIFFERENCE, note
+from t7.cli.recipe_options import with_recipe_options
 from t7.errors import T7Error
 from t7.export import dynamic_axes, program_writer, trials, weights
 from t7.files import naming, replacing
 from t7.layers.recurrent.state import recurrent_layers
+from t7.loaders.checkpoints import find_network
 from t7.loaders.loading import read_checkpoint
 from t7.loaders.modules.building import Skipped
 from t7.loaders.saving import resave
 from t7.overwriting import Output, require_replaceable
-from t7.recipes.library import key_for, read_recipe
+from t7.recipes.choosing import Choice, choose
+from t7.recipes.exporting import WithRecipe, metadata_of
+from t7.recipes.library import key_for
 from t7.recipes.modes import set_modes
 from t7.recipes.recipe import Recipe
 from t7.regression.compare import DEFAULT_TOLERANCES, compare
 from t7.runtime.module import Module
 from t7.runtime.nested import Shapes, leaves
 from t7.runtime.sizes import Symbolic, evaluate
+from t7.text import printable
 
 TORCH7 = (".t7", ".net", ".th")
 PROGRAMS = (".onnx", ".pt2")
-WEIGHTS = {".safetensors": weights.write_safetensors, ".npz": weights.write_npz}
+WEIGHTS = (".safetensors", ".npz")
+_MODES = {"batch_statistics", "dropout"}
 _EXTENSIONS = ", ".join([*TORCH7, *PROGRAMS, *WEIGHTS])
 
 _FIXED_HELP = "For .onnx and .pt2: take exactly the given shapes, with no size free."
-_STATISTICS_HELP = "For .onnx and .pt2: normalise by each batch's own statistics, as pix2pix does."
-_RECIPE_HELP = "For .onnx and .pt2: take this recipe's modes and noise. Its scaling stays outside."
+_WITH_RECIPE_HELP = "For .onnx and .pt2: scale inside the graph, so that it takes RGB in 0..1."
 _GRADIENTS_HELP = "Halve a Torch7 file. Torch7 can then run it, but not train it."
 
 
+@with_recipe_options
 def convert(
     source: Annotated[Path, typer.Argument(metavar="IN", help="A Torch7 file.")],
     target: Annotated[
         Path, typer.Argument(metavar="OUT", help=f"Its extension picks: {_EXTENSIONS}.")
     ],
+    *,
     input_shape: options.InputShapes = None,
     fixed_shape: Annotated[bool, typer.Option("--fixed-shape", help=_FIXED_HELP)] = False,
-    recipe: Annotated[str | None, typer.Option(metavar="NAME|FILE", help=_RECIPE_HELP)] = None,
-    batch_statistics: Annotated[
-        bool, typer.Option("--batch-statistics", help=_STATISTICS_HELP)
-    ] = False,
+    with_recipe: Annotated[bool, typer.Option("--with-recipe", help=_WITH_RECIPE_HELP)] = False,
     key: options.Key = None,
     plugin: options.Plugins = None,
     skip: options.Skips = None,
     ascii: Annotated[bool, typer.Option("--ascii", help="Write Torch7's text format.")] = False,
     no_gradients: Annotated[bool, typer.Option("--no-gradients", help=_GRADIENTS_HELP)] = False,
     overwrite: options.Overwrite = False,
+    recipe: str | None,
+    overrides: dict[str, Any],
 ) -> None:
     """Write a model for ONNX or PyTorch, as named weights, or as a clean Torch7 file."""
     extension, shapes = target.suffix.lower(), options.parse_shapes(input_shape)
@@ -59,9 +65,12 @@ def convert(
         raise T7Error(f"{target}: the extension picks the format; use one of {_EXTENSIONS}")
     if (ascii or no_gradients) and extension not in TORCH7:
         raise T7Error("--ascii and --no-gradients apply only to Torch7 files")
-    if (fixed_shape or recipe or batch_statistics) and extension not in PROGRAMS:
-        raise T7Error("--fixed-shape, --recipe and --batch-statistics are for .onnx and .pt2")
-    if extension in PROGRAMS and not shapes:
+    if (fixed_shape or with_recipe or overrides.keys() & _MODES) and extension not in PROGRAMS:
+        flags = "--fixed-shape, --with-recipe, --dropout and --batch-statistics"
+        raise T7Error(f"{flags} are for .onnx and .pt2")
+    if (recipe or overrides) and extension not in (*PROGRAMS, ".safetensors"):
+        raise T7Error("--recipe and its flags are for .onnx and .pt2, and for .safetensors")
+    if extension in PROGRAMS and not (shapes or with_recipe):
         raise T7Error(f"{extension} needs an --input-shape for each input, such as 1,3,224,224")
     require_replaceable([Output(target)], [source], overwrite)
 
@@ -83,27 +92,62 @@ def convert(
         skipped = Skipped(skip or ())
         checkpoint = read_checkpoint(source, skipped)
         options.note_skips(skipped)
+        key = key_for(recipe, key)
         with naming(source):
             arrays = weights.named_tensors(checkpoint, key)
-        WEIGHTS[extension](arrays, target)
+        if extension == ".npz":
+            weights.write_npz(arrays, target)
+        else:
+            metadata = _metadata_for_weights(checkpoint, key, recipe, overrides)
+            weights.write_safetensors(arrays, target, metadata)
     else:
-        chosen = read_recipe(recipe) if recipe else Recipe()
-        model = options.open_model(source, key_for(chosen, key), plugin, skip).model
-        set_modes(model, chosen.changed({"batch_statistics": True} if batch_statistics else {}))
-        agrees = _write_program(model, target, shapes, fixed_shape)
+        loaded = options.open_model(source, key_for(recipe, key), plugin, skip)
+        choice = choose(loaded.model, loaded.checkpoint, recipe, overrides)
+        set_modes(loaded.model, choice.recipe)
+        model, left = choice.network, choice.recipe
+        if with_recipe:
+            shapes = shapes or [(1, 3, *choice.signature.sample[1:])]
+            model = WithRecipe(choice, shapes)
+            left = model.rest_of_recipe
+        agrees = _write_program(model, target, shapes, fixed_shape, _metadata(choice, left))
     note(f"wrote {target} ({target.stat().st_size:,} bytes)")
     if not agrees:
         raise typer.Exit(FOUND_DIFFERENCE)
 
 
-def _write_program(model: Module, target: Path, shapes: list[Shapes], fixed: bool) -> bool:
+def _metadata_for_weights(
+    checkpoint: Any, key: str | None, recipe: str | None, overrides: dict[str, Any]
+) -> dict[str, str]:
+    """Weights are also taken from files that hold no network that runs."""
+    try:
+        network = find_network(checkpoint, key)[1].float().evaluate()
+        choice = choose(network, checkpoint, recipe, overrides)
+    except T7Error:
+        if recipe or overrides:
+            raise
+        return {}
+    return _metadata(choice, choice.recipe)
+
+
+def _metadata(choice: Choice, recipe: Recipe) -> dict[str, str]:
+    """With the notes, which say how sure the recipe is."""
+    for line in choice.notes:
+        note(line)
+    if not choice.takes_pictures:
+        return {name: entry for name, entry in metadata_of(recipe).items() if name == "labels"}
+    return metadata_of(recipe) | {"notes": "\n".join(map(printable, choice.notes))}
+
+
+def _write_program(
+    model: Module, target: Path, shapes: list[Shapes], fixed: bool, metadata: dict[str, str]
+) -> bool:
     """Gives whether the file computes what the model does. One that does not run is not written."""
     writer = program_writer(target.suffix.lower())
     attempts: list[dynamic_axes.Free] = ["none"] if fixed else ["all", "batch", "none"]
     for free in attempts:
         traced = dynamic_axes.trace_shapes(model, shapes, free)
         try:
-            file = writer.serialized(model, traced.graph)
+            file = writer.serialized(model, traced.graph, metadata)
             tried = list(trials.trials(model, traced, writer.loaded(file)))
             break
         except trials.LibraryError as error:  # PyTorch cannot follow every network's sizes

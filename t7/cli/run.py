@@ -210,7 +210,8 @@ def _tell(report: "JobReport", work: "Work", as_json: bool) -> bool:
         if as_json:
             print(json.dumps(files | record))
         elif not (work.table or work.gathered):
-            name = " + ".join(files.get("inputs", ())) or (job.input and name_in(job, record))
+            name = name_in(job, record) if job.input else None
+            name = " + ".join(files.get("inputs", ())) or name
             print(printable(_in_words(name, files.get("output"), record)))
     return False
 

@@ -23,7 +23,7 @@ _ENCODING_BYTES = 7  # Pillow's four, and a file that does not compress
 _GREY_MODES = {"1", "L", "LA", "La"}
 _FORMATS_WITH_ALPHA = {"PNG", "WEBP", "TIFF", "AVIF", "JPEG2000", "TGA", "QOI"}
 _FORMATS_WITH_PROFILE = {"PNG", "JPEG", "WEBP", "TIFF", "AVIF"}
-SAVE_OPTIONS: dict[str, dict[str, int]] = {
+_SAVE_OPTIONS: dict[str, dict[str, int]] = {
     "JPEG": {"quality": 95, "subsampling": 0},
     "WEBP": {"lossless": True, "exact": True},
 }
@@ -189,7 +189,9 @@ def to_pillow(
 
 def write_pillow(target: PathOrFile, image: Image.Image, image_format: str, **options: Any) -> None:
     encoded = io.BytesIO()
-    image.save(encoded, image_format, **SAVE_OPTIONS.get(image_format, {}) | image.info | options)
+    if profile := image.info.get("icc_profile"):
+        options["icc_profile"] = profile
+    image.save(encoded, image_format, **_SAVE_OPTIONS.get(image_format, {}) | options)
     write_bytes(target, encoded.getbuffer())
 
 

@@ -41,7 +41,7 @@ def to_onnx(model: Module, shapes: Sequence[Sequence[int]], *, fixed: bool = Fal
 
 
 def program_writer(extension: str) -> ModuleType:
-    """The module for .onnx or .pt2, with `serialized(model, graph)` and `loaded(file)`."""
+    """The module for .onnx or .pt2: `serialized(model, graph, metadata)` and `loaded(file)`."""
     if extension == ".pt2":
         require_extra("torch", "writing .pt2")
         from t7.export import torch_archive

@@ -59,8 +59,10 @@ def build(model: Module, graph: Graph) -> onnx.ModelProto:
     )
 
 
-def serialized(model: Module, graph: Graph) -> bytes:
-    file = build(model, graph).SerializeToString()
+def serialized(model: Module, graph: Graph, metadata: dict[str, str] | None = None) -> bytes:
+    built = build(model, graph)
+    helper.set_model_props(built, metadata or {})
+    file = built.SerializeToString()
     with failures_of("ONNX's checker"):
         onnx.checker.check_model(file, full_check=True)
     return file

@@ -25,7 +25,7 @@ from t7.runtime.weight_names import named_arrays
 _ARITHMETIC = ARITHMETIC | {"min": torch.sym_min, "max": torch.sym_max}  # these do not branch
 
 
-def serialized(model: Module, graph: Graph) -> bytes:
+def serialized(model: Module, graph: Graph, metadata: dict[str, str] | None = None) -> bytes:
     """The .pt2 file, which takes a table's tensors one by one. Statistics are not updated."""
     bridge = convert(model)
     values = list(leaves(graph.inputs))
@@ -38,7 +38,7 @@ def serialized(model: Module, graph: Graph) -> bytes:
     for node in exported.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds this machine's paths
     file = io.BytesIO()
-    torch.export.save(exported, file)
+    torch.export.save(exported, file, extra_files=metadata)
     return file.getvalue()
 
 

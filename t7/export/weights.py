@@ -73,9 +73,11 @@ def write_npz(arrays: Mapping[str, Array], path: str | os.PathLike[str]) -> None
                 np.save(member, array)
 
 
-def write_safetensors(arrays: Mapping[str, Array], path: str | os.PathLike[str]) -> None:
+def write_safetensors(
+    arrays: Mapping[str, Array], path: str | os.PathLike[str], metadata: Mapping[str, str]
+) -> None:
     require_extra("safetensors", "writing .safetensors")
     import safetensors.numpy
 
     with replacing(path) as file:
-        file.write(safetensors.numpy.save(dict(arrays)))
+        file.write(safetensors.numpy.save(dict(arrays), dict(metadata) or None))

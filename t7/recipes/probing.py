@@ -217,7 +217,7 @@ def _candidates(
         if weight is not None and weight.ndim == 2 and planes is None:
             sides = (max(1, math.isqrt(weight.shape[1] // count)), *sides)
         # A convolution's input is never flat, and only a grey picture can do without its planes.
-        may_have_rank = {1: planes is None, 2: count == 1, 3: True}
+        may_have_rank = {1: planes is None, 2: count == 1 and planes != 2, 3: True}
         layouts = [layout for layout in _LAYOUTS if may_have_rank[layout.rank]]
         for height, width in [size] if size else zip(sides, sides, strict=True):
             yield from ((layout, (count, height, width)) for layout in layouts)

@@ -38,7 +38,7 @@ class ClipResult(Result):
         """Is shown each frame's result."""
 
     @property
-    def output(self) -> Any:  # type: ignore[override]
+    def output(self) -> Any:
         name = name_of(self.clip.source)
         raise T7Error(f"{name} has several frames; save the result, or go through its frames()")
 
@@ -80,11 +80,11 @@ class ClipResult(Result):
         is_video = suffix in video.CONTAINERS and not class_numbers
         choose = images.mask_format if class_numbers else clips.animation_format
         image_format = "MP4" if is_video else choose(target, suffix)
-        frames = (
+        made = (
             (frame._pillow(image_format, class_numbers), timing)
             for frame, timing in self._timed(only_pictures=True)
         )
-        frames = itertools.chain([next(frames)], frames)  # A first that fails leaves no folder.
+        frames = itertools.chain([next(made)], made)  # A first that fails leaves no folder.
         if is_video:
             video.write_video(target, frames, self.clip, suffix)
         else:

@@ -72,10 +72,10 @@ def test_sizes_that_the_other_side_cannot_follow_are_fixed(convert, monkeypatch)
     writer = program_writer(".onnx")
     serialized = writer.serialized
 
-    def choosy(model, graph):
+    def choosy(model, graph, metadata):
         with failures_of("a library"):
             assert isinstance(graph.inputs.shape[2], int), "cannot solve for the height"
-        return serialized(model, graph)
+        return serialized(model, graph, metadata)
 
     monkeypatch.setattr(writer, "serialized", choosy)
     result = convert(nn.Tanh(), "--input-shape 1,3,4,5")

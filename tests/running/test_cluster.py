@@ -2,15 +2,17 @@
 
 import json
 import os
+import pickle
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import t7
-from tests.recipes.networks import chain, noise_picture
+from tests.recipes.networks import chain, noise_picture, pass_through
 
 distributed = pytest.importorskip("distributed")
 t7_cluster = pytest.importorskip("t7.running.cluster")
@@ -55,3 +57,31 @@ def test_a_killed_worker_loses_no_picture(command, cluster, monkeypatch):
         assert_array_equal(Image.open(line["output"]), Image.open(line["input"]))
     assert not [name for name in cluster.scheduler.worker_plugins if name.startswith("t7-")]
     assert "skipping 200" in command("run same.t7 in -o out --skip-existing").err
+
+
+def test_no_path_travels_so_the_client_may_run_another_system(command, cluster, monkeypatch):
+    sent = []
+    submit, install, written = distributed.Client.submit, t7_cluster._install, t7_cluster._written
+
+    def noting(function, place):
+        def noted(*arguments, **options):
+            sent.append(pickle.dumps(arguments[place]))
+            return function(*arguments, **options)
+
+        return noted
+
+    monkeypatch.setattr(distributed.Client, "submit", noting(submit, slice(2, None)))
+    monkeypatch.setattr(t7_cluster, "_install", noting(install, 1))
+    monkeypatch.setattr(t7_cluster, "_written", noting(written, 1))
+    t7.save("stack.t7", chain(pass_through(6)))
+    Path("labels.txt").write_text("\n".join("abcdefghij"))
+    for line in (
+        "digits.t7 samples --labels labels.txt -o OUT.npz",
+        "stack.t7 samples/lake.png samples/lake.png -o OUT.npz",
+    ):
+        assert command(f"run {line}".replace("OUT", "alone")).status == 0
+        assert command(f"run {line} --scheduler", cluster.scheduler_address).status == 0
+        with np.load("alone.npz") as alone, np.load("OUT.npz") as spread:
+            assert_allclose(*(next(iter(one.values())) for one in (alone, spread)), atol=1e-4)
+    assert len(sent) > 5
+    assert not [message for message in sent if b"pathlib" in message]
