@@ -207,7 +207,9 @@ def _steps_of(network: Module, form: _Form) -> dict[int, int]:
     places = range(len(form.samples))
 
     def step_for(grown: Sequence[int]) -> int | None:
-        return next((step for step in _STEPS if _tried(network, form.grown(grown, step))), None)
+        if not _tried(network, form.grown(grown, _STEPS[-1])):  # A stride hides a small step.
+            return None
+        return next(step for step in _STEPS if _tried(network, form.grown(grown, step)))
 
     if len({sample[1:] for sample in form.samples}) == 1 and (step := step_for(places)):
         return dict.fromkeys(places, step)

@@ -201,7 +201,7 @@ def test_a_longer_video_takes_no_more_memory(run, av, target, monkeypatch):
     monkeypatch.setattr(engine, "_WORTH_A_PLAN", math.inf)
     t7.save("same.t7", chain(nn.Identity()))
     pipeline, peaks = t7.Pipeline("same.t7", overrides={"range": [0, 1], "colour": "rgb"}), []
-    for count in (10, 10, 110):  # The first also loads what it needs.
+    for count in (1, 40, 140):  # The first also loads what it needs.
         film(av, "a.mp4", None, count, (128, 128))
         tracemalloc.start()
         pipeline("a.mp4").save(target)
