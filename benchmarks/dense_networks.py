@@ -65,7 +65,9 @@ def hourglass(planes: int = 256, stacks: int = 2, joints: int = 16) -> Module:
         return _bottleneck(planes, planes)
 
     def level(depth: int) -> Module:
-        lower = chain(nn.SpatialMaxPooling(2, 2), block(), level(depth - 1) if depth > 1 else block())
+        lower = chain(
+            nn.SpatialMaxPooling(2, 2), block(), level(depth - 1) if depth > 1 else block()
+        )
         return residual(block(), lower.add(block()).add(nn.SpatialUpSamplingNearest(2)))
 
     def features() -> Module:

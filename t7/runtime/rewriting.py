@@ -207,6 +207,17 @@ def take_maxima_directly(graph: Rewriter, node: Node) -> Value | None:
     return graph.apply(node, reductions.Maximum(axis), [x], x, node.result.shape)
 
 
+def extend_concatenations(graph: Rewriter, node: Node) -> Value | None:
+    """One that starts with all the parts of an earlier one takes that whole, as in a DenseNet."""
+    if not isinstance(node.op, layout.Concatenate):
+        return None
+    for earlier in reversed(graph.readers.get(node.inputs[0], ())):
+        count, is_alike = len(earlier.inputs), type(earlier.op) is layout.Concatenate
+        if is_alike and vars(earlier.op) == vars(node.op) and earlier.inputs == node.inputs[:count]:
+            return graph.add(node._replace(inputs=[earlier.result, *node.inputs[count:]]))[0]
+    return None
+
+
 def pad_planes_by_concatenation(graph: Rewriter, node: Node) -> Value | None:
     """So that the layer before can write straight into the padded result."""
     pad, shape, dtype = node.op, node.result.shape, node.result.dtype

@@ -11,10 +11,11 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from t7.backends.cpu.jit import intrinsics
-from t7.backends.cpu.jit.target import FEATURES, IS_X86, LANES, SQUARE
+from t7.backends.cpu.jit.target import FEATURES, FORM, IS_X86, LANES, SQUARE
 
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _INT = types.int64
+_MANTISSA_BITS = 23
 
 
 class _VectorType(types.Type):
@@ -72,6 +73,12 @@ def _pointer(builder: Any, address: Any, index: Any, element: Any, pointee: Any 
 def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
     first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, _I32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)([0] * lanes))
+
+
+def _halves(builder: Any, vector: Any) -> list[Any]:
+    half = vector.type.count // 2
+    picks = (ir.VectorType(_I32, half)([*range(at, at + half)]) for at in (0, half))
+    return [builder.shuffle_vector(vector, vector, pick) for pick in picks]
 
 
 def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
@@ -208,8 +215,8 @@ def permute(a: Any, lanes: Any) -> Any:
 @_defines
 def low_bits_as_exponent(a: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
-        integers, mantissa_bits = ir.VectorType(_I32, LANES), 23
-        moved = builder.shl(builder.bitcast(vector, integers), integers([mantissa_bits] * LANES))
+        integers = ir.VectorType(_I32, vector.type.count)
+        moved = builder.shl(builder.bitcast(vector, integers), integers(_MANTISSA_BITS))
         return builder.bitcast(moved, vector.type)
 
     return _lanewise(emit, a)
@@ -218,8 +225,8 @@ def low_bits_as_exponent(a: Any) -> Any:
 @_defines
 def exponent_field(a: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
-        integers, mantissa_bits = ir.VectorType(_I32, LANES), 23
-        moved = builder.lshr(builder.bitcast(vector, integers), integers([mantissa_bits] * LANES))
+        integers = ir.VectorType(_I32, vector.type.count)
+        moved = builder.lshr(builder.bitcast(vector, integers), integers(_MANTISSA_BITS))
         return builder.sitofp(moved, vector.type)
 
     return _lanewise(emit, a)
@@ -228,9 +235,8 @@ def exponent_field(a: Any) -> Any:
 @_defines
 def lane_sum(vector: Any) -> Any:
     def emit(builder: Any, value: Any) -> Any:
-        while (half := value.type.count // 2) > 0:
-            picks = (ir.VectorType(_I32, half)([*range(at, at + half)]) for at in (0, half))
-            value = builder.fadd(*(builder.shuffle_vector(value, value, pick) for pick in picks))
+        while value.type.count > 1:
+            value = builder.fadd(*_halves(builder, value))
         return builder.extract_element(value, _I32(0))
 
     return types.float32(vector), _emitting(emit)
@@ -287,6 +293,24 @@ def load_before(address: Any, index: Any, end: Any) -> Any:
     return _NATIVE(_INT, _INT, _INT), _emitting(emit)
 
 
+def _store_masked(builder: Any, address: Any, index: Any, count: Any, value: Any) -> None:
+    pointer = _pointer(builder, address, index, _F32, _NATIVE_IR)
+    masked = value, pointer, _I32(4), _first_lanes(builder, count)
+    _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *masked)
+
+
+def _store_in_pieces(builder: Any, address: Any, index: Any, count: Any, value: Any) -> None:
+    """Half a register, a quarter and so on. AVX2's masked store is microcode on AMD's CPUs."""
+    while half := value.type.count // 2:
+        low, high = _halves(builder, value)
+        fits = builder.icmp_signed(">=", count, _I64(half))
+        with builder.if_then(fits):
+            _store(builder, address, index, low)
+        done = builder.select(fits, _I64(half), _I64(0))
+        index, count = builder.add(index, done), builder.sub(count, done)
+        value = builder.select(fits, high, low)
+
+
 @_defines
 def store_before(address: Any, index: Any, end: Any, vector: Any) -> Any:
     def emit(builder: Any, address: Any, index: Any, end: Any, value: Any) -> None:
@@ -295,9 +319,8 @@ def store_before(address: Any, index: Any, end: Any, vector: Any) -> Any:
             with whole:
                 _store(builder, address, index, value)
             with part:
-                pointer = _pointer(builder, address, index, _F32, _NATIVE_IR)
-                masked = value, pointer, _I32(4), _first_lanes(builder, count)
-                _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *masked)
+                store_part = _store_masked if FORM == "avx512" else _store_in_pieces
+                store_part(builder, address, index, count, value)
 
     return types.void(_INT, _INT, _INT, _NATIVE), _emitting(emit)
 

@@ -7,6 +7,7 @@ import numpy as np
 from t7.backends.cpu.executor.jobs import Job, size_of
 from t7.backends.cpu.jit.intrinsics import (
     call_address,
+    gather,
     load,
     read,
     read_record,
@@ -49,9 +50,12 @@ def block_copier(
         rows, columns = columns, rows
     has_runs, last = target_column == FLOAT and columns >= LANES, columns - LANES
     if target_column == source_row == FLOAT != source_column and min(rows, columns) >= SQUARE:
-        for left in range(0, columns, SQUARE):
-            for top in range(0, rows, SQUARE):
-                y, x = min(top, rows - SQUARE), min(left, columns - SQUARE)
+        # The array whose lines lie further apart is followed along them, or they evict each other.
+        goes_down = abs(source_column) > abs(target_row)
+        for outer in range(0, columns if goes_down else rows, SQUARE):
+            for inner in range(0, rows if goes_down else columns, SQUARE):
+                y = min(inner if goes_down else outer, rows - SQUARE)
+                x = min(outer if goes_down else inner, columns - SQUARE)
                 origin, place = source + x * source_column, target + y * target_row
                 transpose_square(origin + y * FLOAT, source_column, place + x * FLOAT, target_row)
         return
@@ -65,6 +69,10 @@ def block_copier(
             for x in range(0, last, LANES):
                 store(target, x, repeated)
             store(target, last, repeated)
+        elif has_runs:
+            for x in range(0, columns, LANES):
+                start = min(x, last)
+                store(target, start, gather(source + start * source_column, source_column, LANES))
         else:
             for x in range(columns):
                 write(target + x * target_column, 0, read(source + x * source_column, 0))

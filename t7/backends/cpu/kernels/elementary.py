@@ -10,7 +10,6 @@ from t7.backends.cpu.jit.intrinsics import (
     if_equal,
     if_less,
     low_bits_as_exponent,
-    splat,
 )
 from t7.backends.cpu.jit.object_cache import inlined
 
@@ -18,6 +17,8 @@ _BIAS = 127  # of a float's exponent field
 _ROUNDER = 1.5 * 2**23 + _BIAS  # adding it leaves a biased whole number in the lowest bits
 _LOG_2_HIGH = 0.693359375  # so short that its whole multiples are exact
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
+# Of x**2 to x**6: those with the least relative error in exp(x) - 1, for |x| <= log(2) / 2.
+_SERIES = 0.499999981, 0.166665432, 0.0416672018, 0.00836658053, 0.00138825103
 _LEAST, _MOST = -87.0, 88.0  # between these, exp is a normal number
 
 
@@ -40,8 +41,9 @@ def _exp_parts(x: Vector, low: float, high: float) -> tuple[Vector, Vector]:
     rounded = fma(x, 1 / math.log(2), _ROUNDER)
     whole = rounded - _ROUNDER
     rest = fma(whole, -_LOG_2_LOW, fma(whole, -_LOG_2_HIGH, x))
-    series = fma(fma(fma(rest, 1 / 5040, 1 / 720), rest, 1 / 120), rest, 1 / 24)
-    return rounded, fma(fma(fma(series, rest, 1 / 6), rest, 1 / 2), rest, 1.0) * rest
+    square = rest * rest  # Estrin's scheme: these functions wait on latency, not on throughput
+    later = fma(fma(rest, _SERIES[4], _SERIES[3]), square, fma(rest, _SERIES[2], _SERIES[1]))
+    return rounded, fma(fma(later, rest, _SERIES[0]), square, rest)
 
 
 @inlined
@@ -88,10 +90,11 @@ def sigmoid(x: Vector) -> Vector:
 def _log_near_one(excess: Vector) -> Vector:
     """log(1 + excess) for an excess in -0.5..1, by the series of artanh."""
     ratio = excess / (excess + 2.0)
-    square, series = ratio * ratio, splat(2 / 15)
-    for odd in (13, 11, 9, 7, 5, 3, 1):
-        series = fma(series, square, 2 / odd)
-    return series * ratio
+    square = ratio * ratio
+    fourth = square * square
+    first = fma(fma(square, 2 / 9, 2 / 7), fourth, fma(square, 2 / 5, 2 / 3))
+    rest = fma(fourth, 2 / 15, fma(square, 2 / 13, 2 / 11))
+    return fma(fma(rest, fourth * fourth, first), square, 2.0) * ratio
 
 
 @inlined

@@ -139,8 +139,8 @@ def finish_pixels(
     finish: Finish, values: int, stride: int, places: Places, count: int, channel: int, end: int
 ) -> None:
     """`finish_vector` for so many pixels, whose values lie `stride` bytes apart."""
+    scale, bias = load(finish.scale, channel), load(finish.bias, channel)
     if channel + LANES <= end and finish.activation == CLAMP:  # the common case, with few branches
-        scale, bias = load(finish.scale, channel), load(finish.bias, channel)
         for index in range(count):
             value = fma(load(values + index * stride, 0), scale, bias)
             if finish.residual.address:
@@ -148,5 +148,9 @@ def finish_pixels(
             store(read_int(places.targets, index), channel, _clamp(finish, value))
         return
     for index in range(count):
-        target, residual = read_int(places.targets, index), read_int(places.residuals, index)
-        finish_vector(finish, load(values + index * stride, 0), target, residual, channel, end)
+        value = fma(load(values + index * stride, 0), scale, bias)
+        if finish.residual.address:
+            value = value + load_before(read_int(places.residuals, index), channel, end)
+        store_before(
+            read_int(places.targets, index), channel, end, activate(finish, value, channel)
+        )

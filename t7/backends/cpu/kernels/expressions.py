@@ -19,7 +19,7 @@ from t7.backends.cpu.jit.intrinsics import (
     if_at_most,
     if_equal,
     if_less,
-    load,
+    load_like,
     power,
     read,
     read_record,
@@ -29,6 +29,7 @@ from t7.backends.cpu.jit.intrinsics import (
     square_root,
     store,
     write_int,
+    zeros,
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel_in
 from t7.backends.cpu.jit.target import FLOAT, LANES
@@ -55,6 +56,7 @@ from t7.backends.cpu.kernels.walks import (
 )
 
 _BLOCK = 1024  # floats
+_STRIDE = 2 * LANES  # floats: with two registers at a time, neither waits for its own results
 _NO_ARRAY = -1
 
 LOAD, ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, POWER, FMOD = range(9)
@@ -83,7 +85,7 @@ class _Span(NamedTuple):
     """Where an instruction's result lies."""
 
     address: int
-    step: int  # 1, or 0 for a single register that stands for the whole block
+    step: int  # 1, or 0 for a single number that stands for the whole block
 
 
 class _Evaluation(NamedTuple):
@@ -99,7 +101,7 @@ _ADDRESSES, _INSTRUCTION, _SPAN = map(size_of, (_Evaluation, _Instruction, _Span
 
 @inlined
 def _at(span: _Span, index: int) -> Vector:
-    return load(span.address, index * span.step)
+    return load_like(zeros(_STRIDE), span.address, index * span.step)
 
 
 @inlined
@@ -142,7 +144,7 @@ def _execute(instruction: _Instruction, spans: int, result: int, count: int) -> 
     b = read_record(_Span, spans + instruction.second * _SPAN)
     x = read_record(_Span, spans + instruction.third * _SPAN)
     y = read_record(_Span, spans + instruction.fourth * _SPAN)
-    code, indices = instruction.code, range(0, count, LANES)
+    code, indices = instruction.code, range(0, count, _STRIDE)
     if code == ADD:
         for i in indices:
             store(result, i, _at(a, i) + _at(b, i))
@@ -179,14 +181,15 @@ def _evaluate(address: int, task: int, scratch: int) -> None:
             if instruction.array != _NO_ARRAY:
                 array = block_in(job.walk, scratch, instruction.array)
             is_dense = rows == 1 or array.row_stride == register.row_stride
-            is_direct = is_dense and array.column_stride == FLOAT and count % LANES == 0
+            is_direct = is_dense and array.column_stride == FLOAT and count % _STRIDE == 0
             result, step = array.address if is_direct else register.address, 1
             if instruction.code != LOAD:
                 _execute(instruction, spans, result, count)
                 if result != array.address:
                     copy_block(job.copier, register, array, rows, columns)
             elif array.column_stride == 0 and (rows == 1 or array.row_stride == 0):
-                store(result, 0, splat(read(array.address, 0)))
+                for lane in range(0, _STRIDE, LANES):
+                    store(result, lane, splat(read(array.address, 0)))
                 step = 0
             elif not is_direct:
                 copy_block(job.copier, array, register, rows, columns)
@@ -225,7 +228,7 @@ def expression_job(targets: dict[Expression, np.ndarray]) -> Job:
     registers: dict[Expression, int] = {}
     instructions, idle = [], list[int]()
     for expression in numbers:
-        registers[expression] = idle.pop() if idle else scratch.reserve((size + LANES) * FLOAT)
+        registers[expression] = idle.pop() if idle else scratch.reserve((size + _STRIDE) * FLOAT)
         operands = dict.fromkeys(expression.operands)
         idle += [registers[operand] for operand in operands if last_readers[operand] is expression]
         read_from = [*map(numbers.__getitem__, expression.operands), 0, 0, 0, 0][:4]

@@ -13,6 +13,7 @@ from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import FLOAT, LANES
 
 _WORTH_A_BLOCK = 128  # floats
+_MULTIPLE = 2 * LANES  # whole pairs of registers then fill most blocks
 _TRANSPOSED_RUN = 16  # floats: a cache line
 
 
@@ -132,10 +133,10 @@ def walk_of(arrays: Sequence[np.ndarray], floats: int, effort: int = 1) -> Walk:
     crossing = [axis for axis in others if any(axis.strides[index] == FLOAT for index in strided)]
     rows = _first_of(crossing + others, _WORTH_A_BLOCK / columns.size)
     least_rows = min(rows.size, _TRANSPOSED_RUN) if rows in crossing else 1
-    width = min(columns.size, even_share(columns.size, floats // least_rows, _TRANSPOSED_RUN))
+    width = min(columns.size, even_share(columns.size, floats // least_rows, _MULTIPLE))
     height = floats // width
-    if height >= LANES:  # whole registers fill such a block
-        height -= height % LANES
+    if height >= _MULTIPLE:
+        height -= height % _MULTIPLE
     if rows in crossing and rows.size < columns.size:
         axes.sort(key=lambda axis: axis is not rows)
     return _walk(axes, rows, columns, (min(rows.size, max(height, least_rows)), width), effort)
