@@ -18,6 +18,7 @@ from t7.runtime.tape import require_room_for
 
 # Gives the value that stands for a node's result, or None to leave the node to the next rewrite.
 Rewrite = Callable[["Rewriter", Node], Value | None]
+_MOST_RUNS = 64
 
 
 def rewritten(graph: Graph, *rewrites: Rewrite) -> Graph:
@@ -207,13 +208,33 @@ def take_maxima_directly(graph: Rewriter, node: Node) -> Value | None:
     return graph.apply(node, reductions.Maximum(axis), [x], x, node.result.shape)
 
 
+def take_runs_by_concatenation(graph: Rewriter, node: Node) -> Value | None:
+    """Known positions that form a few runs, as the bins of adaptive pooling do, are slices."""
+    if not isinstance(node.op, indexing.Take) or node.inputs[1] not in graph.constants:
+        return None
+    x, axis, indices = node.inputs[0], node.op.axis, graph.constants[node.inputs[1]].ravel()
+    breaks = np.flatnonzero(np.diff(indices) != 1) + 1
+    fits = indices.size and indices.min() >= 0 and indices.max() < x.shape[axis]
+    if not fits or len(breaks) >= _MOST_RUNS:
+        return None
+
+    def part(positions: np.ndarray) -> Value:
+        cut = layout.Slice(axis, int(positions[0]), int(positions[-1]) + 1)
+        return graph.apply(node, cut, [x], x, cut.shape(x.shape))
+
+    parts, shape = list(map(part, np.split(indices, breaks))), replaced(x.shape, axis, indices.size)
+    joined = graph.apply(node, layout.Concatenate(axis), parts, x, shape)
+    return graph.reshape(node, joined, node.result.shape)
+
+
 def extend_concatenations(graph: Rewriter, node: Node) -> Value | None:
     """One that starts with all the parts of an earlier one takes that whole, as in a DenseNet."""
     if not isinstance(node.op, layout.Concatenate):
         return None
     for earlier in reversed(graph.readers.get(node.inputs[0], ())):
         count, is_alike = len(earlier.inputs), type(earlier.op) is layout.Concatenate
-        if is_alike and vars(earlier.op) == vars(node.op) and earlier.inputs == node.inputs[:count]:
+        is_start = list(earlier.inputs) == list(node.inputs[:count])
+        if is_alike and is_start and vars(earlier.op) == vars(node.op):
             return graph.add(node._replace(inputs=[earlier.result, *node.inputs[count:]]))[0]
     return None
 

@@ -16,14 +16,14 @@ from t7.backends.cpu.jit import object_cache
 ROOT = Path(t7.__file__).parent.parent
 # The smallest family, so that compiling it anew is quick.
 MASK = """
-from t7.backends.cpu.kernels import resampling
-assert resampling._sample.address
+from t7.backends.cpu.kernels import grid_sampling
+assert grid_sampling._sample.address
 """
 CODE = """
 import hashlib
 from t7.backends.cpu.jit import codegen, object_cache
-from t7.backends.cpu.kernels import resampling
-code = codegen.object_code(resampling._sample.translated(), object_cache._machine())
+from t7.backends.cpu.kernels import grid_sampling
+code = codegen.object_code(grid_sampling._sample.translated(), object_cache._machine())
 print(hashlib.sha256(code).hexdigest(), int(codegen.config.OPT), codegen.config.DISABLE_JIT)
 """
 ASSEMBLY = """
@@ -65,7 +65,9 @@ def test_a_damaged_cache_is_compiled_again_with_a_notice(tmp_path):
     copied = shutil.copytree(
         object_cache.cache_folder(), tmp_path / object_cache.cache_folder().name
     )
-    (copied / "resampling._sample").write_bytes((copied / "resampling._sample").read_bytes()[:-9])
+    (copied / "grid_sampling._sample").write_bytes(
+        (copied / "grid_sampling._sample").read_bytes()[:-9]
+    )
     assert "compiling" in python(MASK, NUMBA_CACHE_DIR=str(tmp_path)).stderr
     assert not python(MASK, NUMBA_CACHE_DIR=str(tmp_path)).stderr
 

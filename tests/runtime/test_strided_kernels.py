@@ -6,10 +6,11 @@ import pytest
 import t7
 from t7 import nn, ops
 from t7.runtime.ops import layout, pointwise, reductions
-from t7.runtime.ops.grid_sampling import GridSample
+from t7.runtime.ops.grid_sampling import GradientToGrid, GradientToImages, GridSample
 from t7.runtime.ops.resampling import Resize, ResizeGradient
 from t7.runtime.passes import infer
 from tests.gradients import Function
+from tests.runtime.plan.networks import chain, picture
 from tests.runtime.test_kernels import Problem, assert_twins_agree, by_kernels, seeds
 
 EXTREMES = [0.0, 1e-45, 1e-38, 1e-20, 0.5, 1, 2, 20, 87.5, 88.7, 89, 100, 1e20, 3.4e38, np.inf]
@@ -98,6 +99,7 @@ def test_broadcasting_and_copies(problem, seed):
     x, a, b = problem.strided(shape), problem.broadcasting(shape), problem.broadcasting(shape)
     assert_twins_agree(problem.pick(OF_TWO), *problem.pick([(x, a), (a, x)]))
     assert_twins_agree(pointwise.LeakyGradient(), b, a, x)
+    assert_twins_agree(reductions.SoftmaxGradient(log=bool(seed % 2)), x, a, b)
     assert_twins_agree(layout.Contiguous(), x, tolerance=0)
     axis = problem.number(0, x.ndim - 1)
     assert_twins_agree(layout.Concatenate(axis), x, problem.strided(shape), tolerance=0)
@@ -148,6 +150,9 @@ def test_grid_sampling(problem):
     for value in (np.nan, np.inf, -1e30, 1, -1):
         grid[tuple(problem.number(0, n - 1) for n in grid.shape)] = value
     assert_twins_agree(GridSample(), x, grid)
+    grad = problem.images(*x.shape[:2], *sizes[2:])
+    assert_twins_agree(GradientToImages(x.shape[2:]), grad, grid)
+    assert_twins_agree(GradientToGrid(), grad, grid, x)
 
 
 def test_resizing_to_the_same_size_spreads_no_nan():
@@ -206,3 +211,37 @@ def test_a_gate_is_one_step():
 
     inputs = [np.ones((3, 32), np.float32), np.ones((3, 8), np.float32)]
     assert len(t7.compile(Function(cell).float()).plan(inputs).steps) == 1
+
+
+def algorithms(model, x):
+    """Of the plan's steps, once its result has been checked."""
+    compiled = t7.compile(model)
+    np.testing.assert_allclose(compiled(x), infer(model.clone().double(), x), atol=1e-5)
+    return [step.algorithm for step in compiled.plan(x).steps]
+
+
+@pytest.mark.parametrize(
+    "activation", [nn.ELU(), nn.ELU(0.3), nn.ELU(-1), nn.Tanh(), nn.Sigmoid()], ids=str
+)
+@pytest.mark.parametrize("pools", [False, True])
+def test_an_activation_joins_the_convolution(activation, pools, guarded):
+    model = chain(nn.SpatialConvolution(3, 21, 3, 3), activation)
+    if pools:
+        model.add(nn.SpatialMaxPooling(2, 2))
+    assert "elementwise" not in algorithms(model, picture(2, 3, 10, 12))
+
+
+@pytest.mark.parametrize("kind", [nn.SpatialAdaptiveMaxPooling, nn.SpatialAdaptiveAveragePooling])
+@pytest.mark.parametrize("sizes", [(1, 1), (3, 5), (7, 7), (14, 20)])
+def test_adaptive_pooling_needs_no_numpy(kind, sizes, guarded):
+    assert "numpy" not in algorithms(kind(*sizes), picture(2, 5, 13, 10))
+
+
+def test_a_growing_concatenation_copies_no_part_twice():
+    def dense(x):
+        parts = [ops.tanh(x)]
+        for _ in range(4):
+            parts.append(ops.largest(ops.concatenate(parts, 1), 1))
+        return ops.concatenate(parts, 1)
+
+    assert algorithms(Function(dense).float(), [picture(2, 3, 4, 5)]).count("copy") == 1

@@ -1,5 +1,6 @@
 """Reading images at points that are themselves computed, as a spatial transformer does."""
 
+import math
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from t7.runtime.ops.base import Along, Array, Gradients, Op, Reach, Saved, op
+from t7.runtime.ops.dispatch import run
 from t7.runtime.sizes import Shape, examples, require, require_same
 
 
@@ -41,21 +43,45 @@ class GridSample(Op):
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         images, grid = saved.inputs
-        pixels, grad = _pixels(images), grad.transpose(0, 2, 3, 1)
-        to_pixels, to_grid = np.zeros_like(pixels), np.zeros_like(grid)
-        for rows, y, x in _corners(images.shape, grid):
-            if saved.wanted[0]:
-                np.add.at(to_pixels, rows, grad * (y.weight * x.weight)[..., None])
-            if saved.wanted[1]:
-                to_weight = np.vecdot(pixels.take(rows, 0), grad)
-                to_grid[..., 0] += to_weight * x.weight * y.slope
-                to_grid[..., 1] += to_weight * y.weight * x.slope
-        samples, channels, height, width = images.shape
-        to_images = to_pixels[:-1].reshape(samples, height, width, channels).transpose(0, 3, 1, 2)
-        return [to_images, to_grid]
+        return [
+            run(GradientToImages(images.shape[2:]), grad, grid) if saved.wanted[0] else None,
+            run(GradientToGrid(), grad, grid, images) if saved.wanted[1] else None,
+        ]
 
     def reach(self, along: Along) -> Reach | None:
         return Reach() if along.axis == 0 or along.input == 1 else None
+
+
+@op
+class GradientToImages(Op):
+    sizes: tuple[int, ...]  # the images' height and width
+    is_traced = False
+
+    def shape(self, grad: Shape, grid: Shape) -> Shape:
+        return (*grad[:2], *self.sizes)
+
+    def evaluate(self, grad: Array, grid: Array) -> Array:
+        (samples, channels), by_point = grad.shape[:2], grad.transpose(0, 2, 3, 1)
+        total = np.zeros((samples * math.prod(self.sizes) + 1, channels), grad.dtype)
+        for rows, y, x in _corners((samples, channels, *self.sizes), grid):
+            np.add.at(total, rows, by_point * (y.weight * x.weight)[..., None])
+        return total[:-1].reshape(samples, *self.sizes, channels).transpose(0, 3, 1, 2)
+
+
+@op
+class GradientToGrid(Op):
+    is_traced = False
+
+    def shape(self, grad: Shape, grid: Shape, images: Shape) -> Shape:
+        return grid
+
+    def evaluate(self, grad: Array, grid: Array, images: Array) -> Array:
+        pixels, total = _pixels(images), np.zeros_like(grid)
+        for rows, y, x in _corners(images.shape, grid):
+            to_weight = np.vecdot(pixels.take(rows, 0), grad.transpose(0, 2, 3, 1))
+            total[..., 0] += to_weight * x.weight * y.slope
+            total[..., 1] += to_weight * y.weight * x.slope
+        return total
 
 
 def _pixels(images: Array) -> Array:

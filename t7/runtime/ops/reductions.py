@@ -20,6 +20,7 @@ from t7.runtime.ops.base import (
 )
 from t7.runtime.ops.dispatch import run
 from t7.runtime.ops.layout import OnAxis
+from t7.runtime.ops.pointwise import Binary, Elementwise
 from t7.runtime.sizes import Shape, broadcast, examples, require, require_same
 
 
@@ -79,9 +80,17 @@ class Softmax(OnAxis):
 
     def gradient(self, grad: Array, saved: Saved) -> Gradients:
         y = saved.output
-        if self.log:
-            return [grad - np.exp(y) * grad.sum(self.axis, keepdims=True)]
-        return [y * (grad - (grad * y).sum(self.axis, keepdims=True))]
+        total = run(Sum((self.axis,)), grad if self.log else run(Binary("multiply"), grad, y))
+        return [run(SoftmaxGradient(self.log), y, grad, total)]
+
+
+@op
+class SoftmaxGradient(Elementwise):
+    log: bool
+    is_traced = False
+
+    def evaluate(self, y: Array, grad: Array, total: Array) -> Array:
+        return grad - np.exp(y) * total if self.log else y * (grad - total)
 
 
 @op

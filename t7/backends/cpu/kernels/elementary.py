@@ -63,7 +63,7 @@ def decay(x: Vector) -> Vector:
 
 
 @inlined
-def _growth(x: Vector) -> Vector:
+def growth(x: Vector) -> Vector:
     """exp(x) - 1, exact also near 0. It never overflows."""
     rounded, fraction = _exp_parts(x, _LEAST, _MOST)
     scale = low_bits_as_exponent(rounded)
@@ -72,18 +72,18 @@ def _growth(x: Vector) -> Vector:
 
 @inlined
 def elu(x: Vector) -> Vector:
-    return if_less(x, 0.0, _growth(x), x)
+    return if_less(x, 0.0, growth(x), x)
 
 
 @inlined
 def tanh(x: Vector) -> Vector:
-    growth = _growth(x + x)
-    return growth / (growth + 2.0)
+    grown = growth(x + x)
+    return grown / (grown + 2.0)
 
 
 @inlined
 def sigmoid(x: Vector) -> Vector:
-    return if_less(x, _LEAST, 0.0, 1.0) / (_growth(0.0 - x) + 2.0)
+    return if_less(x, _LEAST, 0.0, 1.0) / (growth(0.0 - x) + 2.0)
 
 
 @inlined

@@ -23,7 +23,7 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import LANES
-from t7.backends.cpu.kernels.elementary import elu, sigmoid, tanh
+from t7.backends.cpu.kernels.elementary import growth, sigmoid, tanh
 from t7.backends.cpu.kernels.images import Image, image_of
 
 CLAMP, LEAKY, ELU, TANH, SIGMOID = range(5)
@@ -119,7 +119,7 @@ def activate(finish: Finish, value: Vector, channel: int) -> Vector:
     if finish.activation == LEAKY:
         return if_less(value, 0.0, value * load(finish.slopes, channel), value)
     if finish.activation == ELU:
-        return elu(value)
+        return if_less(value, 0.0, growth(value) * load(finish.slopes, channel), value)
     return tanh(value) if finish.activation == TANH else sigmoid(value)
 
 

@@ -81,6 +81,13 @@ def list_addresses(image: Image, block: Block, table: int) -> None:
             write_int(table, y * block.columns + x, first + x * image.pixel_stride)
 
 
+@inlined
+def writable(target: Image, x: int) -> int:
+    """The floats that may be written from a pixel on. The row's later pixels will mend theirs."""
+    is_dense = target.pixel_stride == target.channels * FLOAT
+    return target.channels * (target.width - x if is_dense else 1)
+
+
 class Rows(NamedTuple):
     """Divides the rows of a whole batch between tasks."""
 

@@ -1,10 +1,9 @@
-"""Kernels that read images between their pixels: at fixed taps, or at computed points."""
+"""Resizing by tables of taps: first between rows, and then along the row that results."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.jobs import Address, Job
 from t7.backends.cpu.jit.intrinsics import (
     fma,
@@ -19,15 +18,8 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel_in
 from t7.backends.cpu.jit.target import FLOAT, LANES
-from t7.backends.cpu.kernels.images import Image, Rows, divide, image_of, pixel, rows_of
+from t7.backends.cpu.kernels.images import Image, Rows, divide, image_of, pixel, rows_of, writable
 from t7.runtime.ops.resampling import ABSENT, Taps
-
-
-@inlined
-def _writable(target: Image, x: int) -> int:
-    """The floats that may be written from a pixel on. The row's later pixels will mend theirs."""
-    is_dense = target.pixel_stride == target.channels * FLOAT
-    return target.channels * (target.width - x if is_dense else 1)
 
 
 class _Filter(NamedTuple):
@@ -74,7 +66,7 @@ def _resize(address: int, task: int, blended: int) -> None:
         for c in range(0, channels + LANES, LANES):  # the pixel that absent taps read
             store(blended, job.source.width * channels + c, zeros(LANES))
         for x in range(target.width):
-            place, end, first = pixel(target, sample, y, x), _writable(target, x), x * across.taps
+            place, end, first = pixel(target, sample, y, x), writable(target, x), x * across.taps
             left = blended + read_int(across.offsets, first)
             right = blended + read_int(across.offsets, first + 1)
             to_left, to_right = read(across.weights, first), read(across.weights, first + 1)
@@ -103,55 +95,3 @@ def resizing_job(x: np.ndarray, target: np.ndarray, down: Taps, across: Taps) ->
     rows, tasks = divide(target)
     scratch = (width + 1) * size + 2 * LANES * FLOAT
     return Job(_resize, _Resizing(image_of(x), rows, *filters), tasks, scratch)
-
-
-class _Sampling(NamedTuple):
-    source: Image
-    rows: Rows
-    grid: Image
-    coordinate_stride: int
-    outside: Address  # a pixel of zeros
-
-
-@inlined
-def _between(coordinate: float, size: int) -> tuple[int, float]:
-    """The position before a point, or -2 if both sides lie outside, and how far it is past that."""
-    exact = (coordinate + np.float32(1)) * np.float32((size - 1) / 2)
-    before = np.floor(exact)
-    return int(before) if -1 <= before < size else -2, exact - before
-
-
-@inlined
-def _neighbour(job: _Sampling, sample: int, y: int, x: int) -> int:
-    is_inside = (y >= 0) & (y < job.source.height) & (x >= 0) & (x < job.source.width)
-    return pixel(job.source, sample, y, x) if is_inside else job.outside
-
-
-@kernel_in("sampling")
-def _sample(address: int, task: int, scratch: int) -> None:
-    job = read_record(_Sampling, address)
-    target, channels, one = job.rows.target, job.source.channels, np.float32(1)
-    for line in rows_of(job.rows, task):
-        sample, y = line // target.height, line % target.height
-        for x in range(target.width):
-            point = pixel(job.grid, sample, y, x)
-            row, down = _between(read(point, 0), job.source.height)
-            column, right = _between(read(point + job.coordinate_stride, 0), job.source.width)
-            up, left = one - down, one - right
-            a, b = _neighbour(job, sample, row, column), _neighbour(job, sample, row, column + 1)
-            c = _neighbour(job, sample, row + 1, column)
-            d = _neighbour(job, sample, row + 1, column + 1)
-            place, end = pixel(target, sample, y, x), _writable(target, x)
-            for i in range(0, channels, LANES):
-                total = load_before(a, i, channels) * (up * left)
-                total = fma(load_before(b, i, channels), up * right, total)
-                total = fma(load_before(c, i, channels), down * left, total)
-                store_before(place, i, end, fma(load_before(d, i, channels), down * right, total))
-
-
-def sampling_job(x: np.ndarray, grid: np.ndarray, target: np.ndarray) -> Job:
-    """The grid is (batch, height, width, 2), with any strides."""
-    rows, tasks = divide(target, effort=4)
-    outside = Address.of(buffers.filled(0.0, x.shape[3]))
-    record = _Sampling(image_of(x), rows, image_of(grid[..., :1]), grid.strides[3], outside)
-    return Job(_sample, record, tasks)

@@ -45,13 +45,13 @@ def _rewritten(graph: Graph) -> Graph:
     def as_linear(rewriter: rewriting.Rewriter, node: Node) -> Value | None:
         return None if node.result in deciding else rewriting.multiply_as_linear(rewriter, node)
 
-    fusing = (
-        keep_batched,
-        as_linear,
-        rewriting.take_maxima_directly,
+    fusing = keep_batched, as_linear, rewriting.take_maxima_directly
+    joining = (
         rewriting.pad_planes_by_concatenation,
+        rewriting.take_runs_by_concatenation,
+        rewriting.extend_concatenations,
     )
-    return rewriting.rewritten(graph, *rewriting.TIDYING, *folding, *fusing)
+    return rewriting.rewritten(graph, *rewriting.TIDYING, *folding, *fusing, *joining)
 
 
 class Plan:

@@ -11,7 +11,7 @@ from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.chain import Chain
 from t7.backends.cpu.rules.base import ANY_RANK, Constants, Eagerly, Rule, rule
 from t7.runtime.graph import Node
-from t7.runtime.ops import pointwise
+from t7.runtime.ops import pointwise, reductions
 from t7.runtime.recording import FLOAT32, Value
 
 _ACTIVATIONS = {"elu": ELU, "sigmoid": SIGMOID, "tanh": TANH}
@@ -24,6 +24,7 @@ _ACTIVATIONS = {"elu": ELU, "sigmoid": SIGMOID, "tanh": TANH}
     pointwise.Power,
     pointwise.UnaryGradient,
     pointwise.Where,
+    reductions.SoftmaxGradient,
 )
 class Elementwise(Rule):
     """It needs no `lower`: a group runs the op's reference on terms."""
@@ -36,7 +37,7 @@ class Joining(Elementwise):
     def join(self, chain: Chain, node: Node, x: Value, constants: Constants) -> bool:
         others = [value for value in node.inputs if value is not x]
         other = others[0] if others else x
-        may_join = bool(chain.accepts) and x.shape == node.result.shape
+        may_join = len(x.shape) > 1 and x.shape == node.result.shape
         return may_join and self.extend(chain, node, other, constants)
 
     def extend(self, chain: Chain, node: Any, other: Value, constants: Constants) -> bool:
@@ -83,7 +84,7 @@ class Binary(Joining):
 class Unary(Joining):
     def extend(self, chain: Chain, node: Any, other: Value, constants: Constants) -> bool:
         activation = _ACTIVATIONS.get(node.op.function)
-        return activation is not None and chain.activate(activation=activation)
+        return activation is not None and chain.activate(activation=activation, slopes=1.0)
 
 
 @rule(pointwise.Clamp)
@@ -102,7 +103,12 @@ class Threshold(Joining):
 class Leaky(Joining):
     def extend(self, chain: Chain, node: Any, other: Value, constants: Constants) -> bool:
         slopes = _channels(node.inputs[1], node, constants)
-        return slopes is not None and chain.activate(activation=LEAKY, slopes=slopes)
+        if slopes is None:
+            return False
+        if chain.epilogue.activation == ELU and isinstance(chain.nodes[-1].op, pointwise.Unary):
+            chain.epilogue = dataclasses.replace(chain.epilogue, slopes=slopes)  # its alpha
+            return True
+        return chain.activate(activation=LEAKY, slopes=slopes)
 
 
 def lower_pointwise(chain: Chain, builder: Builder) -> None:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from t7.backends.cpu.executor.placeholders import channels_last
-from t7.backends.cpu.kernels import resampling as kernels
+from t7.backends.cpu.executor.placeholders import channels_last, placeholder
+from t7.backends.cpu.kernels import grid_sampling as sampling
 from t7.backends.cpu.kernels.copying import copying_job
+from t7.backends.cpu.kernels.resampling import resizing_job
 from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.chain import Chain
 from t7.backends.cpu.rules.base import Eagerly, Rule, rule
@@ -35,7 +36,6 @@ class Resize(Rule):
     """A volume's frames lie one below the other, as one tall image."""
 
     ranks = 3, 4, 5
-    eagerly = Eagerly.IF_LARGE_ANYHOW
 
     def defers(self, node: Any) -> bool:
         is_enlarging = type(node.op) is resampling.Resize and node.op.mode == "nearest"
@@ -60,7 +60,7 @@ class Resize(Rule):
         *others, across = op.taps(x.shape, FLOAT32)
         one_row = Taps(np.zeros((1, 1), np.int64), np.ones((1, 1), FLOAT32))
         down = reduce(_combined, zip(others, x.shape[2:], strict=False), one_row)
-        job = kernels.resizing_job(source, _tall_images(target), down, across)
+        job = resizing_job(source, _tall_images(target), down, across)
         builder.add(chain, "resize", job)
 
 
@@ -90,4 +90,21 @@ class GridSample(Rule):
     def lower(self, chain: Chain, op: Any, builder: Builder) -> None:
         images, grid = chain.nodes[0].inputs
         arrays = builder.images(images), builder.array(grid), builder.written(chain.result)
-        builder.add(chain, "sample", kernels.sampling_job(*arrays))
+        builder.add(chain, "sample", sampling.sampling_job(*arrays))
+
+
+@rule(grid_sampling.GradientToImages)
+class GradientToImages(Rule):
+    def lower(self, chain: Chain, op: Any, builder: Builder) -> None:
+        grad, grid = chain.nodes[0].inputs
+        arrays = builder.images(grad), builder.array(grid), builder.written(chain.result)
+        builder.add(chain, "sample", sampling.image_gradient_job(*arrays))
+
+
+@rule(grid_sampling.GradientToGrid)
+class GradientToGrid(Rule):
+    def lower(self, chain: Chain, op: Any, builder: Builder) -> None:
+        grad, grid, images = chain.nodes[0].inputs
+        arrays = builder.images(grad), builder.array(grid), builder.images(images)
+        target = builder.places[chain.result] = placeholder(grid.shape)
+        builder.add(chain, "sample", sampling.grid_gradient_job(*arrays, target))
