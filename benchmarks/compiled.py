@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 import t7
-from benchmarks import networks, peers, recurrent
+from benchmarks import dense_networks, networks, peers, recurrent
 from benchmarks.timing import heading, race, restart_tuned, row
 from t7.export import to_onnx
 from t7.runtime.nested import leaves
 
-NETWORKS = networks.NETWORKS | recurrent.NETWORKS
+NETWORKS = networks.NETWORKS | dense_networks.NETWORKS | recurrent.NETWORKS
 
 
 def on_threads(threads: int, run: peers.Run, x: np.ndarray) -> np.ndarray:
