@@ -54,7 +54,7 @@ def _sqrt(x: Tensor) -> Tensor:
     return (x.masked_fill(x == 0, 1).sqrt() * (x != 0)) if x.requires_grad else x.sqrt()
 
 
-_UNARY = {
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "abs": _abs,
     "elu": F.elu,
     "sqrt": _sqrt,

@@ -77,12 +77,12 @@ def block_in(walk: Walk, cursor: int, array: int) -> Matrix:
 @cache
 def _record_class(count: int, fixed: type) -> Any:
     addresses = [(f"array_{index}", Address) for index in range(count)]
-    return NamedTuple("Walking", [("fixed", fixed), *addresses])  # type: ignore[misc]
+    return NamedTuple("Walking", [("fixed", fixed), *addresses])
 
 
 def with_addresses(record: Any, arrays: Sequence[np.ndarray]) -> Any:
     """A record that is followed by any number of addresses, from its `size_of` on."""
-    return _record_class(len(arrays), type(record))(record, *map(Address.of, arrays))
+    return _record_class(len(arrays), record.__class__)(record, *map(Address.of, arrays))
 
 
 class _Axis(NamedTuple):
@@ -119,11 +119,10 @@ def _walk(
             loops.append([*moves, *(step * s for s in axis.strides), ceil_div(axis.size, step)])
     blocks = math.prod(loop[-1] for loop in loops)
     strides = list(zip(rows.strides, columns.strides, strict=True))
-    tables = (Address.of(np.array(table, np.int64)) for table in (loops, strides))
+    tables = Address.of(np.array(loops, np.int64)), Address.of(np.array(strides, np.int64))
+    sizes = rows.size, columns.size, block[0], block[1]
     per_task = items_per_task(blocks, math.prod(block) * effort)
-    return Walk(
-        len(strides), len(loops), *tables, rows.size, columns.size, *block, blocks, per_task
-    )
+    return Walk(len(strides), len(loops), *tables, *sizes, blocks, per_task)
 
 
 def walk_of(arrays: Sequence[np.ndarray], floats: int, effort: int = 1) -> Walk:

@@ -53,8 +53,8 @@ def _where(condition: Term, x: Any, y: Any) -> Term:
 
 
 def _clip(x: Term, low: float, high: float) -> Term:
-    raised = x if low == -np.inf else np.where(x < low, low, x)
-    return raised if high == np.inf else np.where(x > high, high, raised)  # type: ignore[return-value]
+    raised = x if low == -np.inf else _where(x < low, low, x)
+    return raised if high == np.inf else _where(x > high, high, raised)
 
 
 _POWERS: dict[float, Callable[[Any], Any]] = {

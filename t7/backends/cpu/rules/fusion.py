@@ -67,11 +67,11 @@ class _Fuser:
                     self._close(self.growing[x])
             self.units[position] = unit or node
             self.positions.update(dict.fromkeys(node.results, position))
-        for unit in self.units.values():
-            if isinstance(unit, Group):
-                inside = Counter(x for node in unit.nodes for x in node.inputs)
-                results = [node.result for node in unit.nodes]
-                unit.results = [x for x in results if self.uses[x] > inside[x] or x is results[-1]]
+        for group in self.units.values():
+            if isinstance(group, Group):
+                inside = Counter(x for node in group.nodes for x in node.inputs)
+                made = [node.result for node in group.nodes]
+                group.results = [x for x in made if self.uses[x] > inside[x] or x is made[-1]]
         return list(self.units.values())
 
     def _unit_for(self, node: Node, decides: bool) -> Chain | Group | None:
