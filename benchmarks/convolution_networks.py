@@ -1,6 +1,7 @@
 """Networks for each family of convolution: volumes, large windows, groups, sequences and tables."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -57,7 +58,8 @@ def spynet() -> Module:
 
 def grouped(inputs: int, outputs: int, size: int, stride: int, groups: int) -> Module:
     geometry = [size] * 2 + [stride] * 2 + [size // 2] * 2
-    return nn.SpatialConvolution(inputs, outputs, *geometry, groups)
+    layer = nn.SpatialConvolution(inputs, outputs, *geometry, groups)
+    return layer.reset(1 / math.sqrt(3 * layer.weight[0].size))  # by a group's own inputs
 
 
 def resnext50() -> Module:

@@ -104,13 +104,28 @@ def test_convolution(problem, seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_depthwise_convolution(problem):
     window = problem.window()
-    check_convolution(problem, window, problem.number(2, 70), 1, 1, problem.sizes_for(window))
+    check_convolution(problem, window, problem.number(2, 140), 1, 1, problem.sizes_for(window))
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_convolution_in_narrow_groups(problem):
     window, planes = problem.window(), (problem.number(1, 9), problem.number(1, 7))
     check_convolution(problem, window, problem.number(2, 20), *planes, problem.sizes_for(window))
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_groups_within_a_register(problem, seed):
+    window, planes = problem.window(), (4, 8, 16)[seed % 3]
+    check_convolution(
+        problem, window, problem.number(2, 13), planes, planes, problem.sizes_for(window)
+    )
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_convolution_to_one_position(problem, seed):
+    window = problem.window(seed % 3 + 1)
+    sizes = [max(axis.extent - 2 * axis.padding, 1) for axis in window.axes()]
+    check_convolution(problem, window, 1, problem.channels(), problem.channels(), sizes)
 
 
 @pytest.mark.parametrize("seed", range(24))

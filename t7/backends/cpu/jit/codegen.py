@@ -41,7 +41,8 @@ def translate(
     for helper in helpers:
         _register(helper)
     compiled = numba.cfunc(numba.void(*[numba.int64] * arity), **_OPTIONS)(function)
-    module = binding.parse_assembly(compiled.inspect_llvm())
+    # numba keeps its wrapper apart, whose copying of many arguments would stall each call.
+    module = binding.parse_assembly(compiled.inspect_llvm().replace(" noinline", " alwaysinline"))
     module.get_function(compiled.native_name).name = name
     # numba's wrapper would report an exception through its own library, but kernels raise none.
     needed = [f.name for f in module.functions if f.is_declaration and f.name.startswith("numba")]
@@ -57,6 +58,7 @@ def object_code(module: binding.ModuleRef, machine: binding.TargetMachine) -> by
     pruning = binding.create_new_module_pass_manager()
     pruning.add_ipsccp_pass()
     pruning.add_simplify_cfg_pass()
+    pruning.add_always_inliner_pass()
     pruning.add_global_dead_code_eliminate_pass()
     pruning.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
     return machine.emit_object(module)

@@ -18,7 +18,9 @@ from t7.backends.cpu.kernels.filtering import Filtering, Operands
 from t7.backends.cpu.kernels.gemm import direct, gemv, microkernel
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.images import has_adjacent_channels, lookup_for
+from t7.backends.cpu.kernels.sparse import depthwise
 from t7.backends.cpu.kernels.sparse import forward as sparse
+from t7.backends.cpu.kernels.volumes import stacked
 from t7.backends.cpu.kernels.winograd import costs, forward
 from t7.backends.cpu.kernels.winograd.filters import pack as transform_filters
 from t7.backends.cpu.kernels.winograd.schemes import Scheme
@@ -88,9 +90,9 @@ class Convolver:
         (x, lookup, target, epilogue, residual), window = filtering.planar()
         finish = epilogue.finish(target, residual)
         has_taps = filters.size > 0  # a transposed convolution may have phases with none
-        if outputs == inputs == 1 and groups >= 4 * LANES and has_taps:
-            weights = self._prepare(filters.swapaxes(0, 2), "depthwise", _inputs_last)
-            return pooling.pooling_job(x, lookup, window, target, finish, weights=weights)
+        if depthwise.suits(groups, outputs, inputs) and has_taps:
+            packed = self._prepare(filters, "depthwise", depthwise.pack)
+            return depthwise.convolution_job(x, lookup, window, inputs, packed, target, finish)
         if has_narrow_groups(groups, outputs, inputs) and has_taps:
             return self.convolve_sparsely(filtering, Connections.in_groups(groups, outputs, inputs))
         patches = patches_of(x, lookup, window, target.shape[1:3], groups)
@@ -125,15 +127,19 @@ class Convolver:
 
     def convolve_pooled(self, filtering: Filtering) -> list[Job]:
         """Like `convolve`, but the epilogue takes only the largest of each 2x2 sums."""
-        x, lookup, target, epilogue, residual = filtering.operands
-        batch, height, width, outputs = target.shape
-        sums = placeholder((batch, 2 * height, 2 * width, outputs))
+        x, lookup, target, _, _ = filtering.operands
+        *frames, height, width, outputs = target.shape
+        sums = placeholder((*frames, 2 * height, 2 * width, outputs))
         scheme = (
             self._scheme(filtering, sums.shape) if max(filtering.window.dilation) == 1 else None
         )
         if scheme and scheme.down.size % 2 == scheme.across.size % 2 == 0:
             return self._winograd_jobs(filtering, scheme, pool=2)
         summing = self.convolve(filtering._replace(operands=Operands(x, lookup, sums, Epilogue())))
+        sums, (_, _, target, epilogue, residual) = (
+            stacked(sums),
+            filtering.operands.viewed(stacked, stacked),
+        )
         finish = epilogue.finish(target, residual)
         return [*summing, pooling.pooling_job(sums, lookup_for(sums), HALVING, target, finish)]
 

@@ -17,17 +17,20 @@ from t7.backends.cpu.jit.intrinsics import (
     if_less,
     load,
     load_before,
+    load_like,
     read_int,
     store,
     store_before,
+    zeros,
 )
 from t7.backends.cpu.jit.object_cache import inlined
-from t7.backends.cpu.jit.target import LANES
+from t7.backends.cpu.jit.target import FLOAT, LANES
 from t7.backends.cpu.kernels.elementary import growth, sigmoid, tanh
 from t7.backends.cpu.kernels.images import Image, image_of
 
 CLAMP, LEAKY, ELU, TANH, SIGMOID = range(5)
 NO_LIMITS = -np.inf, -np.inf, np.inf
+_PAIR = 2 * LANES
 PerChannel = np.ndarray | float
 
 
@@ -136,21 +139,24 @@ def finish_vector(
 
 @inlined
 def finish_pixels(
-    finish: Finish, values: int, stride: int, places: Places, count: int, channel: int, end: int
+    finish: Finish, values: int, stride: int, places: Places, count: int, first: int, end: int
 ) -> None:
-    """`finish_vector` for so many pixels, whose values lie `stride` bytes apart."""
-    scale, bias = load(finish.scale, channel), load(finish.bias, channel)
-    if channel + LANES <= end and finish.activation == CLAMP:  # the common case, with few branches
+    """`finish_vector` for the channels first..end of pixels that lie `stride` bytes apart."""
+    if finish.activation == CLAMP:  # the common case, with few branches and whole cache lines
+        while first + _PAIR <= end:
+            pair = zeros(_PAIR)
+            scale, bias = load_like(pair, finish.scale, first), load_like(pair, finish.bias, first)
+            for index in range(count):
+                value = fma(load_like(pair, values + index * stride, 0), scale, bias)
+                if finish.residual.address:
+                    value = value + load_like(pair, read_int(places.residuals, index), first)
+                store(read_int(places.targets, index), first, _clamp(finish, value))
+            first, values = first + _PAIR, values + _PAIR * FLOAT
+    for channel in range(first, end, LANES):
+        scale, bias = load(finish.scale, channel), load(finish.bias, channel)
         for index in range(count):
-            value = fma(load(values + index * stride, 0), scale, bias)
+            value = fma(load(values + index * stride, channel - first), scale, bias)
             if finish.residual.address:
-                value = value + load(read_int(places.residuals, index), channel)
-            store(read_int(places.targets, index), channel, _clamp(finish, value))
-        return
-    for index in range(count):
-        value = fma(load(values + index * stride, 0), scale, bias)
-        if finish.residual.address:
-            value = value + load_before(read_int(places.residuals, index), channel, end)
-        store_before(
-            read_int(places.targets, index), channel, end, activate(finish, value, channel)
-        )
+                value = value + load_before(read_int(places.residuals, index), channel, end)
+            target = read_int(places.targets, index)
+            store_before(target, channel, end, activate(finish, value, channel))

@@ -82,7 +82,9 @@ class Filtering(NamedTuple):
 
     def transposed_phases(self) -> Iterator["Filtering"]:
         """The transposed convolution as ordinary ones: outputs a stride apart see the same taps."""
-        per_axis = map(_phases, self.window.axes(), self.operands.target.shape[1:-1])
+        x, lookup, target, _, _ = self.operands
+        sizes = x.shape[1:-1] if x.ndim == 5 else lookup.shape
+        per_axis = map(_phases, self.window.axes(), sizes, target.shape[1:-1])
         for phases in itertools.product(*per_axis):
             outputs, taps, axes = zip(*phases, strict=True)
             filters = np.flip(self.filters[..., *taps], range(3, self.filters.ndim))
@@ -106,7 +108,9 @@ class _Phase(NamedTuple):
     axis: Axis  # of the convolution with those taps, reversed; its padding may be negative
 
 
-def _phases(axis: Axis, length: int) -> Iterator[_Phase]:
+def _phases(axis: Axis, inputs: int, length: int) -> Iterator[_Phase]:
+    if inputs == 1:  # any stride gives the same, and with this one no tap meets only padding
+        axis = axis._replace(stride=max(axis.stride, axis.extent))
     common = math.gcd(axis.stride, axis.dilation)
     step, dilation = axis.stride // common, axis.dilation // common
     for phase in range(min(axis.stride, length)):

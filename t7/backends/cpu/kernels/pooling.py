@@ -1,4 +1,4 @@
-"""Windows that treat each channel alone: pooling, depthwise convolution, and pooling's gradient."""
+"""Windows that treat each channel alone: pooling and its gradient."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,6 @@ from t7.backends.cpu.executor.jobs import (
 )
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
-    fma,
     if_equal,
     if_less,
     load_before,
@@ -38,11 +37,11 @@ from t7.backends.cpu.kernels.elementary import larger
 from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
 from t7.backends.cpu.kernels.gemm.patches import (
     Listing,
-    Patches,
     list_pixels,
     listing_of,
     next_position,
     position_of,
+    single_taps,
     targets_of,
 )
 from t7.backends.cpu.kernels.images import (
@@ -94,7 +93,6 @@ def _maximum(table: int, line: int, taps: int, channel: int, end: int) -> Vector
 class _Pooling(NamedTuple):
     listing: Listing
     windows: _Windows
-    weights: Address  # (taps, channels), for a depthwise convolution
     finish: Finish
     pixels_per_task: int
     results: int  # offset in scratch
@@ -105,11 +103,7 @@ def _reduce_widely(job: _Pooling, table: int, share: float, channel: int) -> Vec
     """Several vectors at once, which share the reading of the table and hide each other's waits."""
     taps, line = job.listing.patches.runs, job.listing.line
     value = zeros(_SPAN)
-    if job.weights:
-        for tap in range(taps):
-            weights = load_like(value, job.weights, tap * job.listing.target.channels + channel)
-            value = fma(load_like(value, read_int(table + tap * line, 0), channel), weights, value)
-    elif job.windows.row_shares:
+    if job.windows.row_shares:
         for tap in range(taps):
             value = value + load_like(value, read_int(table + tap * line, 0), channel)
         value = value * share
@@ -123,11 +117,6 @@ def _reduce_widely(job: _Pooling, table: int, share: float, channel: int) -> Vec
 @inlined
 def _reduce(job: _Pooling, table: int, share: float, channel: int, end: int) -> Vector:
     taps, line, value = job.listing.patches.runs, job.listing.line, zeros(LANES)
-    if job.weights:
-        for tap in range(taps):
-            weights = load_before(job.weights + tap * end * FLOAT, channel, end)
-            value = fma(load_before(read_int(table + tap * line, 0), channel, end), weights, value)
-        return value
     if job.windows.row_shares:
         for tap in range(taps):
             value = value + load_before(read_int(table + tap * line, 0), channel, end)
@@ -157,9 +146,7 @@ def _pool(address: int, task: int, scratch: int) -> None:
             for channel in range(whole, end, LANES):
                 store(place, channel, _reduce(job, table, share, channel, end))
         places = Places(targets + start * INT, residuals + start * INT)
-        for channel in range(0, end, LANES):
-            values = results + channel * FLOAT
-            finish_pixels(job.finish, values, stride, places, pixels, channel, end)
+        finish_pixels(job.finish, results, stride, places, pixels, 0, end)
 
 
 def _windows(
@@ -168,9 +155,8 @@ def _windows(
     window: Window,
     counts: Sequence[int],
     shares: Sequence[np.ndarray] | None,
-    is_weighted: bool = False,
 ) -> _Windows:
-    fill = 0.0 if shares or is_weighted else -np.inf
+    fill = 0.0 if shares else -np.inf
     rows = columns = None
     if shares:  # those of all the axes but the last make the rows'
         rows = reduce(np.multiply.outer, shares[:-1], np.ones(1, np.float32)).ravel()
@@ -186,16 +172,15 @@ def pooling_job(
     target: np.ndarray,
     finish: Finish,
     shares: Sequence[np.ndarray] | None = None,
-    weights: np.ndarray | None = None,
 ) -> Job:
     pixels, taps, channels = target[..., 0].size, math.prod(window.size), target.shape[3]
     per_task = items_per_task(pixels, taps * max(channels, LANES) * 2)
     per_task, scratch = even_share(pixels, min(per_task, _MOST_LISTED // taps)), Scratch()
-    windows = _windows(x, lookup, window, target.shape[1:3], shares, weights is not None)
-    patches = Patches(windows.source, windows.taps, channels, 1, taps, channels)
+    windows = _windows(x, lookup, window, target.shape[1:3], shares)
+    patches = single_taps(windows.source, window)
     listing = listing_of(patches, target, finish.residual, per_task, scratch)
     results = scratch.reserve(_PIXELS_PER_PASS * round_up(channels, LANES) * FLOAT)
-    record = _Pooling(listing, windows, Address.of(weights), finish, per_task, results)
+    record = _Pooling(listing, windows, finish, per_task, results)
     return Job(_pool, record, ceil_div(pixels, per_task), scratch.size)
 
 

@@ -13,7 +13,7 @@ from t7.backends.cpu.rules.base import Constants, Rule, rule
 from t7.runtime.graph import Node
 from t7.runtime.ops import pooling
 from t7.runtime.recording import FLOAT32, Value
-from t7.runtime.window import Window
+from t7.runtime.window import Axis, Window
 
 
 class _Pooling(Rule):
@@ -36,8 +36,11 @@ class _Pooling(Rule):
 @rule(pooling.MaxPool)
 class MaxPool(_Pooling):
     def join(self, chain: Chain, node: Any, x: Value, constants: Constants) -> bool:
-        rounds_down = node.result.shape[2:] == HALVING.positions(x.shape[2:])
-        return node.op.window == HALVING and rounds_down and chain.pool()
+        """If it halves each frame."""
+        *deep, down, across = node.op.window.planar.axes()
+        halves = Window.along(down, across) == HALVING and deep in ([], [Axis(1)])
+        rounds_down = node.result.shape[2:] == node.op.window.positions(x.shape[2:])
+        return halves and rounds_down and chain.pool()
 
     def lower(self, chain: Chain, op: pooling.MaxPool, builder: Builder) -> None:
         self.pool(chain, builder, op.window)

@@ -7,16 +7,16 @@ import numpy as np
 from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.backends.cpu.jit.intrinsics import prefetch, read_int, read_record
 from t7.backends.cpu.jit.object_cache import inlined, kernel
-from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES, WIDE
+from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, WIDE
 from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
 from t7.backends.cpu.kernels.gemm.microkernel import (
+    FEWER_ROWS,
     ROWS,
     Product,
     microkernel,
     multiply,
     panel_width,
     prefetch_step,
-    tile_rows,
 )
 from t7.backends.cpu.kernels.gemm.patches import (
     MOST_CHANNELS_TO_MERGE,
@@ -30,7 +30,8 @@ from t7.thread_count import get_num_threads
 
 _CACHED_BYTES = 160_000  # of weights, and as much again of inputs, that stay in a core's L2
 _FEWEST_PIXELS, _MOST_PIXELS = 48, 240  # in a task
-_LEAST_WORK = 40_000  # products, for a task to be worth its setting up
+_TASK_WORK = 200_000  # products, beside which the setting up of a task is slight
+_LEAST_WORK = 40_000  # products that are worth another thread
 
 
 class _Convolution(NamedTuple):
@@ -56,6 +57,7 @@ def _apply_panel(
     runs, length = listing.patches.runs, listing.patches.run_length
     targets, residuals = targets_of(listing, scratch)
     step, run = prefetch_step(width, count), 0
+    most = 2 * ROWS if width == WIDE else 4 * ROWS  # one tile is too little work for a call
     while True:
         part = min(job.runs_per_pass, runs - run)
         product = Product(
@@ -65,8 +67,7 @@ def _apply_panel(
         ahead, table, done = panel, scratch + listing.table + run * listing.line, 0
         run += part
         while done < count:
-            # A narrow tile is too little work for a call of its own.
-            rows = tile_rows(count - done) if width == WIDE else min(count - done, 4 * ROWS)
+            rows = count - done if count - done < most + FEWER_ROWS else most
             stop = min(done + rows, count) if run == runs else done
             for line in range(first * FLOAT, end * FLOAT, CACHE_LINE):
                 for index in range(done, stop):
@@ -77,9 +78,7 @@ def _apply_panel(
             multiply(job.microkernel, product, rows, table + done * INT, sums, ahead)
             ahead += step * part * length * ceil_div(rows, ROWS)
             places = Places(targets + done * INT, residuals + done * INT)
-            for channel in range(first, end, LANES):
-                values = sums + (channel - first) * FLOAT
-                finish_pixels(job.finish, values, WIDE * FLOAT, places, stop - done, channel, end)
+            finish_pixels(job.finish, sums, WIDE * FLOAT, places, stop - done, first, end)
             done += rows
         if run == runs:
             return
@@ -111,7 +110,7 @@ def convolution_job(
 ) -> Job:
     groups, group_size = packed.shape
     pixels, outputs = target[..., 0].size, target.shape[3] // groups
-    most = min(max(_LEAST_WORK // max(group_size, 1), _FEWEST_PIXELS), _MOST_PIXELS)
+    most = min(max(_TASK_WORK // max(group_size, 1), _FEWEST_PIXELS), _MOST_PIXELS)
     if group_size * FLOAT > _CACHED_BYTES:  # each task fetches them anew, so share them widely
         most = min(max(_CACHED_BYTES // (patches.channels * FLOAT), 2 * most), _MOST_PIXELS)
     threads = get_num_threads() if group_size * pixels > 2 * _LEAST_WORK else 1

@@ -55,6 +55,12 @@ def patches_of(
     return Patches(source, taps, channels, span, taps.height * taps.width // span, span * channels)
 
 
+def single_taps(source: Source, window: Window) -> Patches:
+    """With a run for each tap, which holds all the channels."""
+    channels = source.image.channels
+    return Patches(source, taps_of(window), channels, 1, window.size[0] * window.size[1], channels)
+
+
 def spare_size(patches: Patches) -> int:
     """The bytes that one pixel's copied runs may take."""
     return (patches.runs * patches.run_length + LANES) * FLOAT if patches.span > 1 else 0

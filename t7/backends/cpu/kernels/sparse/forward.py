@@ -66,7 +66,13 @@ def pack(
     filters: np.ndarray, allocate: Allocator, connections: Connections
 ) -> tuple[np.ndarray, Job]:
     """The first three axes of the filters count the connections, and the others the taps."""
-    numbers = by_lane(connections)
+    return pack_lanes(filters, allocate, by_lane(connections))
+
+
+def pack_lanes(
+    filters: np.ndarray, allocate: Allocator, numbers: np.ndarray
+) -> tuple[np.ndarray, Job]:
+    """The kernels with these numbers, (vectors, slots, lanes)."""
     kernels = _offsets(filters.shape[:3], filters.strides[:3])[numbers]
     taps = _offsets(filters.shape[3:], filters.strides[3:])
     packed = allocate((len(numbers), numbers.shape[1] * len(taps) * LANES))
@@ -100,7 +106,8 @@ def _convolve_lanes(address: int, task: int, scratch: int) -> None:
     for vector in range(first, min(first + job.vectors_per_task, vectors)):
         stage(address, scratch, vector, pixels)
         sum_windows(staging, scratch, count, job.weights + vector * terms * VECTOR, sums)
-        finish_pixels(job.finish, sums, VECTOR, places, count, vector * LANES, end)
+        channel = vector * LANES
+        finish_pixels(job.finish, sums, VECTOR, places, count, channel, min(channel + LANES, end))
 
 
 def convolution_job(

@@ -158,9 +158,7 @@ def _store_tile(job: _Convolution, scratch: int, listed: _Listed, start: int, en
             row, column = top + y * job.grid.down.step, left + x * job.grid.across.step
             write_int(places.targets, y * columns + x, pixel(image, sample, row, column))
             write_int(places.residuals, y * columns + x, pixel(residuals, sample, row, column))
-    for channel in range(start, end, LANES):
-        values = pixels + (channel - start) * FLOAT
-        finish_pixels(job.finish, values, line, places, rows * columns, channel, end)
+    finish_pixels(job.finish, pixels, line, places, rows * columns, start, end)
 
 
 @plan_kernel
@@ -232,7 +230,8 @@ def convolution_job(
     filtering: Filtering, scheme: Scheme, packed: np.ndarray, pool: int, keeps_ties: bool
 ) -> Job:
     (x, lookup, target, epilogue, residual), filters, window = filtering
-    grid = grid_for(x, lookup, window, scheme, [count * pool for count in target.shape[1:-1]])
+    *frames, height, width = target.shape[1:-1]
+    grid = grid_for(x, lookup, window, scheme, [*frames, height * pool, width * pool])
     target, residual = stacked(target), None if residual is None else stacked(residual)
     outputs, pixels = target.shape[3], scheme.down.size * scheme.across.size
     per_task, outputs_per_task = _divide(tile_count(grid), outputs, packed.nbytes)
