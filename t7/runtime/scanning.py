@@ -19,7 +19,7 @@ from t7.runtime.ops.pooling import MaxUnpool
 from t7.runtime.ops.recurrent import Scan
 from t7.runtime.protocol import is_built_in
 from t7.runtime.recording import Bound, Recording, Value, current
-from t7.runtime.sizes import example, examples
+from t7.runtime.sizes import Size, example, examples
 from t7.runtime.tensor import NotTraceable, Tensor
 
 # From one step's input and the state before it to its output and the state after it.
@@ -37,22 +37,31 @@ def scan(
     If the first step adds parts to the state, `start` may say what else to start from. It is given
     the Values of the state after one step.
     """
-    length = len(steps) if isinstance(steps, list) else steps.shape[0]
-    if isinstance(current(), Trace) and (found := _all_at_once(step, steps, state, start)):
+    is_traced = isinstance(current(), Trace)
+    if is_traced and (found := _all_at_once(step, steps, state, start)):
         return found
-    if int(length) < _WORTH_TRACING:
+    length = int(length_of(steps))
+    if length < _WORTH_TRACING:
         return _one_by_one(step, steps, state)
-    # The first step completes the state, and the last leaves each module its output.
-    head, middle, tail = (
-        steps[begin:end] if isinstance(steps, list) else steps.narrow(0, begin, end - begin)
-        for begin, end in itertools.pairwise((0, 1, int(length) - 1, int(length)))
-    )
-    head, state = _one_by_one(step, head, state)
-    middle, state = _all_at_once(step, middle, state) or _one_by_one(step, middle, state)
-    tail, state = _one_by_one(step, tail, state)
+
+    def part(begin: int, end: int) -> Steps:
+        return steps[begin:end] if isinstance(steps, list) else steps.narrow(0, begin, end - begin)
+
+    if not is_traced and (found := _all_at_once(step, part(0, length - 1), state, start)):
+        parts, state = [found[0]], found[1]
+    else:  # the first step may be unlike the others
+        head, state = _one_by_one(step, part(0, 1), state)
+        rest = part(1, length - 1)
+        middle, state = _all_at_once(step, rest, state) or _one_by_one(step, rest, state)
+        parts = [head, middle]
+    tail, state = _one_by_one(step, part(length - 1, length), state)  # so each module has an output
     if isinstance(steps, list):
-        return [*head, *middle, *tail], state
-    return ops.concatenate([head, middle, tail], 0), state
+        return list(itertools.chain(*parts, tail)), state
+    return ops.concatenate([*parts, tail], 0), state
+
+
+def length_of(steps: Steps) -> Size:
+    return len(steps) if isinstance(steps, list) else steps.shape[0]
 
 
 def _one_by_one(step: Step, steps: Steps, state: Any) -> tuple[Any, Any]:
@@ -72,9 +81,7 @@ def _all_at_once(
 ) -> tuple[Any, Any] | None:
     """None if the steps may differ, or if something needs to see each."""
     outer = current()
-    if outer.sees_each_step or not (
-        example(steps.shape[0]) if isinstance(steps, Tensor) else steps
-    ):
+    if outer.sees_each_step or not example(length_of(steps)):
         return None
     if isinstance(steps, list) and len({repr(map_nested(_form, item)) for item in steps}) > 1:
         return None
@@ -173,7 +180,7 @@ class _StepTrace(Trace):
     def record_sequence(self, step: Graph, steps: Steps) -> Graph:
         """The graph from the flat state and sequences to [state, output] for all the steps."""
         _require(map_nested(_form, step.inputs[0]) == map_nested(_form, step.outputs[0]))
-        length = len(steps) if isinstance(steps, list) else steps.shape[0]
+        length = length_of(steps)
         inputs, outputs = ([[*leaves(part)] for part in end] for end in (step.inputs, step.outputs))
         flat = Graph(inputs, outputs, step.nodes, step.constants)
         flat = rewriting.rewritten(flat, *rewriting.TIDYING)

@@ -19,7 +19,7 @@ from t7.layers.tables import JoinTable, ZipTable
 from t7.runtime import functions as ops
 from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
-from t7.runtime.scanning import Steps, scan
+from t7.runtime.scanning import Steps, length_of, scan
 from t7.runtime.sizes import require
 
 
@@ -34,7 +34,7 @@ def _run(module: Module, steps: Steps, resume: bool) -> Any:
         return call_with_states(module, input, layers, states)
 
     def start(later: list[Any]) -> list[Any]:
-        length = len(steps) if isinstance(steps, list) else steps.shape[0]
+        length = length_of(steps)
         triples = zip(layers, states, later, strict=True)
         return [state or layer.first_state(like, length) for layer, state, like in triples]
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from t7.runtime import blas
 from t7.runtime.ops.base import Array, Gradients, Keep, Saved, SeveralResults, op
+from t7.runtime.ops.convolution import WeightGradient
 from t7.runtime.ops.dispatch import run
 from t7.runtime.ops.pointwise import FUNCTIONS
 from t7.runtime.ops.reductions import Linear
 from t7.runtime.sizes import Shape, examples, require, require_same
+from t7.runtime.window import Window
 
 Cell = Literal["lstm", "gru", "gru_reset_after", "tanh", "sigmoid", "relu"]
 GATES = {"lstm": 4, "gru": 3, "gru_reset_after": 3, "tanh": 1, "sigmoid": 1, "relu": 1}
@@ -235,5 +237,5 @@ def _blocks(rows: Array, units: int) -> list[Array]:
 def _outer(grad: Array, x: Array, like: Array) -> Array:
     """The gradient of a weight, in that weight's order in memory."""
     if like.strides[0] < like.strides[1]:
-        return run(Linear(), x.T, grad.T, None).T
-    return run(Linear(), grad.T, x.T, None)
+        return _outer(x, grad, like.T).T
+    return run(WeightGradient(Window.of([1]), 1), x.T[None], grad.T[None])[..., 0]

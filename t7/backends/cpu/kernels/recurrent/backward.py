@@ -103,11 +103,11 @@ def _go_back(address: int, task: int, scratch: int) -> None:
         origin = row_of(job.deltas, time + 1, share.first_sample)
         for panel in range(share.panels):
             start = first_unit(share, turn, panel)
-            for sample in range(share.first_sample, share.first_sample + share.samples):
-                for at in range(
-                    start, start + (5 if job.cell == LSTM else 1) * layout.units, layout.units
-                ):
-                    fetch(row_of(job.activations, time, sample) + at * FLOAT)
+            fetch(job.grad, share, time, start)
+            fetch(job.activations, share, time - 1, layout.terms + start)
+            for column in range(start, layout.terms, layout.units):
+                fetch(job.activations, share, time, column)
+                fetch(job.deltas, share, time, column)
             if turn:
                 ahead = panel_of(layout, 0, first_unit(share, turn, panel + 1))
                 rows = origin, job.deltas.sample_stride, share.samples

@@ -193,11 +193,10 @@ def _run_cell(address: int, task: int, scratch: int) -> None:
         for panel in range(share.panels):
             unit = first_unit(share, time, panel)
             following = panel_of(layout, first_gate, first_unit(share, time, panel + 1))
+            fetch(job.outputs, share, time, unit)
+            fetch(job.activations, share, time, job.gates * layout.units + unit)
             for gate in range(first_gate, end_gate):
-                for sample in range(share.first_sample, share.first_sample + share.samples):
-                    fetch(
-                        row_of(job.activations, time, sample) + (gate * layout.units + unit) * FLOAT
-                    )
+                fetch(job.activations, share, time, gate * layout.units + unit)
                 ahead = panel_of(layout, gate + 1, unit) if gate + 1 < end_gate else following
                 multiply_panel(layout, scratch, rows, gate, unit, ahead)
             _finish(job, scratch, share, time, phase, unit)

@@ -104,10 +104,11 @@ def sums_of(layout: Layout, scratch: int, gate: int, sample: int) -> int:
 
 
 @inlined
-def fetch(address: int) -> None:
-    """A panel's width of floats."""
-    for line in range(0, WIDE * FLOAT, CACHE_LINE):
-        prefetch(address + line)
+def fetch(steps: Steps, share: Share, time: int, column: int) -> None:
+    """A panel's width of each sample. The CPU does not foresee such strides."""
+    for sample in range(share.first_sample, share.first_sample + share.samples):
+        for line in range(0, WIDE * FLOAT, CACHE_LINE):
+            prefetch(row_of(steps, time, sample) + column * FLOAT + line)
 
 
 @inlined
