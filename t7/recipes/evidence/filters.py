@@ -1,0 +1,78 @@
+"""What the first and the last layer's weights show by themselves."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from t7.recipes.evidence.conventions import Clue, Convention
+from t7.recipes.evidence.trial import Trial
+from t7.runtime.module import Module
+
+_SIGNIFICANT = 3.5  # standard errors
+_MOST_FOR_ORDER = 6
+
+
+def first_filters(trial: Trial) -> np.ndarray | None:
+    """(count, C, H, W): the first that span several pixels, if they read the picture's planes."""
+    channels = trial.shape[1]
+    for node in trial.weighted:
+        weight = trial.graph.constants.get(node.inputs[1])
+        if weight is None:  # a view of the layer's own
+            sources = [one.inputs[0] for one in trial.leading_to(node.inputs[1:2]) if one.inputs]
+            weight = trial.graph.constants.get(sources[0]) if len(sources) == 1 else None
+        shape = tuple(map(int, node.inputs[1].shape))
+        if weight is None or weight.size != math.prod(shape):
+            return None
+        if shape[1:] == (math.prod(trial.shape[1:]),):
+            return weight.reshape(-1, *trial.shape[1:])
+        if shape[1:] != (channels, 1, 1):
+            return weight.reshape(shape) if len(shape) == 4 and shape[1] == channels else None
+    return None
+
+
+def are_trained(filters: np.ndarray) -> bool:
+    """Training ties a weight to its neighbours. Random ones say nothing of any picture."""
+    centred = filters.astype(np.float64) - filters.mean()
+    centred /= np.sqrt(np.square(centred).sum((1, 2, 3), keepdims=True)) + 1e-30
+    lines = (np.moveaxis(centred, axis, 0) for axis in (1, 2, 3))
+    products = [(line[1:] * line[:-1]).ravel() for line in lines]
+    return len(filters) > 3 and any(
+        abs(one.sum()) > _SIGNIFICANT * np.linalg.norm(one)
+        for one in (*products, np.concatenate(products))
+    )
+
+
+def order_clue(filters: np.ndarray, conventions: Sequence[Convention]) -> Clue | None:
+    """Filters learnt on photos lean on green most and on blue least, as brightness does."""
+    if filters.shape[1] != 3:
+        return None
+    energy = np.square(filters, dtype=np.float64).sum((2, 3))
+    energy = energy[energy.sum(1) > 1e-4 * energy.sum(1).mean()]
+    if len(energy) < 8:
+        return None
+    red, _, blue = energy.T
+    votes = np.sign(red - blue)[np.abs(red - blue) > 0.05 * (red + blue)]
+    score = votes.sum() / math.sqrt(max(len(votes), 1))
+    if abs(score) < 2 or (energy / energy.sum(1, keepdims=True)).mean(0).argmax() != 1:
+        return None
+    other = "bgr" if score > 0 else "rgb"
+    cost = min(2 * abs(score), _MOST_FOR_ORDER)
+    return Clue(
+        np.array([cost * (one.space.colour == other) for one in conventions]),
+        f"its first filters lean least on the {'last' if score > 0 else 'first'} plane, as on blue",
+    )
+
+
+def may_be_embedding(network: Module, width: int) -> bool:
+    """For a last Linear with nothing after it. Classes seldom number 16, 32, 64...
+
+    Unless its weights show a softmax loss, whose gradients sum to zero over the classes: training
+    then grows the rows, but not their sum.
+    """
+    if width < 16 or width & (width - 1):
+        return False
+    weights = [vars(layer)[name] for layer, name in network._parameter_slots() if name == "weight"]
+    if not weights or weights[-1].shape[0] != width:
+        return True
+    return bool(np.square(weights[-1].sum(0)).sum() >= 0.2 * np.square(weights[-1]).sum())
