@@ -29,10 +29,10 @@ def _flag(name: str, kind: Any, help: str, *spellings: str, **options: Any) -> i
 
 _RECIPE = _flag("recipe", str, "A name from `t7 recipes`, or a TOML file.", metavar="NAME|FILE")
 _OVERRIDES = (
-    _flag("size", str, "WxH, N (longer side), ^N (shorter side), *F (factor) or keep."),
+    _flag("size", str, "WxH, N (longer side), ^N (shorter side), wN (width), *F (factor) or keep."),
     _flag("resample", str, "bilinear, bicubic or simple (nearest)."),
     _flag("crop", str, "Centre crop after resizing: WxH, N for a square, or keep."),
-    _flag("colour", str, "Channels: rgb, bgr, y (grey), yuv, lab, hsv or hsl."),
+    _flag("colour", str, "Channels: rgb, bgr, y (grey), yuv, lab, l, hsv or hsl."),
     _flag("range", str, "What black and white become, such as 0,255 or -1,1.", metavar="A,B"),
     _flag("mean", str, "Subtracted from each channel, within the range.", metavar="M[,M,M]"),
     _flag("std", str, "Divides each channel, after the mean.", metavar="S[,S,S]"),

@@ -32,7 +32,7 @@ _CIE_KNEE, _CIE_SLOPE = 216 / 24389, 24389 / 27
 
 
 def from_rgb(image: np.ndarray, space: str) -> np.ndarray:
-    """An RGB image of (3, H, W) in one of `SPACES`. `y` has one channel."""
+    """An RGB image of (3, H, W) in one of `SPACES`. `y`, and Lab's `l`, have one channel."""
     return _convert(image, _conversions(space)[0], 3, channel_count(space))
 
 
@@ -42,7 +42,7 @@ def to_rgb(image: np.ndarray, space: str) -> np.ndarray:
 
 
 def channel_count(space: str) -> int:
-    return 1 if space == "y" else 3
+    return 1 if space in ("y", "l") else 3
 
 
 def _conversions(space: str) -> tuple[_Conversion, _Conversion]:
@@ -137,6 +137,7 @@ _CONVERSIONS: dict[str, tuple[_Conversion, _Conversion]] = {
     "y": (partial(_mix, _RGB_TO_YUV[:1]), partial(_mix, _YUV_TO_RGB[:, :1])),
     "yuv": (partial(_mix, _RGB_TO_YUV), partial(_mix, _YUV_TO_RGB)),
     "lab": (_rgb_to_lab, _lab_to_rgb),
+    "l": (lambda rgb: _rgb_to_lab(rgb)[:1], lambda x: _lab_to_rgb(np.pad(x, [(0, 2), (0, 0)]))),
     "hsv": (_rgb_to_hsv, _hsv_to_rgb),
     "hsl": (_rgb_to_hsl, _hsl_to_rgb),
 }

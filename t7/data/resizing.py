@@ -28,7 +28,7 @@ MODES = ("simple", "bilinear", "bicubic")
 _ROWS_IN_BAND, _COLUMNS_IN_BAND, _ROWS_IN_STRIP = 4, 16, 128
 _SIZE_RULE = re.compile(
     r"(?P<width>\d{1,9})x(?P<height>\d{1,9})"
-    r"|(?P<side>[*^]?)(?P<amount>\d{1,9}|\d{0,9}\.\d+)(?:/(?P<divisor>[1-9]\d{0,8}))?"
+    r"|(?P<side>[*^wh]?)(?P<amount>\d{1,9}|\d{0,9}\.\d+)(?:/(?P<divisor>[1-9]\d{0,8}))?"
 )
 # Rows: the powers 0..3 of the offset. Columns: the four pixels around the position.
 _CATMULL_ROM = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]]) / 2
@@ -38,6 +38,7 @@ def scaled_size(rule: str | int, size: Size) -> Size:
     """The size that a rule of torch/image gives to an image of `size`.
 
     `N` fixes the longer side and `^N` the shorter, `WxH` fixes both, `*F` and `*N/D` multiply.
+    `wN` and `hN`, which torch/image lacks, fix the width or the height.
     """
     parts = _SIZE_RULE.fullmatch(str(rule).strip().lower())
     if not parts or not all(float(n) for n in parts.group("width", "height", "amount") if n):
@@ -46,7 +47,8 @@ def scaled_size(rule: str | int, size: Size) -> Size:
         )
     if parts["width"]:
         return int(parts["height"]), int(parts["width"])
-    divisor = {"": max(size), "^": min(size), "*": 1}[parts["side"]] * int(parts["divisor"] or 1)
+    sides = {"": max(size), "^": min(size), "*": 1, "h": size[0], "w": size[1]}
+    divisor = sides[parts["side"]] * int(parts["divisor"] or 1)
     height, width = (max(1, int(side * float(parts["amount"]) / divisor)) for side in size)
     return height, width
 

@@ -1,25 +1,28 @@
 """Choosing the recipe for a model, and saying why.
 
-The user's word counts most, then what the file states, then the family that it points to.
+The user's word counts most, then what the file states, then what its weights show, and last the
+family that its layers point to.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from t7.data.colour import channel_count
 from t7.errors import T7Error
 from t7.layers.unknown import require_known
 from t7.recipes import families, fitting
 from t7.recipes.describing import describe
 from t7.recipes.endings import role_of
+from t7.recipes.evidence.verdict import Candidate, usual_candidates, verdict_on
 from t7.recipes.features import UpTo
 from t7.recipes.inputs import Space
 from t7.recipes.library import read_recipe, with_files_read
 from t7.recipes.modes import direct_noise
 from t7.recipes.probing import Signature
 from t7.recipes.recipe import Recipe, RecipeError
-from t7.recipes.stated import statement_of, stored_recipe
+from t7.recipes.stated import order_of, statement_of, stored_recipe
 from t7.runtime.module import Module
 
 RecipeLike = Recipe | str | Path | None
@@ -27,6 +30,10 @@ RecipeLike = Recipe | str | Path | None
 
 _CLASS_SETTINGS = ("labels", "colours")
 _SCALING = ("range", "mean", "std")
+_DOUBT = (
+    "t7 cannot tell how this model's pictures were prepared, and these candidates give different "
+    "answers; it uses the first (`t7 run --try` shows each):"
+)
 
 
 @dataclass(frozen=True)
@@ -37,10 +44,35 @@ class Choice:
     network: Module
     """The model itself, or as much of it as the recipe's `layer` asks for."""
 
-    notes: tuple[str, ...]
-    """For the user: what was recognised or assumed, and what will be done to a picture."""
+    remarks: tuple[str, ...]
+    """For the user: what was recognised or assumed."""
 
     found: Signature | T7Error
+
+    evidence: tuple[str, ...] = ()
+    """What the weights show, in words."""
+
+    candidates: tuple[Candidate, ...] = ()
+    """Where nothing decides between conventions that give different answers. The first is used."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The remarks, and what will be done to a picture."""
+        if not self.takes_pictures:
+            return self.remarks
+        doubts = [f"  {one.name}: {one.flags}" for one in self.candidates]
+        return (*self.remarks, *([_DOUBT] if doubts else []), *doubts, *describe(self.recipe))
+
+    def worth_trying(self, all_usual: bool = False) -> list[Candidate]:
+        """The convention in use and the other candidates; failing those, the usual conventions."""
+        space = Space.of_input(self.recipe)
+        own = list(self.candidates) or [Candidate("as chosen", space._asdict())]
+        if self.candidates and not all_usual:
+            return own
+        is_comparable = space.size is None and space.colour in ("rgb", "bgr", "y")
+        sample = (channel_count(space.colour), *self.signature.sample[1:])
+        signature = replace(self.signature, sample=sample)
+        return own + usual_candidates(signature, own if is_comparable else [])
 
     @property
     def takes_pictures(self) -> bool:
@@ -72,6 +104,7 @@ class _Start(NamedTuple):
     recipe: Recipe
     author: Literal["user", "training", "family", "nobody"]
     note: str | None = None
+    family: families.Family | None = None
 
 
 def choose(
@@ -86,18 +119,38 @@ def choose(
     if not overrides.get("layer", start.recipe.layer):
         require_known(model)
     choice = _choice_from(start, model, checkpoint, overrides)
-    # A guess gives way to a user who has said how to scale the input.
-    if start.author != "nobody" or not choice.takes_pictures or overrides.keys() & _SCALING:
+    if start.author in ("user", "training") or not choice.takes_pictures:
         return choice
-    whole = choice if choice.network is model else _choice_from(start, model, checkpoint, {})
-    if not whole.takes_pictures:
-        return choice
+
+    # The whole network says more of itself than its first layers do.
+    uncut = {name: overrides[name] for name in (*_SCALING, "colour") if name in overrides}
+    whole = choice if choice.network is model else _choice_from(start, model, checkpoint, uncut)
+    whole = whole if whole.takes_pictures else choice
     stated = statement_of(model, checkpoint, overrides).settings
-    family = families.guess(model, stated, whole.signature)
-    if family is None:
-        return choice
-    guessed = _choice_from(_of_family(family), model, checkpoint, overrides)
-    return guessed if guessed.takes_pictures else choice
+    # A guess gives way to a user who has said how to scale the input.
+    may_guess = start.author == "nobody" and not overrides.keys() & _SCALING
+    if may_guess and (family := families.guess(model, stated, whole.signature)):
+        guessed = _choice_from(_of_family(family), model, checkpoint, overrides)
+        if guessed.takes_pictures:
+            start, choice = _of_family(family), guessed
+
+    is_scaled = bool({*stated, *overrides} & {*_SCALING})
+    verdict = verdict_on(
+        whole.network, whole.signature, choice.recipe, start.family, is_scaled, "colour" in overrides
+    )
+    settings = dict(verdict.settings)
+    if verdict.family and choice.network is model:
+        settings = Space.of_input(choice.recipe)._asdict() | settings
+        choice = _choice_from(_of_family(verdict.family), model, checkpoint, overrides)
+    if choice.network is not model or {*stated, *overrides} & {"labels"}:
+        settings.pop("labels", None)
+    remarks = [*choice.remarks, *verdict.notes]
+    if verdict.overrules:
+        remarks.append(f"that overrules the scaling of {choice.recipe.name}")
+    recipe = choice.recipe.changed(settings)
+    return Choice(
+        recipe, choice.network, tuple(remarks), choice.found, verdict.evidence, verdict.candidates
+    )
 
 
 def _starting_point(model: Module, checkpoint: Any, recipe: RecipeLike) -> _Start:
@@ -115,10 +168,10 @@ def _of_family(family: families.Family) -> _Start:
         reason = f"recognised by {family.evidence}"
     else:
         reason = f"assumed, as this is {family.evidence} (--recipe chooses another)"
-    recipe = read_recipe(family.recipe)
+    recipe = read_recipe(family.recipe).changed(family.settings)
     if recipe.output == "labels":  # Classifiers get cut down to features, so the ending decides.
         recipe = recipe.changed({"output": None})
-    return _Start(recipe, "family", f"recipe: {family.recipe}, {reason}")
+    return _Start(recipe, "family", f"recipe: {family.recipe}, {reason}", family)
 
 
 def _choice_from(
@@ -147,13 +200,7 @@ def _choice_from(
         recipe = recipe.changed({"labels": ()})
     recipe = _with_classes(recipe, signature, stated.get("labels", ()), overrides, notes)
     recipe = fitting.completed(recipe, network, signature, notes)
-    if start.author == "nobody" and not {*taken, *overrides} & {*_SCALING}:
-        candidates = ", ".join(families.suggestions(str(recipe.output), signature))
-        notes.append(
-            "nothing in the file says how it was trained, so values in 0..1 are assumed"
-            + (f"; recipes that might fit: {candidates}" if candidates else "")
-        )
-    return Choice(recipe, network, (*notes, *describe(recipe)), signature)
+    return Choice(recipe, network, tuple(notes), signature)
 
 
 def _settled(start: _Start, overrides: Mapping[str, Any]) -> set[str]:
@@ -173,6 +220,8 @@ def _taken(stated: Mapping[str, Any], start: _Start) -> dict[str, Any]:
     elif any(getattr(recipe, name) is not None for name in _SCALING):
         is_same_unit = stated.get("range") == Space.of_input(recipe).range
         taken = {k: v for k, v in taken.items() if is_same_unit or k not in _SCALING}
+    if start.author in ("family", "nobody") and (order := order_of(stated.get("mean"))):
+        taken["colour"] = order
     if start.author == "user" and recipe.labels:
         taken.pop("labels", None)
     if start.author != "family":

@@ -5,6 +5,8 @@ import numpy as np
 from t7.recipes.inputs import Space
 from t7.recipes.recipe import Levels, Recipe
 
+_SIZE_WORDS = {"^": "shorter side to ", "*": "scaled by ", "w": "width to ", "h": "height to "}
+
 
 def describe(recipe: Recipe) -> list[str]:
     """What is done to the input, the mode if it is not evaluate, and how the output is read."""
@@ -37,13 +39,12 @@ def _size(recipe: Recipe) -> str:
     rule = recipe.size or "keep"
     if rule == "keep":
         return "own size"
-    start = {"^": "shorter side to ", "*": "scaled by "}.get(rule[0])
-    start = start or ("resized to " if "x" in rule else "longer side to ")
-    return f"{start}{rule.lstrip('^*')} ({recipe.resample})"
+    start = _SIZE_WORDS.get(rule[0]) or ("resized to " if "x" in rule else "longer side to ")
+    return f"{start}{rule.lstrip('^*wh')} ({recipe.resample})"
 
 
 def _space(space: Space) -> str:
-    name = "grey" if space.colour == "y" else space.colour.upper()
+    name = {"y": "grey", "l": "lightness"}.get(space.colour, space.colour.upper())
     mean = f", mean {in_words(space.mean)}" if np.any(space.mean) else ""
     std = f", std {in_words(space.std)}" if np.any(np.not_equal(space.std, 1)) else ""
     return f"{name} in {space.range[0]:g}..{space.range[1]:g}{mean}{std}"

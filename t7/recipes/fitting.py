@@ -8,11 +8,14 @@ import numpy as np
 from t7.data import colour
 from t7.errors import T7Error
 from t7.recipes import inputs, probing
+from t7.recipes.evidence.filters import may_be_embedding
 from t7.recipes.inputs import Space
 from t7.recipes.probing import Signature
 from t7.recipes.recipe import Recipe, RecipeError
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
+
+_FEW_CLASSES = 10
 
 
 def signature_for(network: Module, recipe: Recipe) -> Signature:
@@ -57,6 +60,8 @@ def completed(recipe: Recipe, network: Module, signature: Signature, notes: list
     kind = recipe.output or probing.kind_of(
         signature.sample, signature.output, signature.outcome.ending, len(recipe.labels)
     )
+    if kind == "labels" and not (recipe.output or recipe.labels or signature.outcome.ending):
+        kind = _scores_or_embedding(signature, notes)
     found: dict[str, Any] = space._asdict() | {"output": kind}
     if recipe.colour is None:
         found["colour"] = "y" if channels - recipe.extra_channels == 1 else "rgb"
@@ -69,6 +74,20 @@ def completed(recipe: Recipe, network: Module, signature: Signature, notes: list
         if (height, width) != space.size:
             notes.append(f"the size {width}x{height} is assumed, since the model takes it")
     return _with_levels_framed(recipe.changed(found))
+
+
+def _scores_or_embedding(signature: Signature, notes: list[str]) -> str:
+    """For a vector that has neither a softmax nor class names."""
+    (width,) = signature.output or (0,)
+    if may_be_embedding(vars(signature.outcome.last_layer).get("weight"), width):
+        notes.append(f"its {width} outputs are taken for an embedding (--as labels ranks them)")
+        return "array"
+    if width > _FEW_CLASSES:
+        notes.append(
+            f"its {width} outputs are taken for class scores, but may be an embedding "
+            "(--as array keeps them)"
+        )
+    return "labels"
 
 
 def framing_for(size: tuple[int, int], space: Space) -> dict[str, Any]:

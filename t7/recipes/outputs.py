@@ -71,6 +71,9 @@ def to_picture(
 
     Each strip goes through `finish`, so a picture in 8 bits is never in memory as floats.
     """
+    if len(planes) == 2 and recipe.colour == "l" and frame is not None:  # Lab's a and b
+        lightness = _lined_up(Space.of_input(recipe).encode(frame), size_of(planes))
+        planes = np.concatenate([lightness, planes])
     if len(planes) not in (1, 3):
         raise RecipeError(f"{len(planes)} planes are not a picture; save the output as .npy")
     size, base, chroma = size_of(planes), None, []

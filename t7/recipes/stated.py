@@ -23,6 +23,8 @@ _FIELD_NAMES = {
     "labels": ("classes", "classnames"),
 }
 _SCALING_TABLES = ("transform", "meanstd")
+_CAFFE_MEAN = (104, 117, 123)
+_WAIFU2X_TILE = 256  # its command's default
 _DEEPEST_NETWORK = 3  # tables within tables
 _LARGEST_UNIT_VALUE = 2  # a larger mean or deviation is of pictures in 0..255
 
@@ -68,6 +70,14 @@ def statement_of(model: Module, checkpoint: Any, ignored: Collection[str] = ()) 
         settings |= _waifu2x(model)
         fields["border"] = "w2nn_* fields"
     return Statement(settings, fields)
+
+
+def order_of(mean: Any) -> str | None:
+    """RGB or BGR, if a stated mean is ImageNet's in 0..255, which is far redder than blue."""
+    for order, usual in (("bgr", _CAFFE_MEAN), ("rgb", _CAFFE_MEAN[::-1])):
+        if np.shape(mean)[:1] == (3,) and np.allclose(np.reshape(mean, (3, -1)).mean(1), usual, 0, 4):
+            return order
+    return None
 
 
 def _fields(model: Module, checkpoint: Any) -> Iterator[tuple[str, tuple[str, Any]]]:
@@ -183,5 +193,8 @@ def _waifu2x(model: Module) -> dict[str, Any]:
     # Where the result depends on the tile, it must be the one that waifu2x uses.
     has_fixed_tile = "w2nn_input_size" in fields or "w2nn_valid_input_size" in fields
     if standardize or has_fixed_tile or model.findModules("w2nn.ScaleTable"):
-        return settings | {"tile": number("input_size", 128), "standardize": standardize}
+        valid = fields.get("w2nn_valid_input_size", _WAIFU2X_TILE)
+        sizes = _numbers("w2nn_valid_input_size", valid).ravel()
+        tile = number("input_size", sizes[np.abs(sizes - _WAIFU2X_TILE).argmin()])
+        return settings | {"tile": tile, "standardize": standardize}
     return settings

@@ -15,7 +15,8 @@ from t7.runtime.ops.reductions import Softmax
 from t7.runtime.recording import Value
 
 _LEAST_ACCURACY = 0.6
-_USUAL_SPREAD = 2.0  # of a trained classifier's scores, from one picture to another
+_USUAL_SPREAD = 2.5  # of a trained classifier's scores for one picture
+_USUALLY_STUCK = 0.45
 
 
 def scores_of(trial: Trial) -> Value:
@@ -61,10 +62,10 @@ def activity_clue(
         if gives_scores:
             scores = values.pop().reshape(len(pictures), -1)
             scores = scores - scores.mean(1, keepdims=True)
-            spread = math.sqrt(np.nan_to_num(scores.var(0, ddof=1).mean())) + 1e-6
-            cost = 3 * math.log1p((math.log(spread / _USUAL_SPREAD) / 0.8) ** 2 / 5)
-        import os; os.environ.get("D") and gives_scores and print(f"[{spread:.2g} {np.sqrt(np.square(scores).mean()):.2g} {np.mean([_stuck(one) for one in values]):.2f}]",end="")
-        costs.append(cost + 10 * np.mean([_stuck(one) for one in values] or [0]))
+            spread = np.nan_to_num(np.sqrt(np.square(scores, dtype=np.float64).mean())) + 1e-6
+            cost = 3 * math.log1p(math.log(spread / _USUAL_SPREAD) ** 2 / 3)
+        stuck = np.mean([_stuck(one) for one in values] or [0])
+        costs.append(cost + 15 * max(stuck - _USUALLY_STUCK, 0))
     return Clue(np.array(costs), "its units were watched on drawn pictures, which is weak evidence")
 
 

@@ -32,10 +32,6 @@ class Convention(NamedTuple):
     is_centred: bool = False
     """Whether the training pictures' own mean was taken off."""
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.space._asdict()
-
     def line(self) -> tuple[np.ndarray, np.ndarray]:
         """Each channel's gain and offset, from pixels in 0..1."""
         shape = (1 if self.space.colour == "y" else 3, 1, 1)

@@ -7,7 +7,6 @@ import numpy as np
 
 from t7.recipes.evidence.conventions import Clue, Convention
 from t7.recipes.evidence.trial import Trial
-from t7.runtime.module import Module
 
 _SIGNIFICANT = 3.5  # standard errors
 _MOST_FOR_ORDER = 6
@@ -29,6 +28,15 @@ def first_filters(trial: Trial) -> np.ndarray | None:
         if shape[1:] != (channels, 1, 1):
             return weight.reshape(shape) if len(shape) == 4 and shape[1] == channels else None
     return None
+
+
+def own_scaling_clue(trial: Trial, conventions: Sequence[Convention]) -> Clue | None:
+    """A first layer that multiplies each pixel by 255 is there to take 0..1."""
+    weight = next((trial.graph.constants.get(node.inputs[1]) for node in trial.weighted), None)
+    if weight is None or weight.shape != (3, 3, 1, 1) or np.abs(weight).max().round() != 255:
+        return None
+    costs = [10.0 * (one.name != "0..1") for one in conventions]
+    return Clue(np.array(costs), "its first layer scales by 255")
 
 
 def are_trained(filters: np.ndarray) -> bool:
@@ -64,7 +72,7 @@ def order_clue(filters: np.ndarray, conventions: Sequence[Convention]) -> Clue |
     )
 
 
-def may_be_embedding(network: Module, width: int) -> bool:
+def may_be_embedding(weight: np.ndarray | None, width: int) -> bool:
     """For a last Linear with nothing after it. Classes seldom number 16, 32, 64...
 
     Unless its weights show a softmax loss, whose gradients sum to zero over the classes: training
@@ -72,7 +80,6 @@ def may_be_embedding(network: Module, width: int) -> bool:
     """
     if width < 16 or width & (width - 1):
         return False
-    weights = [vars(layer)[name] for layer, name in network._parameter_slots() if name == "weight"]
-    if not weights or weights[-1].shape[0] != width:
+    if weight is None or len(weight) != width:
         return True
-    return bool(np.square(weights[-1].sum(0)).sum() >= 0.2 * np.square(weights[-1]).sum())
+    return bool(np.square(weight.sum(0)).sum() >= 0.2 * np.square(weight).sum())

@@ -9,7 +9,6 @@ from t7.errors import T7Error
 from t7.recipes.probing import BatchLayout
 from t7.runtime.graph import Graph, Input, Node, Trace
 from t7.runtime.module import Module
-from t7.runtime.nested import leaves
 from t7.runtime.ops.convolution import Convolution
 from t7.runtime.ops.dispatch import run
 from t7.runtime.ops.reductions import Linear
@@ -29,9 +28,9 @@ class Trial:
             trace.follow(model, Input(layout.shape(shape[0] if layout.many else 1, shape[1:])))
         self.graph: Graph = trace.graph
         self.nodes = list(_repeatable(self.graph))
-        results = {node.results[0] for node in self.nodes}
-        self.output = next((one for one in leaves(self.graph.outputs) if one in results), None)
-        """None unless the network runs to its end."""
+        results = (node.result for node in self.nodes)
+        self.output = next((one for one in results if one is self.graph.outputs), None)
+        """None unless the network runs to its end, and gives one tensor."""
 
     @property
     def weighted(self) -> list[Node]:

@@ -18,7 +18,7 @@ _MOST_CANDIDATES = 6
 _SIDE = 48  # of the pictures for a network that takes any size
 _DIGITS, _SCENES = 80, 16
 # Of one pass. Above the first, fewer pictures are drawn; above the second, only first layers run.
-_QUICK_FLOPS, _MOST_FLOPS = 5e8, 1e10
+_QUICK_FLOPS, _MOST_FLOPS = 5e8, 8e9
 
 
 class Finding(NamedTuple):
@@ -53,10 +53,15 @@ class Weighing:
             )
             found = found._replace(reading=reading)
             clues += [statistics.clue_from(reading, self.data, conventions)] if reading else []
+        if own_scaling := filters.own_scaling_clue(self._trial, conventions):
+            return found._replace(
+                conventions=(conventions[own_scaling.costs.argmin()],), evidence=(own_scaling.words,)
+            )
         if not (only_statistics or found.labels):
             found, clue = self._from_behaviour(found, conventions)
             clues += [clue] if clue else []
-        if clues and self.kind != "picture" and (first := self._trained_filters) is not None:
+        is_open = clues and len(conventions) > 1 and self.kind != "picture"
+        if is_open and (first := self._trained_filters) is not None:
             clues += filter(None, [filters.order_clue(first, conventions)])
 
         costs = np.array([one.cost for one in conventions]) + sum(one.costs for one in clues)
@@ -108,6 +113,8 @@ class Weighing:
                     return small
         trial = Trial(self.network, layout, (count, *sample))
         flops = trial.flops([node.result for node in trial.nodes])
+        if 2 * flops > count * _MOST_FLOPS:
+            return Trial(self.network, layout, (4, sample[0], _SIDE, _SIDE))
         count = min(count, int(count * _QUICK_FLOPS / (flops + 1)), 2**20 // math.prod(sample))
         count = max(count, 20 if self.data is MNIST else 2)
         return trial if count == trial.shape[0] else Trial(self.network, layout, (count, *sample))
