@@ -157,7 +157,9 @@ def trained_classifiers(
             draws = np.random.default_rng(seed).integers(300, len(labels), size=(STEPS, BATCH))
             batches = ((encoded(space, pictures[rows]), labels[rows] + 1) for rows in draws)
             is_large = space.range[1] > 1 and not design.startswith("norm")
-            train(model, nn.ClassNLLCriterion(), batches.__next__, 1e-3 if is_large else 4e-3, STEPS)
+            train(
+                model, nn.ClassNLLCriterion(), batches.__next__, 1e-3 if is_large else 4e-3, STEPS
+            )
             t7.save(path, model)
         model = t7.load_model(path)
         answers = model.forward(encoded(space, pictures[:300])).argmax(1)

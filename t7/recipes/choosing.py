@@ -136,7 +136,12 @@ def choose(
 
     is_scaled = bool({*stated, *overrides} & {*_SCALING})
     verdict = verdict_on(
-        whole.network, whole.signature, choice.recipe, start.family, is_scaled, "colour" in overrides
+        whole.network,
+        whole.signature,
+        choice.recipe,
+        start.family,
+        is_scaled,
+        "colour" in overrides,
     )
     settings = dict(verdict.settings)
     if verdict.family and choice.network is model:

@@ -93,7 +93,7 @@ def _first_waifu2x(layers: list[Module]) -> Family | None:
     """Files from before May 2016 have no fields: just unpadded convolutions, made flat."""
     names = [layer.typename.rpartition(".")[2].removesuffix("MM") for layer in layers[1:]]
     count = len(names) // 2
-    if count < 3 or names != (["SpatialConvolution", "LeakyReLU"] * count)[:-1] + ["View"]:
+    if count < 3 or names != [*(["SpatialConvolution", "LeakyReLU"] * count)[:-1], "View"]:
         return None
     convolutions = [vars(layer) for layer in layers[1::2]]
     if convolutions[0]["nInputPlane"] != convolutions[-1]["nOutputPlane"] or any(

@@ -75,7 +75,9 @@ def statement_of(model: Module, checkpoint: Any, ignored: Collection[str] = ()) 
 def order_of(mean: Any) -> str | None:
     """RGB or BGR, if a stated mean is ImageNet's in 0..255, which is far redder than blue."""
     for order, usual in (("bgr", _CAFFE_MEAN), ("rgb", _CAFFE_MEAN[::-1])):
-        if np.shape(mean)[:1] == (3,) and np.allclose(np.reshape(mean, (3, -1)).mean(1), usual, 0, 4):
+        if np.shape(mean)[:1] == (3,) and np.allclose(
+            np.reshape(mean, (3, -1)).mean(1), usual, 0, 4
+        ):
             return order
     return None
 

@@ -41,6 +41,8 @@ def own_scaling_clue(trial: Trial, conventions: Sequence[Convention]) -> Clue | 
 
 def are_trained(filters: np.ndarray) -> bool:
     """Training ties a weight to its neighbours. Random ones say nothing of any picture."""
+    if len(np.unique(filters)) < min(filters.size // 2, 64):  # set by hand
+        return False
     centred = filters.astype(np.float64) - filters.mean()
     centred /= np.sqrt(np.square(centred).sum((1, 2, 3), keepdims=True)) + 1e-30
     lines = (np.moveaxis(centred, axis, 0) for axis in (1, 2, 3))

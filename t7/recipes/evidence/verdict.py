@@ -7,6 +7,7 @@ import numpy as np
 
 from t7.errors import T7Error
 from t7.recipes import families, probing
+from t7.recipes.describing import in_words
 from t7.recipes.evidence.conventions import CIFAR, Convention, data_set_for, usual_conventions
 from t7.recipes.evidence.statistics import Reading
 from t7.recipes.evidence.weighing import Finding, Weighing
@@ -29,12 +30,9 @@ class Candidate(NamedTuple):
 
     @property
     def flags(self) -> str:
-        plain = {"mean": (0,), "std": (1,), "colour": "y"}
-        return " ".join(
-            f"--{name}={value if name == 'colour' else ','.join(f'{x:g}' for x in value)}"
-            for name, value in self.overrides.items()
-            if value != plain.get(name)
-        )
+        colour, *levels = self.overrides.items()
+        flags = [f"--{name}={in_words(numbers)}" for name, numbers in levels]
+        return " ".join([f"--colour={colour[1]}", *flags])
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "flags": self.flags, "overrides": self.overrides}
@@ -60,7 +58,7 @@ def verdict_on(
     is_scaled: bool,
     is_ordered: bool,
 ) -> Verdict:
-    """`is_scaled` and `is_ordered` say that the user or the file gave the scaling, or the colour."""
+    """`is_scaled` and `is_ordered` say that the scaling, or the colour, was given."""
     space = Space.of_input(recipe)
     kind = probing.kind_of(signature.sample, signature.output, signature.outcome.ending, 0)
     is_plain = recipe.input == "picture" and not (recipe.extra_channels or recipe.standardize)

@@ -44,7 +44,9 @@ class Weighing:
         """Without any clue it has no `evidence`, and the conventions keep their order of cost."""
         found, clues = Finding(()), []
         reads_digits = self.data is MNIST and self.signature.output == (10,) and self._runs_whole
-        if reads_digits and (read := behaviour.read_digits(self._trial, self._pictures, conventions)):
+        if reads_digits and (
+            read := behaviour.read_digits(self._trial, self._pictures, conventions)
+        ):
             found, clues = found._replace(labels=read.labels), [read.clue]
         if len(conventions) > 1:
             is_trained = bool(clues) or self._trained_filters is not None
@@ -55,7 +57,8 @@ class Weighing:
             clues += [statistics.clue_from(reading, self.data, conventions)] if reading else []
         if own_scaling := filters.own_scaling_clue(self._trial, conventions):
             return found._replace(
-                conventions=(conventions[own_scaling.costs.argmin()],), evidence=(own_scaling.words,)
+                conventions=(conventions[own_scaling.costs.argmin()],),
+                evidence=(own_scaling.words,),
             )
         if not (only_statistics or found.labels):
             found, clue = self._from_behaviour(found, conventions)
