@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from t7.cli import device as devices
-from t7.cli import options, sampling
+from t7.cli import options, sampling, trying
 from t7.cli.console import BAD_INPUT, note, note_error, progress_bar
 from t7.cli.recipe_options import notes_for_tensors, with_recipe_options
 from t7.errors import ShapeError, T7Error
@@ -72,6 +72,7 @@ def run(
         list[str] | None,
         typer.Option(metavar="WHICH", help="Take features from here: fc7, -2, 3.1. Repeatable."),
     ] = None,
+    tries: trying.Try = False,
     class_numbers: Annotated[
         bool, typer.Option("--class-numbers", help="Save masks as class numbers, not colours.")
     ] = False,
@@ -121,6 +122,14 @@ def run(
     loaded = options.open_model(model, key_for(recipe, key), plugin, skip, whole)
     settings = overrides | {"layer": layer or None, "output": kind and kind.value}
     stages = Stages(loaded, recipe, settings, device, tf32)
+    if tries:
+        if extension or scheduler or skip_existing or full_names or class_numbers:
+            raise T7Error("--try only compares; leave out the options for keeping results")
+        trying.show_attempts(
+            stages.choice, loaded, model, inputs or [], output,
+            top=top, as_json=as_json, overwrite=overwrite, device=device, tf32=tf32,
+        )  # fmt: skip
+        return
     others = [value for value in overrides.values() if isinstance(value, Path)]
     switches = [loaded.key, sorted(skip or ()), seed, *["class numbers"] * class_numbers]
     method = Method(model, plugin or (), switches, top)
@@ -130,7 +139,8 @@ def run(
     for line in _notes(stages.choice, work, overrides):
         note(line)
 
-    failures = sum(_tell(report, work, as_json) for report in _reports(stages, work, scheduler))
+    reports = _reports(stages, work, scheduler)
+    failures = sum(_tell(report, work, stages.choice, as_json) for report in reports)
     if work.gathered and (summary := work.gathered.finish()):
         print(printable(summary), file=sys.stderr if as_json else sys.stdout)
     if failures and len(work.jobs) > 1:
@@ -183,8 +193,9 @@ def _reports(stages: "Stages", work: "Work", scheduler: str | None) -> Iterator[
                 bar()("running", done, count)
 
 
-def _tell(report: "JobReport", work: "Work", as_json: bool) -> bool:
+def _tell(report: "JobReport", work: "Work", choice: "Choice", as_json: bool) -> bool:
     """Show a report, and say whether it is a failure."""
+    from t7.running.destinations import holds_tensors
     from t7.running.jobs import name_in
 
     job = report.job
@@ -206,9 +217,12 @@ def _tell(report: "JobReport", work: "Work", as_json: bool) -> bool:
     files: Record = {"input": str(job.input) if job.input else None}
     files |= {"inputs": list(map(str, job.group))} if job.group else {}
     files |= {"output": str(job.output)} if job.output else {}
+    doubts = {}
+    if as_json and choice.candidates and job.input and not holds_tensors(job.input):
+        doubts = {"candidates": [one.to_json() for one in choice.candidates]}
     for record in report.records:
         if as_json:
-            print(json.dumps(files | record))
+            print(json.dumps(files | record | doubts))
         elif not (work.table or work.gathered):
             name = name_in(job, record) if job.input else None
             name = " + ".join(files.get("inputs", ())) or name

@@ -8,6 +8,7 @@ import numpy as np
 
 from t7.files import PathOrFile, naming
 from t7.inspection.networks import JsonObject, describe_network
+from t7.inspection.preparation import describe_recipe
 from t7.loaders import values
 from t7.loaders.checkpoints import entries, find_network, keyed, networks_in, wrapped_networks
 from t7.loaders.format import reader
@@ -17,6 +18,7 @@ from t7.runtime.module import Module
 from t7.runtime.nested import Shapes
 
 REPORT_VERSION = 1
+_MOST_RECIPES = 4  # A file with more networks gets no recipes, unless one is picked by its key.
 _ENTRIES_SHOWN, _LEVELS_SHOWN, _ITEMS_SHOWN, _TEXT_SHOWN = 50, 2, 10, 80
 _TENSORS_SHOWN = 1000
 
@@ -37,8 +39,11 @@ def inspect_file(
         reports = []
         for name, network in networks.items():
             inner = wrapped_networks(network, name)
-            reports.append(describe_network(network, name, shapes) | {"wraps": list(inner)})
-            reports += [describe_network(part, at) | {"wraps": []} for at, part in inner.items()]
+            report = describe_network(network, name, shapes) | {"wraps": list(inner)}
+            is_few = len(networks) <= _MOST_RECIPES
+            reports.append(report | {"recipe": describe_recipe(network, root) if is_few else None})
+            parts = (describe_network(part, at) for at, part in inner.items())
+            reports += [part | {"wraps": [], "recipe": None} for part in parts]
     return {
         "version": REPORT_VERSION,
         "file": str(path),

@@ -66,13 +66,13 @@ class Choice:
     def worth_trying(self, all_usual: bool = False) -> list[Candidate]:
         """The convention in use and the other candidates; failing those, the usual conventions."""
         space = Space.of_input(self.recipe)
+        if space.size or space.colour not in ("rgb", "bgr", "y"):
+            raise RecipeError("this recipe is like no usual convention, so there is nothing to try")
         own = list(self.candidates) or [Candidate("as chosen", space._asdict())]
         if self.candidates and not all_usual:
             return own
-        is_comparable = space.size is None and space.colour in ("rgb", "bgr", "y")
         sample = (channel_count(space.colour), *self.signature.sample[1:])
-        signature = replace(self.signature, sample=sample)
-        return own + usual_candidates(signature, own if is_comparable else [])
+        return own + usual_candidates(replace(self.signature, sample=sample), own)
 
     @property
     def takes_pictures(self) -> bool:
@@ -173,9 +173,10 @@ def _of_family(family: families.Family) -> _Start:
         reason = f"recognised by {family.evidence}"
     else:
         reason = f"assumed, as this is {family.evidence} (--recipe chooses another)"
-    recipe = read_recipe(family.recipe).changed(family.settings)
+    recipe = read_recipe(family.recipe)
     if recipe.output == "labels":  # Classifiers get cut down to features, so the ending decides.
         recipe = recipe.changed({"output": None})
+    recipe = recipe.changed(family.settings)
     return _Start(recipe, "family", f"recipe: {family.recipe}, {reason}", family)
 
 

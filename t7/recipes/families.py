@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from t7.errors import T7Error
 from t7.recipes.probing import Signature, input_planes, try_shape
 from t7.runtime.module import Module
@@ -52,20 +54,22 @@ def recognise(model: Module, checkpoint: Any) -> Family | None:
 
 
 def _weighted(model: Module) -> list[Module]:
-    return [module for module, name in model._parameter_slots() if name == "weight"]
+    return list(dict.fromkeys(module for module, _ in model._parameter_slots()))
 
 
 def _caffe(model: Module) -> Family:
     """loadcaffe names the layers of every model that it converts, so the shapes must say which."""
     layers = _weighted(model)
-    first, classes = vars(layers[0]), len(vars(layers[-1])["weight"])
+    first, classes = vars(layers[0]), np.shape(vars(layers[-1]).get("weight"))[:1]
     window, evidence = (first.get("kW"), first.get("dW")), "its layers' Caffe names"
     is_nin = any(str(vars(layer).get("name")).startswith("cccp") for layer in layers)
     if side := _small_side(model):
-        settings = {"size": f"{side}x{side}", "crop": None, "labels": ()}
+        settings: dict[str, Any] = {"size": f"{side}x{side}", "crop": None, "labels": ()}
+        # NIN has no Linear: the means of its last planes are its scores.
+        settings |= {"output": "labels"} if is_nin else {}
         return Family("loadcaffe", f"a Caffe model for {side}x{side}", False, settings, is_nin)
-    if window == (7, 4) and classes in (2, 8):
-        recipe = "loadcaffe-age" if classes == 8 else "loadcaffe-gender"
+    if window == (7, 4) and classes in ((2,), (8,)):
+        recipe = "loadcaffe-age" if classes == (8,) else "loadcaffe-gender"
         return Family(recipe, f"{evidence} and shapes")
     # NIN and VGG's CNN-F, with 64 planes, begin as AlexNet does, but take 224.
     takes_227 = window[0] == 11 and not is_nin and first.get("nOutputPlane") != 64
@@ -119,7 +123,7 @@ def _generator(model: Module, last: Module, classes: set[str]) -> Family | None:
     made = vars(layers[-1]).get("nOutputPlane")
     if "FullConvolution" in layers[0].typename:
         # A decoder of feature maps enlarges them from the start; a generator first makes one.
-        if planes <= 3 or first["kW"] == 1 or first["dW"] != 1 or first.get("padW"):
+        if planes <= 3 or first.get("kW") == 1 or first.get("dW") != 1 or first.get("padW"):
             return None
         # A decoder of codes can look the same, and is meant for evaluate mode.
         settings = {"batch_statistics": planes == _DCGAN_NOISE}

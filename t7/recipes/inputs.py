@@ -69,7 +69,7 @@ class Space(NamedTuple):
         gain, offset = self.line(values.shape)
         pixels = values - offset
         pixels /= gain
-        is_plain = (len(pixels) == 1 and self.colour != "l") or self.colour in ("rgb", "y")
+        is_plain = len(pixels) != colour.channel_count(self.colour) or self.colour in ("rgb", "y")
         return pixels if is_plain else colour.to_rgb(pixels, self.colour)
 
     def line(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

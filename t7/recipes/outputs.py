@@ -71,9 +71,6 @@ def to_picture(
 
     Each strip goes through `finish`, so a picture in 8 bits is never in memory as floats.
     """
-    if len(planes) == 2 and recipe.colour == "l" and frame is not None:  # Lab's a and b
-        lightness = _lined_up(Space.of_input(recipe).encode(frame), size_of(planes))
-        planes = np.concatenate([lightness, planes])
     if len(planes) not in (1, 3):
         raise RecipeError(f"{len(planes)} planes are not a picture; save the output as .npy")
     size, base, chroma = size_of(planes), None, []
@@ -98,7 +95,7 @@ def to_picture(
 
 def may_add_colour(recipe: Recipe) -> bool:
     """Whether two planes from the model would be the colour for its grey input."""
-    return recipe.colour == "y" and recipe.output_colour in ("lab", "yuv")
+    return recipe.colour in ("y", "l") and recipe.output_colour in ("lab", "yuv")
 
 
 def coloured(

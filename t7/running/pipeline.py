@@ -26,7 +26,8 @@ class Pipeline:
     """Call it with a picture, or with a file's path, for a `Result`. See docs/running.md.
 
     `recipe` and `overrides` are those of `t7 run`. `notes` says what will be done to a picture,
-    and `model` is the network, for what `prepare` gives.
+    and `model` is the network, for what `prepare` gives. Where the pre-processing is in doubt,
+    `candidates` has the likely ones, the one in use first, each with its `overrides`.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Pipeline:
             loaded = load_checkpoint(model, key_for(recipe, key), whole=whole)
         self._stages = Stages(loaded, recipe, overrides, device, tf32)
         self.notes = self._stages.choice.notes
+        self.candidates = self._stages.choice.candidates
         self.model = self._stages.choice.network
 
     def __call__(self, source: Source = None) -> Result:

@@ -42,6 +42,7 @@ from t7.training.outputs import (
 )
 from t7.training.passes import Passes
 from t7.training.settings import Settings
+from t7.training.settling import settled
 from t7.training.state import STORED_UNDER, Epoch, State
 
 _NOT_THIS_RUNS = "it is not this run's model, so move it away"
@@ -110,6 +111,7 @@ def finetune(
 
     classes = with_files_read({name: overrides.pop(name, ()) for name in CLASS_FLAGS})
     choice = choosing.choose(loaded.model, loaded.checkpoint, recipe, overrides)
+    choice = settled(choice, examples.training, device, tf32)
     matcher = Matcher(choice, examples, state.settings, report)
     task = matcher.task(classes["labels"], np.asarray(classes["colours"]).tolist())
     _freeze(loaded.model, matcher.head, state)

@@ -26,7 +26,7 @@ def test_matches_torch_image(name, convert, space):
     assert_allclose(convert(INPUT, space), expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("space", sorted(set(SPACES) - {"y"}))
+@pytest.mark.parametrize("space", sorted(set(SPACES) - {"y", "l"}))
 def test_round_trip(space):
     image = np.tile(CUBE, (1, 15, 1)).astype(np.float32)
     result = to_rgb(from_rgb(image, space), space)

@@ -106,9 +106,11 @@ def read_restoration(trial: Trial, conventions: Sequence[Convention]) -> Restora
             added = output + inputs.centred(convention.encode(before), made)
             for form, values in enumerate((output, added)):
                 errors[form, number] = error(np.stack([*map(convention.space.decode, values)]))
-        ratios = errors / error(before)
+        # A mere change of contrast also helps a little, and is no sign of training.
+        level = np.polyfit(before.ravel(), clean.ravel(), 1)
+        ratios = errors / min(error(before), error(np.polyval(level, before)))
         form = int(ratios.min(1).argmin())
-        if ratios.min() < 0.97:
+        if ratios.min() < (0.9 if spoilt is noisy else 0.99):
             gains = (1 - ratios[form]) / (1 - ratios.min())
             task = "noisy" if spoilt is noisy else "blurred"
             subject = "added to its input, its output" if form else "it"

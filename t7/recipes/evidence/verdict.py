@@ -30,9 +30,13 @@ class Candidate(NamedTuple):
 
     @property
     def flags(self) -> str:
-        colour, *levels = self.overrides.items()
-        flags = [f"--{name}={in_words(numbers)}" for name, numbers in levels]
-        return " ".join([f"--colour={colour[1]}", *flags])
+        return " ".join(
+            f"--{name}={value if name == 'colour' else in_words(value)}"
+            for name, value in self.overrides.items()
+        )
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        return recipe.changed(_settings(Space(**self.overrides), recipe))
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "flags": self.flags, "overrides": self.overrides}
@@ -74,7 +78,7 @@ def verdict_on(
         finding = Finding(tuple(conventions[: 1 if family or is_scaled else 4]))
 
     best, *rivals = finding.conventions
-    settings = {} if is_scaled or best.space == space else _settings(best, recipe)
+    settings = {} if is_scaled or best.space == space else _settings(best.space, recipe)
     if finding.labels and not recipe.labels:
         settings["labels"] = finding.labels
     if family and family.recipe.startswith("cifar") and not _may_be_cifar(finding.reading, best):
@@ -132,8 +136,8 @@ def _conventions(
     return [own, *(one._replace(cost=one.cost + lead) for one in usual if not one.is_near(own))]
 
 
-def _settings(convention: Convention, recipe: Recipe) -> dict[str, Any]:
-    settings = convention.space._asdict()
+def _settings(space: Space, recipe: Recipe) -> dict[str, Any]:
+    settings = space._asdict()
     if recipe.output_range:  # The output has a space of its own, which must not follow.
         settings |= {f"output_{k}": v for k, v in Space.of_output(recipe)._asdict().items()}
     return settings
