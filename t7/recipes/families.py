@@ -60,7 +60,7 @@ def _weighted(model: Module) -> list[Module]:
 def _caffe(model: Module) -> Family:
     """loadcaffe names the layers of every model that it converts, so the shapes must say which."""
     layers = _weighted(model)
-    first, classes = vars(layers[0]), np.shape(vars(layers[-1]).get("weight"))[:1]
+    first, classes = vars(layers[0]), np.shape(vars(layers[-1]).get("weight", ()))[:1]
     window, evidence = (first.get("kW"), first.get("dW")), "its layers' Caffe names"
     is_nin = any(str(vars(layer).get("name")).startswith("cccp") for layer in layers)
     if side := _small_side(model):

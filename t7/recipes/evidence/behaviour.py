@@ -85,7 +85,7 @@ def read_restoration(trial: Trial, conventions: Sequence[Convention]) -> Restora
     """If the network's output, or that added to its input, mends a blurred or a noisy picture."""
     assert trial.output
     count, channels, *size = trial.shape
-    made = tuple(map(int, trial.output.shape[-2:]))
+    made = int(trial.output.shape[-2]), int(trial.output.shape[-1])
     factor = math.ceil(made[0] / size[0])
     clean = drawings.scenes(count, channels, (size[0] * factor, size[1] * factor))
     small = resizing.scale(clean, (size[0], size[1]))

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from t7.data import resizing
 from t7.data.resizing import Size
-from t7.recipes.evidence.conventions import IMAGENET, MNIST
+from t7.recipes.evidence.conventions import IMAGENET, MNIST, DataSet
 
 CONTRAST = 0.25
 """The deviation of a scene's pixels."""
@@ -48,7 +48,7 @@ def _leaves(random: np.random.Generator, side: int) -> np.ndarray:
     radii = _ZOOM * 1.5 / np.sqrt(random.uniform((3 / side) ** 2, 1, count))
     radii[:8] = canvas / 2
     centres = random.uniform(0, canvas, (count, 2))
-    tints = [[1, 1, 1], [0.35, 0, -0.35], [-0.07, 0.14, -0.07]]
+    tints = np.array([[1, 1, 1], [0.35, 0, -0.35], [-0.07, 0.14, -0.07]])
     levels = random.normal(size=(count, 3)) + random.normal(size=3) * 0.6
     colours = (128 + 45 * levels @ tints).clip(0, 255).astype(int)
     image = Image.new("RGB", (canvas, canvas), "grey")
@@ -88,7 +88,7 @@ def _digit(random: np.random.Generator, strokes: str) -> np.ndarray:
     return np.roll(ink, [round(14 - one) for one in centre], (0, 1))
 
 
-def typical_of(data: object, count: int, sample: tuple[int, ...]) -> np.ndarray:
+def typical_of(data: DataSet, count: int, sample: tuple[int, ...]) -> np.ndarray:
     """Pictures like a data set's."""
     size = sample[1], sample[2]
     return digits(count, size) if data is MNIST else scenes(count, sample[0], size)

@@ -57,7 +57,7 @@ class Weighing:
             clues += [statistics.clue_from(reading, self.data, conventions)] if reading else []
         if own_scaling := filters.own_scaling_clue(self._trial, conventions):
             return found._replace(
-                conventions=(conventions[own_scaling.costs.argmin()],),
+                conventions=(conventions[int(own_scaling.costs.argmin())],),
                 evidence=(own_scaling.words,),
             )
         if not (only_statistics or found.labels):
