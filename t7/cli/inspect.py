@@ -68,9 +68,9 @@ def _lines(report: JsonObject, depth: int | None, fold: bool) -> Iterator[str]:
         yield ""
         yield from _tree(network, depth, fold)
         yield ""
-        yield from _totals(network)
         if network["recipe"]:
-            yield from ("", "For pictures:", *(f"  {one}" for one in network["recipe"]["notes"]))
+            yield from ("For pictures:", *(f"  {one}" for one in network["recipe"]["notes"]), "")
+        yield from _totals(network)
     shown = {layer["class"] for network in report["networks"] for layer in network["layers"]}
     others = [name for name in report["stored_classes"] if name not in shown]
     if others := [name for name in others if not name.startswith(("graph.", "nngraph."))]:
