@@ -6,6 +6,7 @@ from t7.errors import T7Error
 from t7.inspection.networks import JsonObject
 from t7.recipes.choosing import choose
 from t7.recipes.describing import in_words
+from t7.recipes.evidence.trial import without_kernels
 from t7.recipes.inputs import Space
 from t7.runtime.module import Module
 
@@ -13,7 +14,8 @@ from t7.runtime.module import Module
 def describe_recipe(network: Module, checkpoint: Any) -> JsonObject | None:
     """None for a network that takes no picture. It leaves the network in evaluate mode."""
     try:
-        choice = choose(network.evaluate(), checkpoint)
+        with without_kernels():
+            choice = choose(network.evaluate(), checkpoint)
     except T7Error:
         return None
     if not choice.takes_pictures:

@@ -2,6 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +15,18 @@ from t7.runtime.ops.convolution import Convolution
 from t7.runtime.ops.dispatch import run
 from t7.runtime.ops.reductions import Linear
 from t7.runtime.recording import FLOAT32, Value
+
+_uses_kernels = ContextVar("uses_kernels", default=True)
+
+
+@contextlib.contextmanager
+def without_kernels() -> Iterator[None]:
+    """Trials are then a few times slower, but nothing is compiled for their sake."""
+    token = _uses_kernels.set(False)
+    try:
+        yield
+    finally:
+        _uses_kernels.reset(token)
 
 
 class Trial:
@@ -65,7 +79,8 @@ class Trial:
         arrays = {input: self.layout.arrange(pictures).astype(input.dtype)} | self.graph.constants
         with np.errstate(all="ignore"):
             for node in nodes:
-                arrays[node.result] = run(node.op, *(one and arrays[one] for one in node.inputs))
+                evaluate = partial(run, node.op) if _uses_kernels.get() else node.op.evaluate
+                arrays[node.result] = evaluate(*(one and arrays[one] for one in node.inputs))
                 for value in node.inputs:
                     if last_reader[value] is node and value not in wanted:
                         arrays.pop(value, None)
