@@ -37,6 +37,9 @@ class Clip:
     plays: int = 0
     """How often it is shown; 0 for ever."""
 
+    note: str | None = None
+    """For the user, once the frames have been read."""
+
     def frames(self, keep_profile: bool = False) -> Iterator[tuple[Picture, Timing]]:
         raise NotImplementedError
 

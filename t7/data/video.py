@@ -29,6 +29,7 @@ _H264 = "libx264", {"crf": "18", "preset": "fast", "rc-lookahead": "10"}
 _VP9 = "libvpx-vp9", {"crf": "24", "b": "0", "cpu-used": "4", "lag-in-frames": "10"}
 _MP4_SOUND = {"aac", "mp3", "ac3", "eac3", "alac"}  # Players know few of the others.
 _ENCODING_BYTES = 120  # for each pixel: the frames that an encoder looks back and ahead to
+_SLACK_SECONDS = 0.25
 _CLOCK = Fraction(1, 90_000)
 _BT709, _LIMITED_RANGE, _UNSPECIFIED = 1, 1, 2  # FFmpeg's numbers
 _STILL_BRANDS = (b"avi", b"hei", b"hev", b"mif", b"msf")
@@ -77,7 +78,7 @@ class Video(Clip):
             stream, last = self._stream_of(container), None
             pixels = stream.codec_context.width * stream.codec_context.height
             require_memory(4 * DECODING_BYTES * pixels, "decoding the video")
-            for frame in container.decode(stream):
+            for frame in self._decoded(container, stream):
                 start = None if frame.pts is None else frame.pts * self.clock - self.start
                 if start is None or (last and start <= last.start):
                     start = last.start + last.duration if last else Fraction(0)
@@ -85,6 +86,17 @@ class Video(Clip):
                 yield self._as_shown(frame), last
         if last is None:
             raise T7Error(f"{problem}: it has no frames")
+
+    def _decoded(self, container: Any, stream: Any) -> Iterator[Any]:
+        """FFmpeg stops without an error where a file of some formats is cut short."""
+        end = Fraction(0)
+        for packet in container.demux():
+            if packet.pts is not None:
+                end = max(end, (packet.pts + (packet.duration or 0)) * packet.time_base)
+            if packet.stream.index == stream.index:
+                yield from packet.decode()
+        if end < (stated := (container.duration or 0) / 10**6) - _SLACK_SECONDS:
+            self.note = f"it seems cut short, with {float(end):.1f} of its {stated:.1f} seconds"
 
     def _as_shown(self, frame: Any) -> Picture:
         """Upright, and with square pixels."""

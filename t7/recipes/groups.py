@@ -176,7 +176,7 @@ def _split(planes: int, count: int) -> tuple[int, ...] | None:
     if (planes, count) == (6 + _FLOW_PLANES, 2):
         return 3, 3
     in_colour, left = divmod(planes - count, 2)
-    if left or not 0 <= in_colour <= count:
+    if left or not 0 <= in_colour <= count or planes == 3:  # Three planes are one RGB picture.
         return None
     return (3,) * in_colour + (1,) * (count - in_colour)
 

@@ -140,7 +140,7 @@ def _finished_clip(
         deque(result.frames(), maxlen=0)
     is_by_frame = wishes.outputs or records[0].keys() & {"top", "keypoints"}
     summary = records if is_by_frame else [_summary(records)]
-    return JobReport(job, summary, max(notes) or None, outputs=outputs)
+    return JobReport(job, summary, result.clip.note or max(notes) or None, outputs=outputs)
 
 
 def _saved(job: Job, result: Result, wishes: Wishes, is_table: bool) -> Job:

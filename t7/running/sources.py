@@ -44,6 +44,8 @@ class Reader(NamedTuple):
             return picture_of(source, self.keep_profile)
         if isinstance(source, list | tuple):
             return self._table(source)
+        if isinstance(source, dict) and source and all(map(_is_tensor, leaves(source))):
+            return Tensors(source)
         if isinstance(source, str | PathLike | _BYTES) or hasattr(source, "read"):
             return self._file(source)
         array = np.asarray(source if hasattr(source, "__array__") else None)
@@ -61,12 +63,8 @@ class Reader(NamedTuple):
         """The source as it is now, before the caller closes it, moves it on or fills it again."""
         if isinstance(source, list | tuple):
             return [self.held(item) for item in source]
-        if isinstance(source, Image.Image) and getattr(source, "is_animated", False):
-            return picture_of(source, self.keep_profile)
-        if isinstance(source, Image.Image) and not getattr(source, "fp", None):
-            return source if source.format else source.copy()
-        if isinstance(source, Image.Image):
-            return picture_of(source, self.keep_profile)
+        if isinstance(source, Image.Image):  # A copy would lose what its file says.
+            return picture_of(source, self.keep_profile) if source.format else source.copy()
         if isinstance(source, np.ndarray):
             return source.copy()
         is_file = isinstance(source, _BYTES) or hasattr(source, "read")
@@ -128,9 +126,12 @@ def _in_memory(source: Any) -> io.BytesIO:
     return copy
 
 
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, np.ndarray)
+
+
 def _torch7_tensors(file: Any) -> Any:
     content = load(file)
-    is_table = isinstance(content, list)
-    if not all(isinstance(one, np.ndarray) for one in (leaves(content) if is_table else [content])):
+    if not all(map(_is_tensor, leaves(content) if isinstance(content, list) else [content])):
         raise T7Error(f"{name_of(file)}: holds something other than a tensor or a list of them")
     return content

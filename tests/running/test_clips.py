@@ -64,9 +64,7 @@ def test_transparent_frames_do_not_show_each_other(run, name):
         frame.putpixel((place, 0), COLOURS[place])
     animate("a.png", frames)
     assert run(f"double.t7 a.png --layer 0 --as picture -o {name}").status == 0
-    assert_array_equal(
-        [np.asarray(one)[0, :, 3] for one in frames_of(name)], np.eye(3) * 255
-    )
+    assert_array_equal([np.asarray(one)[0, :, 3] for one in frames_of(name)], np.eye(3) * 255)
 
 
 def test_pages_may_differ_in_size_and_a_thumbnail_is_no_page(run):
@@ -219,3 +217,10 @@ def test_bad_videos_and_foreign_files(run, av):
     assert (result.status, result.err.count("cannot use this video")) == (2, 2)
     assert [path.name for path in Path("out").iterdir()] == ["good.mp4"]
     assert "--overwrite" in run("double.t7 out/good.mp4 -o in/good.mp4").err
+
+
+def test_a_video_that_is_cut_short_is_named(run, av):
+    film(av, "a.mkv", "flac")
+    assert "cut short" not in run("mean.t7 a.mkv -o a.npy").err
+    Path("a.mkv").write_bytes(Path("a.mkv").read_bytes()[: Path("a.mkv").stat().st_size // 2])
+    assert "a.mkv: it seems cut short" in run("mean.t7 a.mkv -o a.npy").err

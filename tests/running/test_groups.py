@@ -10,6 +10,7 @@ from PIL import Image
 
 import t7
 from t7 import nn
+from tests.corpus import CORPUS, needs_corpus
 from tests.recipes.networks import chain, noise_picture, pass_through, pixels_of
 
 A, B = noise_picture(12, 8, seed=1), noise_picture(12, 8, seed=2)
@@ -85,3 +86,11 @@ def test_a_colouriser_gets_one_picture_twice_and_keeps_its_size_and_brightness(r
     picture = t7.image.load("x.png")
     assert_allclose(t7.image.rgb2y(picture), pixels_of(grey), atol=0.003)
     assert_allclose(t7.image.rgb2lab(picture)[1:].mean(axis=(1, 2)), [10, -10], atol=0.5)
+
+
+@needs_corpus
+def test_a_released_spynet_level_finds_a_shift():
+    photo = Image.open(CORPUS / "wild/scikit-image+scikit-image/chelsea.png")
+    frames = [photo.crop((left, 80, left + 96, 144)) for left in (100, 99)]
+    flow = t7.Pipeline(CORPUS / "wild/anuragranj+spynet/modelL1_F.t7")(frames).output
+    assert_allclose(np.median(flow, axis=(1, 2)), [1, 0], atol=0.25)
