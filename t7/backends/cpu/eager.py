@@ -38,7 +38,7 @@ def _condition(kind: Any) -> tuple[float, bool]:
     return {
         Eagerly.ALWAYS: (0, False),
         Eagerly.IF_LARGE: (_LARGE, True),
-        Eagerly.IF_LARGE_ANYHOW: (2 * _LARGE, False),
+        Eagerly.IF_LARGE_ANYHOW: (_LARGE, False),
         Eagerly.NEVER: (np.inf, True),
     }[rule.eagerly if rule and rule.ranks else Eagerly.NEVER]
 
