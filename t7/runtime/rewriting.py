@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from t7.runtime.ops.base import Op, SeveralResults, free_options, replaced
 from t7.runtime.ops.dispatch import run
 from t7.runtime.recording import Value
 from t7.runtime.sizes import Shape, examples, same_shape, same_size
+from t7.runtime.storage import identity, overlap
 from t7.runtime.tape import require_room_for
 
 # Gives the value that stands for a node's result, or None to leave the node to the next rewrite.
@@ -179,6 +180,26 @@ def fold_constants(live: Container[int] = (), most: float = math.inf) -> Rewrite
         return node.result
 
     return fold
+
+
+def share_joined_weights(graph: Graph, shared: MutableMapping[Any, Any]) -> Rewrite:
+    """Joins parts of the model's weights once, for all graphs that are given the same `shared`."""
+    weights = [graph.constants[value] for value in graph.parameters if value in graph.constants]
+
+    def share(rewriter: Rewriter, node: Node) -> Value | None:
+        if not isinstance(node.op, layout.Concatenate):
+            return None
+        parts: list[Any] = list(map(rewriter.constants.get, node.inputs))
+        if not all(x is not None and any(overlap(x, w) for w in weights) for x in parts):
+            return None  # another constant may be freed, and its address used again
+        key = node.op.axis, *map(identity, parts)
+        if (joined := shared.get(key)) is None:
+            require_room_for(node.result)
+            joined = shared[key] = node.op.evaluate(*parts)
+        rewriter.constants[node.result] = joined
+        return node.result
+
+    return share
 
 
 def keep_samples_batched(graph: Rewriter, node: Node) -> Value | None:

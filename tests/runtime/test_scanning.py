@@ -242,6 +242,15 @@ def test_a_layer_that_runs_eagerly_keeps_its_own_state():
     assert [step.algorithm for step in compiled.plan(steps(4)).steps].count("eager") == 1
 
 
+@pytest.mark.parametrize("name", ["FastLSTM", "GRU", "LSTM", "SeqLSTM"])
+def test_plans_for_other_lengths_share_their_weights(name):
+    compiled = t7.compile(built(name))
+    compiled(steps(8))
+    kept = len(compiled._snapshot.weights)
+    compiled(steps(9))
+    assert len(compiled._snapshot.weights) == kept
+
+
 def test_a_plan_with_a_state_can_be_profiled():
     compiled = t7.compile(built("SeqLSTM").remember())
     compiled(steps(4))

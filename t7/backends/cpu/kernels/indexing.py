@@ -28,7 +28,7 @@ _LEAST_INTEGER = -(2**63)  # which no index can be
 class _Casting(NamedTuple):
     source: Address
     target: Address
-    count: int
+    size: int
     per_task: int
     to_float: int
 
@@ -36,7 +36,7 @@ class _Casting(NamedTuple):
 @kernel_in("indexing")
 def _cast(address: int, task: int, scratch: int) -> None:
     job = read_record(_Casting, address)
-    for index in range(task * job.per_task, min((task + 1) * job.per_task, job.count)):
+    for index in range(task * job.per_task, min((task + 1) * job.per_task, job.size)):
         if job.to_float:
             write(job.target, index, read_int(job.source, index))
         else:

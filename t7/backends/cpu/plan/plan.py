@@ -31,7 +31,7 @@ Array = np.ndarray
 _MOST_COPIED, _MOST_KEPT = 1 << 18, 4 << 20  # bytes, by a small plan
 
 
-def _rewritten(graph: Graph) -> Graph:
+def _rewritten(graph: Graph, shared: Any) -> Graph:
     graph = dataclasses.replace(graph, assignments=[])  # inference stores no statistics
     check_memory(graph.largest_result())
     deciding = deciding_values(graph)
@@ -40,11 +40,11 @@ def _rewritten(graph: Graph) -> Graph:
         """An op's rank may decide its kernel, and so its rounding."""
         return None if node.result in deciding else rewriting.keep_samples_batched(rewriter, node)
 
-    folding = rewriting.drop_custom_gradients, rewriting.fold_constants()
-
     def as_linear(rewriter: rewriting.Rewriter, node: Node) -> Value | None:
         return None if node.result in deciding else rewriting.multiply_as_linear(rewriter, node)
 
+    sharing = rewriting.share_joined_weights(graph, shared)
+    folding = rewriting.drop_custom_gradients, sharing, rewriting.fold_constants()
     fusing = keep_batched, as_linear, rewriting.take_maxima_directly
     joining = (
         rewriting.pad_planes_by_concatenation,
@@ -58,7 +58,7 @@ class Plan:
     """Takes and gives flat lists of arrays. A frame's regions are the arena, inputs and outputs."""
 
     def __init__(self, graph: Graph, convolver: Convolver) -> None:
-        graph = _rewritten(graph)
+        graph = _rewritten(graph, {} if convolver.shared is None else convolver.shared)
         inputs, outputs = list(leaves(graph.inputs)), list(leaves(graph.outputs))
         ends = [
             placeholder(value.shape, value.dtype, region)

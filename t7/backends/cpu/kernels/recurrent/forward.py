@@ -55,12 +55,12 @@ class _Lanes(NamedTuple):
     sums: int
     bias: int
     activations: int
-    count: int  # of the units from these on
+    units: int  # from these on
 
 
 @inlined
 def _read(job: _Running, lanes: _Lanes, address: int, block: int) -> Vector:
-    return load_before(address + block * job.layout.units * FLOAT, 0, lanes.count)
+    return load_before(address + block * job.layout.units * FLOAT, 0, lanes.units)
 
 
 @inlined
@@ -70,7 +70,7 @@ def _kept(job: _Running, lanes: _Lanes, block: int) -> Vector:
 
 @inlined
 def _keep(job: _Running, lanes: _Lanes, block: int, value: Vector) -> Vector:
-    store_before(lanes.activations + block * job.layout.units * FLOAT, 0, lanes.count, value)
+    store_before(lanes.activations + block * job.layout.units * FLOAT, 0, lanes.units, value)
     return value
 
 
