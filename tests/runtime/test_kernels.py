@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from t7.backends.cpu.kernels.winograd import costs, forward
-from t7.backends.cpu.kernels.winograd.guards import guard_for
 from t7.backends.cpu.kernels.winograd.schemes import schemes_for
 from t7.backends.cpu.routine import lowered
 from t7.backends.cpu.rules import convolution as convolution_rules
@@ -171,7 +170,10 @@ def always_winograd(monkeypatch, problem):
 
     monkeypatch.setattr(convolution_rules, "_WORTH_WINOGRAD", 0)
     monkeypatch.setattr(costs, "best_scheme", scheme)
-    monkeypatch.setattr(forward, "guard_for", lambda *given: guard_for(*given[:2], False))
+    job = forward.convolution_job
+    monkeypatch.setattr(
+        forward, "convolution_job", lambda *given: job(*given[:-1], keeps_ties=False)
+    )
 
 
 @pytest.mark.parametrize("seed", range(80))

@@ -31,7 +31,7 @@ from t7.backends.cpu.jit.intrinsics import (
     write_int,
     zeros,
 )
-from t7.backends.cpu.jit.object_cache import inlined, kernel
+from t7.backends.cpu.jit.object_cache import inlined, kernel, kernel_in
 from t7.backends.cpu.jit.target import FLOAT, LANES
 from t7.backends.cpu.kernels.elementary import larger
 from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
@@ -215,7 +215,7 @@ def _spread_window(job: _Unpooling, sample: int, y: int, x: int, table: int, pla
                 store_before(place, channel, end, load_before(place, channel, end) + given)
 
 
-@kernel
+@kernel_in("unpooling")
 def _unpool(address: int, task: int, table: int) -> None:
     """Each task owns a band of the target's rows, so windows may overlap."""
     job = read_record(_Unpooling, address)

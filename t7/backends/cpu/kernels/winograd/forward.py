@@ -24,7 +24,7 @@ from t7.backends.cpu.jit.intrinsics import (
     store,
     write_int,
 )
-from t7.backends.cpu.jit.object_cache import inlined, plan_kernel
+from t7.backends.cpu.jit.object_cache import inlined, kernel_in, plan_kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
 from t7.backends.cpu.kernels.elementary import larger
 from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
@@ -45,7 +45,13 @@ from t7.backends.cpu.kernels.volumes import stacked
 from t7.backends.cpu.kernels.winograd.fallback import Fallback, convolve_directly, fallback_for
 from t7.backends.cpu.kernels.winograd.filters import Weights, has_outliers, interleaved, weights_of
 from t7.backends.cpu.kernels.winograd.grid import Grid, grid_for, tile_at, tile_count
-from t7.backends.cpu.kernels.winograd.guards import Guard, guard_for, needs_direct, tile_energy
+from t7.backends.cpu.kernels.winograd.guards import (
+    Guard,
+    guard_for,
+    is_blank,
+    is_uneven,
+    tile_energy,
+)
 from t7.backends.cpu.kernels.winograd.schemes import (
     COMMONEST,
     Scheme,
@@ -53,6 +59,7 @@ from t7.backends.cpu.kernels.winograd.schemes import (
     point_count,
     tiled_window,
 )
+from t7.backends.cpu.kernels.winograd.ties import has_ties
 from t7.backends.cpu.kernels.winograd.tiles import Tiles, tiles_in, transform_input
 from t7.backends.cpu.kernels.winograd.transforms import output_line
 from t7.thread_count import get_num_threads
@@ -73,6 +80,7 @@ _LISTED_SIZE = (len(Block._fields) + 3) * INT
 class _Convolution(NamedTuple):
     microkernel: int
     transform_inputs: int
+    find_ties: int  # or 0, if they need not be kept
     grid: Grid
     target: Image
     finish: Finish
@@ -87,6 +95,7 @@ class _Convolution(NamedTuple):
     # Offsets in scratch:
     listed: int
     row_count: int
+    verdict: int
     rows: int
     pixels: int  # of one tile
     places: int
@@ -161,6 +170,22 @@ def _store_tile(job: _Convolution, scratch: int, listed: _Listed, start: int, en
     finish_pixels(job.finish, pixels, line, places, rows * columns, start, end)
 
 
+@kernel_in("tie-keeping")
+def _find_ties(
+    address: int, verdict: int, sample: int, top: int, left: int, rows: int, columns: int
+) -> None:
+    job, tile = read_record(_Convolution, address), Block(sample, top, left, rows, columns)
+    write_int(verdict, 0, has_ties(job.grid.source, job.guard, tile))
+
+
+@inlined
+def _is_tied(job: _Convolution, address: int, scratch: int, tile: Block) -> bool:
+    if not job.find_ties:
+        return False
+    call_address(job.find_ties, (address, scratch + job.verdict, *tile[:]))
+    return read_int(scratch + job.verdict, 0) != 0
+
+
 @plan_kernel
 def _transform_inputs(address: int, scratch: int, first: int, count: int) -> None:
     """List so many tiles, and make a row of the GEMMs from each sound one.
@@ -177,7 +202,9 @@ def _transform_inputs(address: int, scratch: int, first: int, count: int) -> Non
             place = scratch + tiles.start + tiles.point_stride + rows * tiles.tile_stride
             transform_input(source, job.scheme, tile, tiles, scratch, place)
             energy = tile_energy(down.points, across.points, place, tiles.point_stride, channels)
-            if not needs_direct(source, job.guard, tile, energy):
+            if is_blank(energy) or not (
+                is_uneven(source, job.guard, tile, energy) or _is_tied(job, address, scratch, tile)
+            ):
                 row, rows = rows, rows + 1
         for field, number in enumerate((*tile[:], top, left, row)):
             write_int(scratch + job.listed + index * _LISTED_SIZE, field, number)
@@ -244,11 +271,12 @@ def convolution_job(
     record = _Convolution(
         microkernel.address,
         _transform_inputs.address,
+        _find_ties.address if keeps_ties else 0,
         grid,
         image_of(target),
         epilogue.finish(target, residual),
         weights_of(filters, packed, scheme),
-        guard_for(window, grid, keeps_ties),
+        guard_for(window, grid),
         fallback_for(microkernel.address, interleaved(filters), window, pixels, scratch),
         scheme,
         pool,
@@ -257,6 +285,7 @@ def convolution_job(
         outputs_per_task,
         listed=scratch.reserve(per_task * _LISTED_SIZE),
         row_count=scratch.reserve(INT),
+        verdict=scratch.reserve(INT),
         rows=scratch.reserve((per_task + ROWS) * INT),
         pixels=scratch.reserve(pixels * points.tile_stride),
         places=scratch.reserve(2 * pixels * INT),
