@@ -18,6 +18,10 @@ from t7.runtime.nested import leaves
 _FEW_CLASSES = 10
 
 
+class NoPictureError(RecipeError):
+    """No single picture fits the network, whatever the recipe."""
+
+
 def signature_for(network: Module, recipe: Recipe) -> Signature:
     """Raises a RecipeError that says what would work, if the network does not take such input."""
     space = Space.of_input(recipe)
@@ -35,11 +39,15 @@ def signature_for(network: Module, recipe: Recipe) -> Signature:
     try:
         return probing.find_signature(network, channels, size, recipe.item)
     except T7Error as error:
-        advice = _advice(network, recipe, channels)
-        raise RecipeError(advice, f"on a trial batch of pictures: {error}") from None
+        trial = f"on a trial batch of pictures: {error}"
+    if advice := _advice(network, recipe, channels):
+        raise RecipeError(advice, trial)
+    raise NoPictureError(
+        "the model takes no picture of any usual size; give its input as .npy or .npz", trial
+    )
 
 
-def _advice(network: Module, recipe: Recipe, channels: list[int]) -> str:
+def _advice(network: Module, recipe: Recipe, channels: list[int]) -> str | None:
     """Shapes cannot tell RGB from BGR, so the advice never chooses between them."""
     for counts in (channels, [count for count in (3, 1) if count not in channels]):
         try:
@@ -50,7 +58,7 @@ def _advice(network: Module, recipe: Recipe, channels: list[int]) -> str:
         works = f"--size {width}x{height}{' --colour y' * is_grey} works"
         works += " in the colours that it was trained on" * (count == 3 and count not in channels)
         return f"the model does not take pictures as the recipe and flags give them; {works}"
-    return "the model takes no picture of any usual size; give its input as .npy or .npz"
+    return None
 
 
 def completed(recipe: Recipe, network: Module, signature: Signature, notes: list[str]) -> Recipe:

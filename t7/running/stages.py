@@ -20,6 +20,7 @@ from t7.limits import limits, reporting_memory_errors, require_memory
 from t7.loaders.loading import Loaded
 from t7.recipes import inputs, outputs
 from t7.recipes.choosing import RecipeLike, choose
+from t7.recipes.fitting import NoPictureError
 from t7.recipes.groups import Group, find_group
 from t7.recipes.modes import mixes_samples, set_modes
 from t7.recipes.probing import item_of
@@ -63,20 +64,18 @@ class Stages:
         self._mixes_samples = mixes_samples(set_modes(loaded.model, self.recipe))
         self._engine = prepare(self.choice.network, device, tf32=tf32)
         self._batch_values = _DEVICE_BATCH_VALUES if device else _BATCH_VALUES
-        self._is_kind_given = bool((overrides or {}).get("output") or self.recipe.layer)
+        self._is_kind_given = bool((overrides or {}).get("output") or self.recipe.layer or recipe)
         self._groups: dict[int, Group | None] = {}
         self.reader = Reader(self._frame_ranks(), self._keeps_profile())
 
     def group_for(self, count: int) -> Group | None:
         """How so many pictures go in together; None where the model takes one at a time."""
         choice = self.choice
-        if choice.takes_pictures or self.recipe.input != "picture":
+        if not isinstance(choice.found, NoPictureError) or self.recipe.input != "picture":
             choice.require_pictures()
             return None
         if count not in self._groups:
-            is_open = self.recipe.output == "array" and not (
-                self._is_kind_given or self.recipe.name
-            )
+            is_open = self.recipe.output == "array" and not self._is_kind_given
             recipe = self.recipe.changed({"output": None} if is_open else {})
             self._groups[count] = find_group(choice.network, recipe, count)
         if self._groups[count] is None:

@@ -11,7 +11,7 @@ from PIL import Image
 import t7
 from t7 import nn
 from tests.corpus import CORPUS, needs_corpus
-from tests.recipes.networks import chain, noise_picture, pass_through, pixels_of
+from tests.recipes.networks import chain, classifier, noise_picture, pass_through, pixels_of
 
 A, B = noise_picture(12, 8, seed=1), noise_picture(12, 8, seed=2)
 
@@ -94,3 +94,11 @@ def test_a_released_spynet_level_finds_a_shift():
     frames = [photo.crop((left, 80, left + 96, 144)) for left in (100, 99)]
     flow = t7.Pipeline(CORPUS / "wild/anuragranj+spynet/modelL1_F.t7")(frames).output
     assert_allclose(np.median(flow, axis=(1, 2)), [1, 0], atol=0.25)
+
+
+def test_another_fault_is_not_taken_for_a_need_of_several_pictures(run):
+    t7.save("one.t7", classifier(8, 4))
+    assert "works" in run("one.t7 a.png b.png a.png --size 3x3").err
+    t7.save("minus.t7", {"model": difference(), "mean": np.zeros(5)})
+    result = run("minus.t7 a.png b.png")
+    assert (result.status, "mean" in result.err) == (2, True)
