@@ -178,5 +178,7 @@ def _check_suffix(output: Path, kind: str | None) -> None:
         raise T7Error(f"cannot write {kind} to {output}: use .csv, .npy, or --json to print them")
     if output.suffix.lower() in CONTAINERS:
         require_extra("av", "writing a video")
+    elif output.suffix.lower() in VIDEO_SUFFIXES:
+        raise T7Error(f"cannot write {output}: a video is one of {', '.join(CONTAINERS)}")
     else:
         writable_format(output)

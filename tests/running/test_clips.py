@@ -87,6 +87,7 @@ def test_a_format_of_one_picture_is_refused(run):
     result = run("double.t7 a.gif -o b.jpg")
     assert (result.status, "several frames" in result.err) == (2, True)
     assert not Path("b.jpg").exists()
+    assert "a video is one of .mp4" in run("double.t7 a.gif -o b.avi").err
 
 
 def test_labels_and_features_for_each_frame(run):
