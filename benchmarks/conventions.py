@@ -314,7 +314,7 @@ def verdict(one: Trained) -> tuple[str, Space]:
 
     if is_right(choice.recipe):
         word = "right, but unsure" if choice.candidates else "right"
-    elif any(is_right(other.recipe) for other in choice.candidates):
+    elif any(is_right(other.applied_to(choice.recipe)) for other in choice.candidates):
         word = "among the candidates"
     else:
         word = "unsure, and missed" if choice.candidates else "wrong"

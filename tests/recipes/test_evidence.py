@@ -82,6 +82,9 @@ def test_filters_tell_the_order_when_the_mean_is_gone():
     inputs = FOR_PHOTOS["standardised"].encode(drawings.scenes(8, 3, (48, 48)))
     assert choose(having_seen(inputs)).recipe.colour == "rgb"
     assert choose(having_seen(inputs, (0.75, 1.3, 1))).recipe.colour == "bgr"
+    swap = pass_through()
+    swap.weight[...] = swap.weight[::-1].copy()
+    assert choose(chain(swap, having_seen(inputs))).recipe.colour == "bgr"
 
 
 def test_the_user_and_the_file_come_before_the_weights():

@@ -7,27 +7,40 @@ import numpy as np
 
 from t7.recipes.evidence.conventions import Clue, Convention
 from t7.recipes.evidence.trial import Trial
+from t7.runtime.recording import Value
 
 _SIGNIFICANT = 3.5  # standard errors
 _MOST_FOR_ORDER = 6
 
 
 def first_filters(trial: Trial) -> np.ndarray | None:
-    """(count, C, H, W): the first that span several pixels, if they read the picture's planes."""
+    """(count, C, H, W): the first that span several pixels, as they act on the picture's planes."""
     channels = trial.shape[1]
     for node in trial.weighted:
-        weight = trial.graph.constants.get(node.inputs[1])
-        if weight is None:  # a view of the layer's own
-            sources = [one.inputs[0] for one in trial.leading_to(node.inputs[1:2]) if one.inputs]
-            weight = trial.graph.constants.get(sources[0]) if len(sources) == 1 else None
         shape = tuple(map(int, node.inputs[1].shape))
-        if weight is None or weight.size != math.prod(shape):
+        if shape[1:] == (channels, 1, 1):
+            continue
+        weight = trial.constant(node.inputs[1])
+        if weight is None or shape[1:] == (math.prod(trial.shape[1:]),):
+            return weight if weight is None else weight.reshape(-1, *trial.shape[1:])
+        if len(shape) != 4 or shape[1] != channels:
             return None
-        if shape[1:] == (math.prod(trial.shape[1:]),):
-            return weight.reshape(-1, *trial.shape[1:])
-        if shape[1:] != (channels, 1, 1):
-            return weight.reshape(shape) if len(shape) == 4 and shape[1] == channels else None
+        return np.einsum("nchw,dc->ndhw", weight, _mixing(trial, node.inputs[0]))
     return None
+
+
+def _mixing(trial: Trial, planes: Value) -> np.ndarray:
+    """How much of each plane of the picture is in each of these. Earlier layers may swap them."""
+    channels = trial.shape[1]
+
+    def middle(colour: np.ndarray) -> np.ndarray:
+        (seen,) = trial.values(np.broadcast_to(colour[:, None, None], trial.shape), [planes])
+        return seen.reshape(-1, *seen.shape[-3:])[0, :, seen.shape[-2] // 2, seen.shape[-1] // 2]
+
+    if channels == 1 or planes is trial.graph.inputs:
+        return np.eye(channels)
+    black, *colours = map(middle, np.eye(channels + 1, channels, -1))
+    return np.nan_to_num(np.array(colours) - black)
 
 
 def own_scaling_clue(trial: Trial, conventions: Sequence[Convention]) -> Clue | None:

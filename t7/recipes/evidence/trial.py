@@ -13,6 +13,7 @@ from t7.runtime.graph import Graph, Input, Node, Trace
 from t7.runtime.module import Module
 from t7.runtime.ops.convolution import Convolution
 from t7.runtime.ops.dispatch import run
+from t7.runtime.ops.layout import Reshape
 from t7.runtime.ops.reductions import Linear
 from t7.runtime.recording import FLOAT32, Value
 
@@ -62,6 +63,14 @@ class Trial:
                 needed.update(node.inputs)
                 nodes.append(node)
         return nodes[::-1]
+
+    def constant(self, value: Value) -> np.ndarray | None:
+        """A layer's weight, even if that is read through a view. None if it is computed."""
+        nodes = self.leading_to([value])
+        if len(nodes) == 1 and isinstance(nodes[0].op, Reshape):
+            array = self.graph.constants.get(nodes[0].inputs[0])
+            return None if array is None else array.reshape(tuple(map(int, value.shape)))
+        return self.graph.constants.get(value)
 
     def values(self, pictures: np.ndarray, wanted: Sequence[Value]) -> list[np.ndarray]:
         """Each has an axis of pictures first."""

@@ -13,7 +13,8 @@ from t7.recipes.evidence.trial import Trial
 from t7.recipes.probing import Signature
 from t7.runtime.module import Module
 
-_MARGIN = 2.0  # A convention within this cost of the best is still a candidate.
+# A convention within this cost of the best is still a candidate. Behaviour alone needs more room.
+_MARGIN, _WIDE_MARGIN = 2.0, 3.0
 _MOST_CANDIDATES = 6
 _SIDE = 48  # of the pictures for a network that takes any size
 _DIGITS, _SCENES = 80, 16
@@ -68,8 +69,11 @@ class Weighing:
             clues += filter(None, [filters.order_clue(first, conventions)])
 
         costs = np.array([one.cost for one in conventions]) + sum(one.costs for one in clues)
+        margin = (
+            _WIDE_MARGIN if clues and not (found.reading or self.kind == "picture") else _MARGIN
+        )
         order = np.argsort(costs, kind="stable")
-        close = [conventions[n] for n in order if not costs[n] >= costs[order[0]] + _MARGIN]
+        close = [conventions[n] for n in order if not costs[n] >= costs[order[0]] + margin]
         kept = self._distinct(close, are_digits=bool(found.labels))
         return found._replace(conventions=kept, evidence=tuple(one.words for one in clues))
 
