@@ -78,7 +78,14 @@ class LuaModule(Module):
         return super().__getattr__(name)
 
     def _switch_mode(self, train: bool) -> None:
-        self._call_lua("training" if train else "evaluate")
+        name = "training" if train else "evaluate"
+        if name in self._written_in_lua:
+            self._call_lua(name)
+        else:  # it reaches the children that its parent's does, and no others
+            self.train = train
+            for held in fields.contents([*map(self._peek().get, self._native.child_names)]):
+                if isinstance(held, Module):
+                    held._switch_mode(train)
 
     def _parameter_slots(self) -> Iterator[tuple[Any, str]]:
         return iter(parameters.in_order(self, list(super()._parameter_slots())))
@@ -192,6 +199,8 @@ def python_class(typename: str, table: Any, native: Any, written: frozenset[str]
         "_native": native,
         "_written_in_lua": written,
     }
+    if hasattr(native, "sample_rank") and isinstance(table["nDim"], int):
+        members["sample_rank"] = table["nDim"] - 1
     for name in written.intersection(_FORWARDED):
         members[name] = partialmethod(LuaModule._call_lua, name)
     base = (

@@ -58,7 +58,7 @@ class Library:
 
     def definer(self, typename: str) -> str | None:
         files = self.definers.get(typename, [])
-        if len({self.sources[file] for file in files}) > 1:
+        if len({"".join(without_comments(self.sources[file]).split()) for file in files}) > 1:
             listed = ", ".join(str(self.root / file) for file in dict.fromkeys(files))
             raise T7Error(f"several files define {typename}, so name the one to use: {listed}")
         return files[0] if files else None

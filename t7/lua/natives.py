@@ -111,9 +111,10 @@ def _initialise(cls: Any, handle: Handle, *arguments: Any) -> None:
 # A parent's method runs on a twin: an instance of that parent, with the module's fields.
 
 
-def _twin(session: Session, cls: Any, module: Module) -> Module:
+def _twin(session: Session, cls: Any, module: Module, for_pass: bool = True) -> Module:
     session.write_back()
-    if not fields.runs_lua(module) and type(module).compute is cls.compute:
+    is_own_pass = for_pass and not fields.runs_lua(module) and type(module).compute is cls.compute
+    if is_own_pass or not hasattr(module, "_native"):
         return module
     own = {k: v for k, v in Module._fields(module).items() if not fields.is_own_key(k)}
     for name, field in session.seen_of(module).items() if session.is_traced else ():
@@ -126,6 +127,8 @@ def _twin(session: Session, cls: Any, module: Module) -> Module:
         twin, {k: v for k, v in own.items() if k not in fields.RESULTS and v is not None}
     )
     twin._frozen = module.frozen
+    if hasattr(module, "sample_rank"):  # a subclass of batch normalisation may have its own
+        twin.sample_rank = module.sample_rank
     return twin
 
 
@@ -147,7 +150,7 @@ def _snapshot(module: Module) -> dict[Any, Any]:
 def _other(cls: Any, name: str, handle: Handle, *arguments: Any) -> Any:
     """Any method but a pass."""
     session, module = current_session(), _module_of(handle)
-    twin = _twin(session, cls, module)
+    twin = _twin(session, cls, module, for_pass=False)
     for inner in twin.listModules():
         session.protect(inner)
     before, method = _snapshot(twin), getattr(cls, name)

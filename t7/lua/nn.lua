@@ -204,6 +204,10 @@ function Container:share(other, ...)
    return self
 end
 
+function nn.Linear:updateAddBuffer(input)
+   self.addBuffer = input.new(input:size(1)):fill(1)
+end
+
 -- nn.utils
 
 nn.utils = {}

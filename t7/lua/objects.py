@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from t7.errors import T7Error
-from t7.loaders.values import LuaFunction
+from t7.loaders.values import LuaFunction, TorchObject
 from t7.lua import natives
 from t7.lua.interpreter import Function, interpreter, is_table
 from t7.lua.session import collect_garbage, current_session
@@ -166,5 +166,6 @@ def for_prelude() -> dict[str, Any]:
             {k: Function(partial(lambda f, a, b: f(int(a), int(b)), f)) for k, f in _BITS.items()}
         ),
         "pointer": Function(id),
+        "timer": Function(lambda: Handle.of(TorchObject("torch.Timer"))),
         "needs_c": NEEDS_C,
     }

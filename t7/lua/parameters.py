@@ -51,15 +51,7 @@ def adopt(module: Any, weights: list[Any], gradients: list[Any]) -> None:
     listed = {
         identity(weight): (weight, grad) for weight, grad in zip(weights, gradients, strict=False)
     }
-    children, covered = list(module._native.child_names), set[Any]()
-    for name, field in [*((name, own.get(name)) for name in children), *own.items()]:
-        parts = [p for p in (field if type(field) is list else [field]) if isinstance(p, Module)]
-        found = {
-            identity(weight) for part in parts if part is not module for weight in _weights(part)
-        }
-        if name in children or (found - covered and found <= listed.keys()):
-            children += [name] * (name not in children)
-            covered |= found
+    children, covered = _children_among(module, set(listed))
     fields_of = {
         identity(v): k for k, v in own.items() if isinstance(v, np.ndarray) and k.isidentifier()
     }
@@ -77,6 +69,21 @@ def adopt(module: Any, weights: list[Any], gradients: list[Any]) -> None:
     places = [ranks.get(identity(weight), len(ranks)) for weight in _weights(module)]
     order = tuple(np.argsort(places, kind="stable").tolist())
     module._hidden[_LISTING] = module._hidden[_LISTING]._replace(order=order)
+
+
+def _children_among(module: Any, listed: set[Any]) -> tuple[list[str], set[Any]]:
+    """The fields whose modules' weights are all listed, and not met before, and those weights."""
+    children, covered = list(module._native.child_names), set[Any]()
+    for name in dict.fromkeys([*children, *module._peek()]):
+        field = module._peek().get(name)
+        parts = [x for x in (field if type(field) is list else [field]) if isinstance(x, Module)]
+        found = [identity(weight) for x in parts if x is not module for weight in _weights(x)]
+        are_clones = len(parts) > 1 and len(set(found)) < len(found)
+        is_new = found and covered.isdisjoint(found) and listed >= set(found) and not are_clones
+        if name in children or is_new:
+            children += [name] * (name not in children)
+            covered.update(found)
+    return children, covered
 
 
 def _weights(module: Module) -> list[np.ndarray]:

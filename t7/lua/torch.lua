@@ -19,11 +19,11 @@ function bit.rshift(x, count) return math.floor(x % 2 ^ 32 / 2 ^ count) end
 
 -- Tensors and modules are Python's objects, which pass here for what they are in Torch7.
 
-local tensor_classes = {}
+local builtin_classes = {}
 
 local function class_of(x)
    if not is_object(x) then return inside.getmetatable(x) end
-   return tensor_classes[python.typename(x) or ''] or python.class_of(x)
+   return builtin_classes[python.typename(x) or ''] or python.class_of(x)
 end
 
 local objects = inside.objects
@@ -182,7 +182,7 @@ function torch.class(name, parent_name, home)
    return class, parent
 end
 
-function torch.getmetatable(name) return tensor_classes[name] or python.class_named(name) end
+function torch.getmetatable(name) return builtin_classes[name] or python.class_named(name) end
 torch.getconstructortable = torch.getmetatable
 
 function torch.typename(x)
@@ -226,17 +226,17 @@ function Tensor.apply(x, f) return (each(x, f)) end
 function Tensor.map(x, y, f) return (each(x, f, y)) end
 function Tensor.map2(x, y, z, f) return (each(x, f, y, z)) end
 
-local function tensor_class(name, parent, new)
-   tensor_classes['torch.' .. name] = own.make_class('torch.' .. name, parent, {__construct = new})
-   torch[name] = tensor_classes['torch.' .. name]
+local function builtin_class(name, parent, new)
+   builtin_classes['torch.' .. name] = own.make_class('torch.' .. name, parent, {__construct = new})
+   torch[name] = builtin_classes['torch.' .. name]
 end
 
-tensor_class('Tensor', Tensor, python.tensor_of(''))
-tensor_class('Storage', nil, python.storage_of(''))
+builtin_class('Tensor', Tensor, python.tensor_of(''))
+builtin_class('Storage', nil, python.storage_of(''))
 for kind in ('Byte Char Short Int Long Half Float Double'):gmatch('%S+') do
    for _, name in ipairs{kind, 'Cuda' .. (kind == 'Float' and '' or kind)} do
-      tensor_class(name .. 'Tensor', torch.Tensor, python.tensor_of(name))
-      tensor_class(name .. 'Storage', torch.Storage, python.storage_of(name))
+      builtin_class(name .. 'Tensor', torch.Tensor, python.tensor_of(name))
+      builtin_class(name .. 'Storage', torch.Storage, python.storage_of(name))
    end
 end
 
@@ -244,14 +244,13 @@ end
 function torch.getdefaulttensortype() return python.real_type('') end
 torch.setdefaulttensortype, torch.manualSeed, torch.setnumthreads = nothing, nothing, nothing
 torch.getnumthreads, torch.seed, torch.initialSeed = one, one, one
-function torch.factory(name) return tensor_classes[name] end
+function torch.factory(name) return builtin_classes[name] end
 
 local function zero() return 0 end
-function torch.Timer()
-   local function itself(timer) return timer end
-   local function time() return {real = 0, user = 0, sys = 0} end
-   return setmetatable({}, {__index = {reset = itself, stop = itself, resume = itself, time = time}})
-end
+local function itself(timer) return timer end
+local Timer = {reset = itself, stop = itself, resume = itself}
+function Timer.time() return {real = 0, user = 0, sys = 0} end
+builtin_class('Timer', Timer, python.timer)
 torch.tic, torch.toc, sys.tic, sys.toc, sys.clock = zero, zero, zero, zero, zero
 
 for name in ('load save DiskFile MemoryFile'):gmatch('%S+') do

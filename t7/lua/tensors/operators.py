@@ -134,7 +134,7 @@ def _resize_storage(storage: Storage, size: int) -> Storage:
 
 
 STORAGE_METHODS: dict[str, Callable[..., Any]] = {
-    "size": lambda storage: len(storage.array),
+    "size": lambda storage, *_: len(storage.array),
     "elementSize": lambda storage: storage.array.itemsize,
     "resize": _resize_storage,
     "fill": lambda storage, value: View.whole(storage).write(value).storage,

@@ -29,7 +29,8 @@ def new_tensor(dtype: np.dtype, *arguments: Any) -> View:
     made, kinds = View.zeros((), dtype), kinds_of(arguments)
     if kinds == "t":
         return made.become(as_tensor(np.array(arguments[0], np.float64)))
-    if set(kinds) <= {"n"} or (kinds in ("S", "SS") and arguments[0].array.dtype == INT64):
+    are_sizes = kinds == "SS" or (kinds == "S" and arguments[0].array.dtype == INT64 != dtype)
+    if set(kinds) <= {"n"} or are_sizes:
         return resize(made, *arguments)
     if kinds[0] not in "TS":
         raise misuse("a tensor's constructor", arguments)
