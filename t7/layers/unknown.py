@@ -62,7 +62,10 @@ def require_known(model: Module) -> None:
         if isinstance(module, UnknownModule) and module.origin.fault:
             raise LayerError(f"{describe(path, module)}: {module.origin.fault}")
     if lines := [positions(*unknown) for unknown in unknown_classes(model).items()]:
-        advice = "Define a class with @t7.layer (--plugin FILE.py), or leave it out (--skip CLASS)"
+        advice = (
+            "Name the Lua source of a class (--plugin FILE.lua or FOLDER; t7.require), define it "
+            "with @t7.layer (--plugin FILE.py), or leave it out (--skip CLASS)"
+        )
         listed = (f"  {line}" for line in lines)
         raise T7Error("the model holds classes that t7 does not know:", *listed, advice)
 

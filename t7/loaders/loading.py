@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from t7.files import PathOrFile, naming
 from t7.loaders.checkpoints import find_network, require_runnable
 from t7.loaders.format import reader
+from t7.loaders.lua_files import naming_sources
 from t7.loaders.modules.building import Skipped, to_modules
 from t7.runtime.module import Module
 
@@ -69,5 +70,6 @@ def _ready(path: PathOrFile, checkpoint: Any, key: str | int | None, whole: bool
     with naming(path):
         found, model = find_network(checkpoint, key)
         if whole:
-            require_runnable(model, found)
+            with naming_sources(model, path):
+                require_runnable(model, found)
         return Loaded(model.float().evaluate(), checkpoint, found or None)

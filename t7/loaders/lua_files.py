@@ -3,11 +3,19 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from t7.errors import T7Error
+from t7.files import PathOrFile
+from t7.layers.unknown import unknown_classes
+from t7.runtime.module import Module
 
 _LARGEST_FILE = 2**22  # bytes; a larger one is data
 _MOST_NEARBY_FOLDERS = 500
+_FOLDER_OF_MODELS = re.compile("model|check|weight|pre.?train|train|snap|sav|cv|data|net|res", re.I)
 _STRING_OR_COMMENT = re.compile(
     r"""("(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?)|--\[(=*)\[.*?(?:\]\2\]|\Z)|--[^\n]*""",
     re.DOTALL,
@@ -38,10 +46,28 @@ def lua_files(folder: Path, most_folders: int | None = None) -> Iterator[Path]:
                 yield path
 
 
-def defined_nearby(typenames: Iterable[str], model: Path) -> dict[str, Path]:
-    """A file for each class that has one under the model's folder, or under the one above."""
-    wanted, found = set(typenames), dict[str, Path]()
-    for folder in (model.parent, Path(os.path.normpath(model.parent / ".."))):
-        for path in lua_files(folder, _MOST_NEARBY_FOLDERS) if wanted - found.keys() else ():
-            found = dict.fromkeys(wanted.intersection(classes_in(read_source(path))), path) | found
-    return found
+@contextmanager
+def naming_sources(model: Module, file: PathOrFile | None) -> Iterator[None]:
+    """Add to an error the Lua files, near the model's own, that define its unknown classes."""
+    try:
+        yield
+    except T7Error as error:
+        if isinstance(file, str | os.PathLike):
+            found = _defined_near(Path(file), set(unknown_classes(model))).items()
+            error.args += tuple(
+                f"{path} defines {name}: if you trust it, add --plugin {shlex.quote(str(path))}"
+                for name, path in found
+            )
+        raise
+
+
+def _defined_near(model: Path, typenames: set[str]) -> dict[str, Path]:
+    """Under the model's folder or, if that seems to be a part of a repository, under its root."""
+    here, above = model.parent, Path(os.path.normpath(model.parent / ".."))
+    is_part = _FOLDER_OF_MODELS.match(here.resolve().name) or (above / ".git").exists()
+    found: dict[str, Path] = {}
+    for folder in (here, above) if is_part or any(above.glob("*.lua")) else (here,):
+        for path in lua_files(folder, _MOST_NEARBY_FOLDERS) if typenames - found.keys() else ():
+            for name in typenames.intersection(classes_in(read_source(path))):
+                found.setdefault(name, path)
+    return dict(sorted(found.items()))

@@ -180,4 +180,5 @@ def _instance(module: Module, fields: dict[Any, Any]) -> TorchObject:
         if name in fields:
             fields[name] = Storage(fields[name] if len(fields[name]) else [], dtype)
     header = [fields["_type"], module.device] if module.typename == "nn.GPU" else None
-    return TorchObject(module.typename, fields, scratch.VERSIONS.get(module.typename, 1), header)
+    version = getattr(type(module), "_version", scratch.VERSIONS.get(module.typename, 1))
+    return TorchObject(module.typename, fields, version, header)

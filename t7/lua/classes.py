@@ -49,6 +49,7 @@ class LuaModule(Module):
         dtype = outer.dtype if outer and in_pass else self._floating_type() or FLOAT32
         with visiting(dtype, in_pass=in_pass) as session:
             yield session
+        parameters.fit_gradients(self)
         parameters.note_places(self)
 
     def _call_lua(self, name: str, *arguments: Any) -> Any:
@@ -97,9 +98,12 @@ class LuaModule(Module):
         for name, value in stored.items() if self._runs_lua else ():
             if fields.read(self, name) is None:
                 fields.write(self, name, value)
-        if "parameters" in self._written_in_lua:
-            with self._in_lua() as session:
-                self._find_parameters(session)
+
+    def finish_loading(self, version: int) -> None:
+        with self._in_lua() as session:
+            if "read" in self._written_in_lua:
+                passes.invoke(self, "_read_again", version)
+            self._find_parameters(session)
 
     def _fields(self) -> dict[Any, Any]:
         left_out = {*fields.RESULTS, *parameters.aliases(self)}
@@ -113,6 +117,7 @@ class LuaModule(Module):
             saved[name] = value if size <= _LARGEST_SAVED_RESULT else emptied(value, dtype)
         for name in parameters.aliases(self):
             saved.pop(name, None)
+        saved |= {name: fields.as_in_torch7(self, name, saved[name], dtype) for name in saved}
         if hasattr(super(), "write_state"):
             super().write_state(saved, dtype)  # type: ignore[misc]
 
@@ -155,7 +160,10 @@ class LuaPasses(LuaModule):
         with self._in_lua() as session:
             if not parameters.are_adopted(self):
                 self._find_parameters(session, are_needed=True)
-            return passes.backward(session, self, name, *arguments)
+            result = passes.backward(session, self, name, *arguments)
+            if parameters.aliases(self):  # it may have put new tensors in their place
+                self._find_parameters(session)
+            return result
 
 
 class LuaLayer(LuaPasses):
@@ -196,6 +204,7 @@ def python_class(typename: str, table: Any, native: Any, written: frozenset[str]
         "__module__": "lua",
         "typename": typename,
         "_table": table,
+        "_version": table["__version"] if isinstance(table["__version"], int) else 1,
         "_native": native,
         "_written_in_lua": written,
     }

@@ -72,10 +72,14 @@ class Host:
             self.construct,
             self.has_package,
         ]
-        python = {method.__name__: Function(method) for method in [*ours, self.run_sibling]}
-        self.torch = lua.prelude("torch.lua")(lua.inside, lua.table(python | objects.for_prelude()))
+        methods = {
+            method.__name__: Function(method) for method in [*ours, self.run_sibling, self.t7_class]
+        }
+        python = lua.table(methods | objects.for_prelude())
+        self.torch = lua.prelude("torch.lua")(lua.inside, python)
         with visiting(FLOAT64):
-            lua.call(lua.prelude("nn.lua"), self.torch, lua.table(python | objects.for_prelude()))
+            for name in ("nn.lua", "thnn.lua"):
+                lua.call(lua.prelude(name), python)
         registry.FINDERS.append(self.look_up)
 
     # Files
@@ -184,6 +188,9 @@ class Host:
             self.look_up(typename)
         if typename in self._classes:
             return self._classes[typename].table
+        return self.t7_class(typename)
+
+    def t7_class(self, typename: str) -> Any:
         native = self._native_named(typename)
         return native and self._native_table(native)
 
@@ -193,6 +200,7 @@ class Host:
             parent = None if cls in (Module, Criterion) else next(named)
             parent = parent if parent is None or issubclass(parent, Module) else Module
             methods = {k: Function(v) for k, v in natives.methods_of(cls, parent).items()}
+            methods |= {"nDim": cls.sample_rank + 1} if hasattr(cls, "sample_rank") else {}
             methods["__construct"] = Function(lambda *a: Handle.of(natives.constructed(cls, *a)))
             table, above = interpreter().table(methods), parent and self._native_table(parent)
             self._natives[cls] = self.torch.make_class(cls.typename, above, table)

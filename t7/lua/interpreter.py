@@ -97,7 +97,7 @@ class Interpreter:
         if isinstance(failure, BaseException) and not isinstance(failure, Exception):
             return failure  # Ctrl-C
         if failure == _NO_MEMORY or isinstance(failure, lua51.LuaMemoryError):
-            self.inside.collectgarbage()
+            self.inside.collect_garbage()
             failure = LimitError(
                 f"its Lua code needs more than {limits.lua_bytes:,} bytes; "
                 "raise t7.limits.lua_bytes if you trust it"

@@ -47,7 +47,7 @@ def methods_of(cls: Any, parent: Any) -> dict[str, Callable[..., Any]]:
         name
         for name in dir(cls)
         if "_" not in name and name not in ("compute", "loss", "forward", "backward")
-        if inspect.isfunction(method := getattr(cls, name))
+        if inspect.isfunction(method := getattr(cls, name, None))
         and method is not getattr(parent, name, None)
     }
     if not has_ops(cls):
@@ -263,6 +263,7 @@ def _set_result(session: Session, module: Module, name: str, result: Any) -> Any
     if isinstance(fresh, View) and isinstance(old, View):
         fresh = old.point_at(fresh.storage, fresh.layout)
     session.set(module, name, fresh)
+    session.results.append((module, name, fresh))
     return fresh
 
 

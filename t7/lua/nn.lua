@@ -1,5 +1,5 @@
 -- What nn's base classes give every layer, and nn.utils. Python supplies t7's own layers.
-local own, python = ...
+local python = ...
 local Module, Container, Criterion = nn.Module, nn.Container, nn.Criterion
 
 local function children(module) return ipairs(module.modules or {}) end
@@ -104,6 +104,17 @@ function Module:clone(...)
    return twin
 end
 Criterion.clone = Module.clone
+
+-- A class's own `read` finds its fields loaded already.
+function Module:read(file) file:readObject() end
+Criterion.read = Module.read
+
+function Module:_read_again(version)
+   local stored = {}
+   for name, field in pairs(self) do stored[name] = field end
+   self:read({readObject = function() return stored end}, version)
+end
+Criterion._read_again = Module._read_again
 
 -- Modes and types
 

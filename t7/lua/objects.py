@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from t7.errors import T7Error
 from t7.loaders.values import LuaFunction, TorchObject
@@ -56,10 +56,6 @@ _METHODS = {
 }
 
 
-def _refuse_c(name: str) -> NoReturn:
-    raise T7Error(f"it calls C or CUDA code (through {name}), {NEEDS_C}")
-
-
 def index(x: Any, key: Any) -> Any:
     """`x[key]`. After None, Lua looks in x's class."""
     if isinstance(x, Handle):
@@ -70,8 +66,6 @@ def index(x: Any, key: Any) -> Any:
         return None
     if not isinstance(key, str):
         return operators.get_item(x, _plain(key))
-    if key in ("THNN", "nn", "cdata"):
-        _refuse_c(key)
     if key == "new" and not isinstance(x, Pointer):
         return exposed(operators.constructor_like(x))
     return _METHODS.get(type(x), {}).get(key)

@@ -4,6 +4,7 @@ t7 finds a weight in a field of a module's own, or in a child, and its gradient 
 follows from that field's. A weight that Lua keeps otherwise gets such fields too: its aliases.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from t7.lua import fields
 from t7.runtime.module import Module
-from t7.runtime.storage import gradient_name, gradient_of, identity
+from t7.runtime.storage import address, gradient_name, gradient_of, identity
 
 _LISTING = fields.own_key("listing")
 _PLACES = fields.own_key("places")
@@ -21,7 +22,8 @@ class Listing(NamedTuple):
     parameter_names: tuple[str, ...]
     child_names: tuple[str, ...]
     aliases: tuple[str, ...]
-    order: tuple[int, ...]  # of t7's list, in Lua's
+    found: int = -1  # the length of t7's list
+    order: tuple[int, ...] = ()  # the positions in that of Lua's
 
 
 class Listed:
@@ -59,16 +61,19 @@ def adopt(module: Any, weights: list[Any], gradients: list[Any]) -> None:
     for number, (place, (weight, grad)) in enumerate(listed.items(), 1):
         if place not in covered:
             name = fields_of.get(place, f"parameter{number}")
-            if own.get(gradient_name(name), grad) is not grad:
+            held = own.get(gradient_name(name), grad)
+            if not isinstance(held, np.ndarray) or address(held) != address(grad):
                 name = f"parameter{number}"
             names.append(name)
             made += [key for key in (name, gradient_name(name)) if key not in own]
             own |= {name: weight, gradient_name(name): grad}
-    module._hidden[_LISTING] = Listing(tuple(names), tuple(children), tuple(made), ())
-    ranks = {place: rank for rank, place in enumerate(listed)}
-    places = [ranks.get(identity(weight), len(ranks)) for weight in _weights(module)]
-    order = tuple(np.argsort(places, kind="stable").tolist())
-    module._hidden[_LISTING] = module._hidden[_LISTING]._replace(order=order)
+    module._hidden[_LISTING] = Listing(tuple(names), tuple(children), tuple(made))
+    found, positions = _weights(module), defaultdict(list)
+    for position, weight in enumerate(found):
+        positions[identity(weight)].append(position)
+    shared = [positions[identity(weight)] for weight in weights]
+    order = tuple(each.pop(0) if len(each) > 1 else each[0] for each in shared if each)
+    module._hidden[_LISTING] = module._hidden[_LISTING]._replace(found=len(found), order=order)
 
 
 def _children_among(module: Any, listed: set[Any]) -> tuple[list[str], set[Any]]:
@@ -91,8 +96,9 @@ def _weights(module: Module) -> list[np.ndarray]:
 
 
 def in_order(module: Module, slots: list[Any]) -> list[Any]:
-    order = module._hidden[_LISTING].order if _LISTING in module._hidden else ()
-    return [slots[position] for position in order] if len(order) == len(slots) else slots
+    listing = module._hidden.get(_LISTING)
+    is_current = listing is not None and listing.found == len(slots)
+    return [slots[position] for position in module._hidden[_LISTING].order] if is_current else slots
 
 
 # `getParameters` moves the weights that t7 finds. Lua may hold the same ones elsewhere too.
@@ -101,6 +107,19 @@ def in_order(module: Module, slots: list[Any]) -> list[Any]:
 def _arrays(module: Module) -> list[np.ndarray]:
     slots = [(owner._peek(), name) for owner, name in module._parameter_slots()]
     return [array for own, name in slots for array in (own[name], gradient_of(own, name))]
+
+
+def fit_gradients(module: Module) -> None:
+    """Torch7 asks of a gradient only that it has as many elements as its weight."""
+    own = module._peek()
+    for name in module.parameter_names:
+        weight, grad = own.get(name), own.get(gradient_name(name))
+        if isinstance(weight, np.ndarray) and isinstance(grad, np.ndarray):
+            is_odd = (grad.shape, grad.dtype) != (weight.shape, weight.dtype)
+            if is_odd and grad.size == weight.size:
+                own[gradient_name(name)] = grad.reshape(weight.shape).astype(
+                    weight.dtype, copy=False
+                )
 
 
 def note_places(module: Module) -> None:

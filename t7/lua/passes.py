@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest as hash_of
 
+from t7.errors import T7Error
 from t7.lua import fields
 from t7.lua.interpreter import interpreter
 from t7.lua.natives import tensors_in
@@ -32,8 +33,24 @@ def invoke(module: Any, name: str, *arguments: Any) -> tuple[Any, ...]:
 
 def _result(session: Session, module: Module, name: str, field: str, arguments: Any) -> Any:
     """A pass may return its result, or only leave it in a field."""
+    kept, start = session.get(module, field), len(session.results)
+    before = _progress(kept)
     returned = (*invoke(module, name, *arguments), None)[0]
-    return session.get(module, field) if returned is None else returned
+    result = session.get(module, field) if returned is None else returned
+    made = {child: x for child, kind, x in session.results[start:] if kind == field}
+    del session.results[start:]
+    if not (made and before and result is kept and _progress(kept) == before):
+        return result
+    # It counts on `self.output = child.output` in its constructor, which a file does not keep.
+    if field == "output" and len(made) > 1:
+        raise T7Error("its output is a buffer of one of several children, which t7 cannot tell")
+    *_, last = made.values()
+    fits = isinstance(last, View) and last.shape == getattr(arguments[0], "shape", None)
+    return last if field == "output" or fits else result
+
+
+def _progress(buffer: Any) -> Any:
+    return isinstance(buffer, View) and (buffer.storage, buffer.layout, buffer.storage.writes)
 
 
 def forward(session: Session, module: Module, name: str, arguments: list[Any]) -> Any:
@@ -78,7 +95,7 @@ def _sharing(output: Tensor, view: Any, inputs: list[tuple[Tensor, View, int]]) 
 def backward(session: Session, module: Module, name: str, input: Any, *rest: Any) -> Any:
     """Run `updateGradInput`, `accGradParameters` or `backward` on arrays."""
     changed = module._hidden.get(_CHANGED_INPUT)
-    arguments = map(session.copy_in, [input if changed is None else changed, *rest])
+    arguments = list(map(session.copy_in, [input if changed is None else changed, *rest]))
     result = _result(session, module, name, "gradInput", arguments)
     if name == "accGradParameters":
         return None

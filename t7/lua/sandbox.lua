@@ -4,7 +4,8 @@ local getinfo, sethook, raw_metatable = debug.getinfo, debug.sethook, debug.getm
 local error, loadstring, pcall, select, tostring, type, unpack, xpcall =
    error, loadstring, pcall, select, tostring, type, unpack, xpcall
 local gsub, match, sub = string.gsub, string.match, string.sub
-local inside = {collectgarbage = collectgarbage, rawequal = rawequal, rawget = rawget}
+local collectgarbage = collectgarbage
+local inside = {rawequal = rawequal}
 
 for name in pairs(package.loaded) do package.loaded[name] = nil end
 for name in string.gmatch('io os debug python coroutine newproxy loadfile dofile require', '%S+') do
@@ -29,7 +30,20 @@ function _G.collectgarbage() return 0 end
 
 -- Limits
 
-sethook(function() python.tick() end, '', 20000)
+-- Garbage is collected all at once, or not at all. If Python passes an object while an earlier
+-- wrapper of it waits to be finalised, lupa may take it for another object, or free it.
+local most_kilobytes
+function inside.collect_garbage()
+   collectgarbage()
+   collectgarbage('stop')
+   most_kilobytes = 1.5 * collectgarbage('count') + 1024
+end
+inside.collect_garbage()
+
+sethook(function()
+   if collectgarbage('count') > most_kilobytes then inside.collect_garbage() end
+   python.tick()
+end, '', 2000)
 
 local function unless_fatal(ok, ...)
    if not ok and python.is_fatal((...)) then error((...), 0) end

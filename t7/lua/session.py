@@ -39,6 +39,7 @@ class Session(Crossing):
         self.outer: Recording | None = None  # the pass that Lua was called from
         self.owners: dict[int, tuple[Any, dict[Any, Field]]] = {}
         self.traced_outputs: dict[Module, Any] = {}
+        self.results: list[tuple[Module, str, Any]] = []  # of the passes of t7's own layers
         self._before: dict[Module, list[tuple[Any, Any]]] = {}
 
     @property
@@ -149,4 +150,4 @@ def collect_garbage(always: bool = False) -> None:
     """Lua cannot see how large its tensors are. And a watch must hash weights that it holds."""
     if always or Storage.allocated > _GARBAGE_BYTES:
         Storage.allocated = 0
-        interpreter().inside.collectgarbage()
+        interpreter().inside.collect_garbage()

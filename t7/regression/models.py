@@ -8,8 +8,10 @@ from typing import Any
 
 from t7.errors import T7Error
 from t7.files import naming, reading
+from t7.layers.unknown import require_known
 from t7.loaders.checkpoints import find_network, networks_in
 from t7.loaders.loading import Loaded, read_checkpoint
+from t7.loaders.lua_files import naming_sources
 from t7.loaders.modules.building import Skipped
 from t7.regression.cases import Case
 from t7.runtime.module import Module
@@ -25,6 +27,8 @@ def load_as_stored(path: Path, key: str | None = None, skipped: Skipped | None =
 def _network_in(checkpoint: Any, path: Path, key: str | None) -> Loaded:
     with naming(path):
         found, model = find_network(checkpoint, key)
+        with naming_sources(model, path):
+            require_known(model)
     return Loaded(model.evaluate(), checkpoint, found or None)
 
 

@@ -74,7 +74,17 @@ class BaseModule(Watchable):
 
     def _parameter_slots(self) -> Iterator[tuple[Any, str]]:
         """Each parameter's module and field, in Torch7's order."""
-        for _, module in walk(self):
+        done: tuple[str, ...] = ()  # the paths of the modules that list their children's too
+        for path, module in walk(self):
+            if path.startswith(done):
+                continue
+            if (
+                module is not self
+                and type(module)._parameter_slots is not BaseModule._parameter_slots
+            ):
+                yield from module._parameter_slots()
+                done += f"{path}[", f"{path}."
+                continue
             for name in module.parameter_names:
                 if isinstance(module._peek().get(name), np.ndarray):
                     yield module, name

@@ -109,14 +109,14 @@ def _instance(stored: TorchObject, is_child: bool) -> Any:
     fault = None
     try:
         if cls is not None:
-            return _known(cls, stored.fields, buffers)
+            return _known(cls, stored.fields, buffers, stored.version)
     except (T7Error, *MALFORMED) as error:
         fault = _reason(error)
     origin = Origin(stored.version, fault)
     return UnknownModule.named(stored.typename, stored.fields | buffers, origin)
 
 
-def _known(cls: Any, stored: dict[Any, Any], buffers: dict[str, Any]) -> Module:
+def _known(cls: Any, stored: dict[Any, Any], buffers: dict[str, Any], version: int) -> Module:
     is_ours = cls.__module__.startswith("t7.")
     for name in ("updateOutput", "forward"):
         if is_ours and isinstance(stored.get(name), LuaFunction):
@@ -126,6 +126,8 @@ def _known(cls: Any, stored: dict[Any, Any], buffers: dict[str, Any]) -> Module:
     check_weights(module)
     if hasattr(module, "rescue_state"):
         module.rescue_state(stored)
+    if hasattr(module, "finish_loading"):
+        module.finish_loading(version)
     return module
 
 

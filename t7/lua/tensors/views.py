@@ -230,7 +230,8 @@ def squeeze(*arguments: Any) -> View | float:
     kept = [axis for axis, size in enumerate(x.shape) if size > 1 or axis not in chosen]
     layout = x.layout.with_axes(kept or range(len(x.shape))[:1])
     result = arguments[0].point_at(x.storage, layout) if has_result else x.seen_as(layout)
-    return result if dimension or layout.size != 1 else element(x.storage, layout.offset)
+    is_number = layout.size == 1 and (not dimension or len(x.shape) == 1)
+    return element(x.storage, layout.offset) if is_number else result
 
 
 def split(x: View, size: int, dimension: int = 1) -> list[View]:

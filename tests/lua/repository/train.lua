@@ -1,0 +1,1 @@
+error('this script defines no class, so it must never run')
