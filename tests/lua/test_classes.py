@@ -88,7 +88,7 @@ def test_torch7_runs_and_trains_what_was_saved(tmp_path):
     case.model.getParameters()[0][:] *= 1.5
     t7.save(tmp_path / "case.t7", [case.model, case.input, case.model.forward(case.input)])
     script = f"""require 'nn'; lab = {{}}; package.path = '{REPOSITORY}/?.lua;' .. package.path
-        for _, name in ipairs{{'Gate', 'Signed', 'blocks', 'others'}} do require('layers.' .. name) end
+        for name in ('Gate Signed blocks others'):gmatch('%S+') do require('layers.' .. name) end
         local model, x, y = unpack(torch.load('{tmp_path}/case.t7'))
         assert((model:forward(x) - y):abs():max() < 1e-9)
         model:backward(x, y)"""
@@ -148,7 +148,7 @@ def test_a_sibling_sees_what_was_changed_in_place(layer):
 
 
 def test_modes_reach_only_the_children_that_lua_passes_them_to(layer):
-    made = "function Mine:__init() parent.__init(self); self.a, self.b = nn.Dropout(), nn.Dropout() end\n"
+    made = "function Mine:__init() self.a, self.b = nn.Dropout(), nn.Dropout() end\n"
     model = layer("return input", made + "function Mine:evaluate() self.a:evaluate() end")
     nn.Sequential().add(model).evaluate()
     assert (model.a.train, model.b.train) == (False, True)

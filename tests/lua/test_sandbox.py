@@ -9,7 +9,9 @@ from t7.errors import LimitError
 from t7.loaders.values import LuaFunction, TorchObject
 
 X = np.ones((2, 3), np.float32)
-DOUBLE = "local C = torch.class('nn.Double', 'nn.Module')\nfunction C:updateOutput(x) return x * {} end\n"
+DOUBLE = """local Double = torch.class('nn.Double', 'nn.Module')
+function Double:updateOutput(x) return x * {} end
+"""
 
 
 def stored(folder, typename="nn.Double"):
@@ -86,7 +88,7 @@ def test_endless_loops_and_huge_allocations_end(layer, body, monkeypatch):
     model = layer(body)
     monkeypatch.setattr(t7.limits, "lua_seconds", 0.2)
     monkeypatch.setattr(t7.limits, "lua_bytes", 2**24)
-    with pytest.raises(t7.T7Error, match="raise t7.limits") as caught:
+    with pytest.raises(t7.T7Error, match=r"raise t7\.limits") as caught:
         model.forward(X)
     assert isinstance(caught.value.__cause__, LimitError)
     monkeypatch.setattr(t7.limits, "lua_seconds", 30)
