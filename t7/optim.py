@@ -1,7 +1,7 @@
 """The optimisers of torch/optim, with their formulas, option names and calling convention.
 
-Each takes one step: `x, [loss] = optim.sgd(feval, x, config, state)`. `feval(x)` gives the loss
-and its gradient, `x` changes in place, and `state`, which defaults to `config`, carries over.
+Each but `lbfgs` takes one step: `x, [loss] = optim.sgd(feval, x, config, state)`. `feval(x)` gives
+the loss and its gradient, `x` changes in place, and `state` (by default `config`) carries over.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from t7.errors import T7Error
 
-__all__ = ["adadelta", "adagrad", "adam", "rmsprop", "sgd"]
+__all__ = ["adadelta", "adagrad", "adam", "lbfgs", "rmsprop", "sgd"]
 
 Array = np.ndarray
 Table = dict[str, Any]
@@ -20,6 +20,7 @@ Evaluate = Callable[[Array], tuple[Any, Array]]
 PointAndLosses = tuple[Array, list[Any]]
 
 _CHUNK = 1 << 15  # elements: a few such arrays stay in the second-level cache
+_LEAST_CURVATURE = 1e-10
 
 
 class _Step:
@@ -153,6 +154,76 @@ def adadelta(
         part -= delta
         _blend(moved, rho, delta * delta)
     return step.result
+
+
+def lbfgs(
+    feval: Evaluate, x: Array, config: Table | None = None, state: Table | None = None
+) -> PointAndLosses:
+    """Limited-memory BFGS. It takes up to `maxIter` steps, and gives every loss that it met.
+
+    As in Torch7, the point that the last step reaches is not evaluated without a `lineSearch`.
+    """
+    start = _Step(feval, x, config, state)
+    option, state, losses = start.option, start.state, start.result[1]
+    most_steps = option("maxIter", 20)
+    budget = state.get("funcEval", 0) + option("maxEval", 1.25 * most_steps)
+    flat_enough, least_change = option("tolFun", 1e-5), option("tolX", 1e-9)
+    start.count("funcEval")
+    gradient = start.gradient
+    if np.size(gradient) != x.size:
+        raise T7Error(f"x has {x.size} elements, but its gradient has {np.size(gradient)}")
+
+    for left in reversed(range(int(most_steps))):
+        if _total(gradient) <= flat_enough:
+            break
+        is_first = not start.count("nIter")
+        direction = _descent(state, np.array(gradient, x.dtype).ravel(), option("nCorrection", 100))
+        slope = float(np.vdot(gradient, direction))
+        if slope > -least_change:
+            break
+        before, direction = losses[-1], direction.reshape(x.shape)
+        length = option("learningRate", 1) / (max(_total(gradient), 1) if is_first else 1)
+        if search := option("lineSearch", None):
+            at = x, length, direction, before, gradient, slope
+            loss, gradient, x[...], length, used = search(
+                feval, *at, option("lineSearchOptions", {})
+            )
+        else:
+            x += length * direction
+            loss, gradient, used = (*feval(x), 1) if left else (before, gradient, 0)
+        losses += [loss] if search or left else []
+        state["funcEval"] += used
+        state["move"] = (length * direction).ravel()
+        has_stalled = _total(state["move"]) <= least_change or abs(loss - before) < least_change
+        if has_stalled or state["funcEval"] >= budget:
+            break
+    return x, losses
+
+
+def _descent(state: Table, gradient: Array, memory: int) -> Array:
+    """Minus the gradient, times the inverse Hessian that the latest moves suggest.
+
+    `state["corrections"]` has each move, how the gradient changed over it, and their product.
+    """
+    corrections = state["corrections"] = list(state.get("corrections", ()))
+    if (move := state.pop("move", None)) is not None:
+        change = gradient - state["gradient"]
+        if (curvature := float(change @ move)) > _LEAST_CURVATURE:
+            corrections.append([move, change, curvature])
+            del corrections[:-memory]
+    state["gradient"], direction, shares = gradient, -gradient, []
+    for move, change, curvature in reversed(corrections):
+        shares.append(float(move @ direction) / curvature)
+        direction -= shares[-1] * change
+    for _, change, curvature in corrections[-1:]:
+        direction *= curvature / float(change @ change)
+    for move, change, curvature in corrections:
+        direction += (shares.pop() - float(change @ direction) / curvature) * move
+    return direction
+
+
+def _total(values: Array) -> float:
+    return float(np.abs(values).sum())
 
 
 def __dir__() -> list[str]:

@@ -46,3 +46,16 @@ def test_comparing_faces_gives_the_squared_distance(example):
     colour_picture((120, 100), (30, 40, 0)).save("olive.png")
     assert example("compare_faces.py", "net.t7", "red.png", "red.png") == "0.000\n"
     assert example("compare_faces.py", "net.t7", "red.png", "olive.png") == "0.800\n"
+
+
+def test_neural_style_brings_the_photo_to_the_styles_colours(example):
+    t7.manual_seed(0)
+    first, second = (nn.SpatialConvolution(planes, 8, 3, 3, 1, 1, 1, 1) for planes in (3, 8))
+    t7.save("vgg.t7", chain(first, nn.ReLU(True), second, nn.ReLU(True), nn.Linear(3, 3)))
+    colour_picture((16, 12), (150, 120, 100)).save("photo.png")
+    colour_picture((12, 16), (20, 40, 230)).save("style.png")
+    flags = ["--size", "16", "--steps", "30", "--content-relus", "2", "--style-relus", "1", "2"]
+    words = example("neural_style.py", "vgg.t7", "photo.png", "style.png", "o.png", *flags).split()
+    assert float(words[3]) < float(words[1]) / 20
+    red, _, blue = np.asarray(Image.open("o.png")).mean((0, 1))
+    assert blue > red + 100

@@ -1,4 +1,5 @@
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import t7
 from t7 import optim
 from tests.corpus import CORPUS, needs_corpus
 
-RULES = [getattr(optim, name) for name in optim.__all__]
+RULES = [getattr(optim, name) for name in optim.__all__ if name != "lbfgs"]
 
 
 def bowl(x):
@@ -117,3 +118,39 @@ def test_frozen_layers_escape_weight_decay_and_keep_their_statistics():
     train(model, t7.nn.MSECriterion(), batch, "sgd", {"weightDecay": 1}, {})
     np.testing.assert_array_equal(learned(trunk.freeze(False)), before)
     assert (model[1].weight != head).all()
+
+
+def valley(gradient):
+    def feval(x):
+        wall, floor = x[1:] - x[:-1] ** 2, 1 - x[:-1]
+        gradient[...] = np.r_[-20 * wall * x[:-1] - 2 * floor, 0] + np.r_[0, 10 * wall]
+        return float(5 * wall @ wall + floor @ floor), gradient
+
+    return feval
+
+
+def halving(feval, x, length, direction, before, gradient, slope, options):
+    for used in range(1, 99):
+        loss, gradient = feval(x + length * direction)
+        if loss <= before + options["c1"] * length * slope:
+            return loss, gradient, x + length * direction, length, used
+        length /= 2
+
+
+@pytest.mark.parametrize("run", t7.load(Path(__file__).with_name("lbfgs.t7")))
+def test_three_calls_of_lbfgs_are_torch7s(run):
+    """record_lbfgs.lua wrote them."""
+    x, state, config = np.array([-1.2, 1, 0.3, -0.5, 2]), {}, dict(run["config"])
+    config["lineSearch"] = halving if "lineSearchOptions" in config else None
+    for call in run["calls"]:
+        moved, losses = optim.lbfgs(valley(np.empty(5)), x, config, state)
+        assert (moved is x, state["funcEval"]) == (True, call["funcEval"])
+        np.testing.assert_allclose(losses, call["losses"], rtol=1e-6, atol=1e-12)
+        np.testing.assert_allclose(x, call["x"], rtol=1e-6)
+
+
+def test_lbfgs_moves_a_float32_picture():
+    target = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    x, _ = optim.lbfgs(lambda x: (np.square(x - target).sum(), 2 * (x - target)), 0 * target)
+    assert x.dtype == np.float32
+    np.testing.assert_allclose(x, target, atol=1e-4)

@@ -45,7 +45,9 @@ def finetune(
     ] = False,
     overwrite: Overwrite = False,
     epochs: Annotated[int | None, _setting("Passes over the data.", "10")] = None,
-    batch_size: Annotated[int | None, _setting("Examples in a step.", "16, or 4 for masks")] = None,
+    batch_size: Annotated[
+        int | None, _setting("Examples in a step.", "16, or fewer for few masks")
+    ] = None,
     memory: Annotated[
         float | None, _setting("A step is split into passes that fit in this.", "2", "GB")
     ] = None,
@@ -59,7 +61,7 @@ def finetune(
     weight_decay: Annotated[float | None, _setting("As in torch/optim.", "0")] = None,
     balance: Annotated[
         float | None,
-        _setting("How far rare classes are weighted up, from 0 to 1.", "1, or 0.5 for masks"),
+        _setting("How far rare classes are weighted up, from 0 to 1.", "0.5"),
     ] = None,
     ignore: Ignore = None,
     freeze: Annotated[

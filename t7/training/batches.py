@@ -17,7 +17,7 @@ from t7.evaluation.summary import PATIENCE
 from t7.layers.normalization import BatchNormalization
 from t7.recipes.probing import Signature, try_shape
 from t7.runtime.module import Module
-from t7.training.memory import GIGABYTE, bytes_per_input_value
+from t7.training.memory import GIGABYTE, needs_of
 from t7.training.settings import Settings
 from t7.training.tasks import Sample, Task
 
@@ -88,11 +88,13 @@ class Part(NamedTuple):
 class Stacker:
     """Makes a batch into the arrays that a model takes, each small enough for one pass."""
 
-    def __init__(self, model: Module, signature: Signature, task: Task, settings: Settings) -> None:
-        self.layout, self._task = signature.layout, task
-        self.batch_size, self._most_values = settings.batch_size or task.batch_size, math.inf
-        if settings.memory:
-            self._most_values = settings.memory * GIGABYTE / bytes_per_input_value(model, signature)
+    def __init__(
+        self, model: Module, signature: Signature, task: Task, settings: Settings, examples: int
+    ) -> None:
+        self.layout, self._task, needs = signature.layout, task, needs_of(model, signature)
+        self.batch_size = settings.batch_size or max(task.batch_size(examples), needs.examples)
+        self._least = needs.examples
+        self._most_values = (settings.memory or math.inf) * GIGABYTE / needs.bytes_per_input_value
         learns_statistics = any(map(_learns_flat_statistics, model.listModules()))
         if learns_statistics and self.batch_size == 1:
             raise T7Error("the model's BatchNormalization needs a --batch-size of 2 or more")
@@ -117,7 +119,7 @@ class Stacker:
     def pass_count(self, group: Sequence[Sample]) -> int:
         """For samples of one size. Splitting never leaves one alone that needs another."""
         fitting = int(min(self._most_values / group[0].input.size, len(group)))
-        most = len(group) // 2 if self.needs_two else len(group)
+        most = len(group) // self._least
         return max(min(batch_count(len(group), max(fitting, 1)), most), 1)
 
 

@@ -115,9 +115,9 @@ def finetune(
     matcher = Matcher(choice, examples, state.settings, report)
     task = matcher.task(classes["labels"], np.asarray(classes["colours"]).tolist())
     _freeze(loaded.model, matcher.head, state)
-    state.settings = state.settings.with_defaults(
-        batch_size=task.batch_size, balance=task.balance, memory=default_memory()
-    )
+    settled = state.settings.with_defaults(memory=default_memory())
+    stacker = Stacker(loaded.model, choice.signature, task, settled, len(examples.training))
+    state.settings = settled.with_defaults(batch_size=stacker.batch_size)
 
     network, item = loaded.model, task.recipe.item
     is_overruled = bool(state.recipe_flags.keys() - CLASS_FLAGS)
@@ -136,7 +136,7 @@ def finetune(
         task=task,
         passes=Passes(prepare(network, device, tf32=tf32, compiled=False), item),
         stages=partial(Stages, Loaded(network, None, None), task.recipe, None, device, tf32),
-        stacker=Stacker(network, choice.signature, task, state.settings),
+        stacker=stacker,
         head=matcher.head,
         files=files,
         report=report,

@@ -73,7 +73,7 @@ class Matcher:
         self.report(census(classes, self.data.training))
         self._give_classes(classes, named=True)
         examples = Counter(example.target for example in self.data.training)
-        loss = self._loss([examples[label] for label in classes], Classification.balance)
+        loss = self._loss([examples[label] for label in classes])
         return Classification(self.recipe, self.settings.augmentations, loss)
 
     def _segmentation(self, labels: Sequence[str], colours: Colours) -> Task:
@@ -104,15 +104,14 @@ class Matcher:
         ignored = masks.void_classes(self.settings.ignore, names, values)
         numbers = {value: n for n, value in enumerate(values) if value in found}
         counts = [0 if n in ignored else pixels[value] for n, value in enumerate(values)]
-        loss, patch = self._loss(counts, Segmentation.balance), self._patch(_MASK_PATCH)
+        loss, patch = self._loss(counts), self._patch(_MASK_PATCH)
         reader = Masks(names, colours, numbers, ignored)
         return Segmentation(self.recipe, self.settings.augmentations, patch, loss, reader)
 
-    def _loss(self, counts: Sequence[int], default_balance: float) -> ClassLoss:
+    def _loss(self, counts: Sequence[int]) -> ClassLoss:
         if not any(counts):
             raise T7Error("every pixel of the training masks is ignored")
-        balance = default_balance if self.settings.balance is None else self.settings.balance
-        weights = class_weights(np.array(counts), balance)
+        weights = class_weights(np.array(counts), self.settings.balance)
         if (ratio := weights.max() / weights.min()) >= _WORTH_A_NOTE:
             self.report(f"the rarest class weighs {ratio:.3g} times the commonest in the loss")
         return ClassLoss(self._ending(), weights)

@@ -1,9 +1,11 @@
-"""How many examples fit in one training pass."""
+"""How many examples one training pass can hold, and how many it needs."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from t7.layers.normalization import BatchNormalization
 from t7.machine import available_memory
 from t7.recipes.probing import Signature
 from t7.runtime.module import Module
@@ -31,11 +33,27 @@ class _Counting(Eager):
         return array
 
 
-def bytes_per_input_value(model: Module, signature: Signature) -> float:
-    """What a pass holds if it keeps every op's result, for a model that is in evaluate mode."""
-    shape = signature.layout.shape(2 if signature.layout.many else 1, signature.sample)
-    input, counting = np.zeros(shape, np.float32), _Counting(FLOAT32)
+class Needs(NamedTuple):
+    bytes_per_input_value: float
+    """If the pass keeps every op's result."""
+
+    examples: int
+    """2 if a batch normalisation sees one value of each example, as it does after a global pool."""
+
+
+def needs_of(model: Module, signature: Signature) -> Needs:
+    """Of a training pass, for a model that is now in evaluate mode."""
+    count, least = 2 if signature.layout.many else 1, 1
+
+    def watch(modules: Sequence[Any], output: Any) -> None:
+        nonlocal least
+        layer = modules[-1]
+        if isinstance(layer, BatchNormalization) and not layer.frozen:
+            least = count if output.size == count * layer.running_mean.size else least
+
+    input = np.zeros(signature.layout.shape(count, signature.sample), np.float32)
+    counting = _Counting(FLOAT32, watch)
     with counting.active():
         outputs = leaves(model.call(as_tensor(input)))
         loss = _COPIES_OF_OUTPUT * sum(output.value.nbytes for output in outputs)
-    return (counting.bytes + loss) / input.size
+    return Needs((counting.bytes + loss) / input.size, least)

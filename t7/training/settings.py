@@ -25,7 +25,7 @@ class Settings:
     learning_rate: float | None = None
     schedule: str = "cosine"
     weight_decay: float = 0
-    balance: float | None = None
+    balance: float = 0.5
     ignore: tuple[str, ...] = ()
     freeze: str | int | None = None
     augment: str = ""
@@ -50,7 +50,7 @@ class Settings:
             ("learning_rate", not rate or self.optimizer != "adadelta", "left out for adadelta"),
             ("schedule", self.schedule in SCHEDULES, _one_of(*SCHEDULES)),
             ("weight_decay", 0 <= self.weight_decay < math.inf, "0 or more"),
-            ("balance", 0 <= (self.balance or 0) <= 1, "from 0 to 1"),
+            ("balance", 0 <= self.balance <= 1, "from 0 to 1"),
             ("freeze", freeze in (None, "trunk") or _is_whole(freeze, 0), "trunk or a count"),
             ("augment", changes <= AUGMENTATIONS.keys(), f"among {', '.join(AUGMENTATIONS)}"),
             ("patch", self.patch is None or _is_whole(self.patch, 0), "0 or more"),

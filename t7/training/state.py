@@ -170,9 +170,9 @@ class State:
         before = vars(self.settings) | self.recipe_flags
         for name, value in (vars(asked) | dict(recipe_flags)).items():
             if name not in _MAY_CHANGE and value != before.get(name):
-                was = "without it" if before.get(name) in (None, "", ()) else f"with {before[name]}"
+                was = f"with {old}" if (old := _spelt(before.get(name))) else "without it"
                 raise T7Error(
-                    f"{flag(name)} is {value}, but the run began {was}; "
+                    f"{flag(name)} is {_spelt(value)}, but the run began {was}; "
                     "leave it out, or start again without --resume"
                 )
         self.settings = asked
@@ -182,6 +182,12 @@ def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
     """Such a run goes on as it began, so that its epochs can be compared."""
     settings = {**table["settings"], "balance": 0, "memory": 0}
     return table | {"settings": settings, "scores_pieces": True}
+
+
+def _spelt(setting: Any) -> str:
+    if isinstance(setting, tuple):
+        return ", ".join(setting)
+    return "" if setting is None else str(setting)
 
 
 def _stored(counts: tuple[tuple[int, ...], ...]) -> np.ndarray | None:

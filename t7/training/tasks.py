@@ -29,6 +29,8 @@ Random = np.random.Generator | None  # None while validating
 
 _LEAST_PROBABILITY = 1e-30
 _HEAVIEST = 100  # times the commonest class's weight, or a few stray pixels would swamp a step
+_BATCH_SIZE = 16
+_MASK_STEPS = 32  # in an epoch, where there are so many pictures
 _VALIDATION_PATCHES = 4  # a side
 
 
@@ -52,14 +54,16 @@ class Verdict(NamedTuple):
 class Task:
     score_name: ClassVar[str]
     caution: ClassVar[float] = 1  # scales the default learning rates
-    batch_size: ClassVar[int] = 16
-    balance: ClassVar[float] = 0
     recipe: Recipe
     augmentations: Sequence[str]
 
     @property
     def labels(self) -> Sequence[str]:
         return self.recipe.labels
+
+    def batch_size(self, examples: int) -> int:
+        """The default, for a training set of this size."""
+        return _BATCH_SIZE
 
     def terms(self, samples: Sequence[Sample]) -> int:
         """How many things the loss of these samples is the mean of."""
@@ -106,7 +110,6 @@ class ClassLoss(NamedTuple):
 @dataclass
 class Classification(Task):
     score_name = "accuracy"
-    balance = 1
     loss: ClassLoss
 
     def __post_init__(self) -> None:
@@ -228,14 +231,16 @@ class ImageToImage(FromPairs):
 @dataclass
 class Segmentation(FromPairs):
     score_name = "iou"
-    batch_size = 4  # Each picture holds thousands of examples, so more steps gain more.
-    balance = 0.5
     loss: ClassLoss
     masks: Masks
 
     @property
     def labels(self) -> Sequence[str]:
         return self.masks.labels
+
+    def batch_size(self, examples: int) -> int:
+        """Rare classes are learned last, and one picture has pixels enough for a step."""
+        return min(max(examples // _MASK_STEPS, 1), _BATCH_SIZE)
 
     def terms(self, samples: Sequence[Sample]) -> int:
         return sum(int(np.count_nonzero(sample.target != IGNORED)) for sample in samples)

@@ -13,6 +13,7 @@ from PIL import Image
 
 import t7
 from tests.recipes.networks import chain, noise_picture, pass_through
+from tests.training.samples import segmenter, write_scenes
 
 distributed = pytest.importorskip("distributed")
 t7_cluster = pytest.importorskip("t7.running.cluster")
@@ -85,3 +86,13 @@ def test_no_path_travels_so_the_client_may_run_another_system(command, cluster, 
             assert_allclose(*(next(iter(one.values())) for one in (alone, spread)), atol=1e-4)
     assert len(sent) > 5
     assert not [message for message in sent if b"pathlib" in message]
+
+
+def test_a_cluster_gives_the_same_scores(command, cluster):
+    write_scenes(Path("scenes"), 6)
+    Path("scenes/masks/4.png").write_text("<html>")
+    t7.save("segmenter.t7", segmenter())
+    line = "eval segmenter.t7 --data scenes --ignore 3 --json"
+    alone = command(line)
+    assert (alone.status, json.loads(alone.out)["count"]) == (2, 5)
+    assert command(line, "--scheduler", cluster.scheduler_address) == alone

@@ -36,6 +36,24 @@ def write_classes(folder, names=tuple(PATTERNS), count=10):
     return folder
 
 
+def write_scenes(folder, count=10, values=(0, 1, 2, 3), side=16):
+    """Two grounds, a dot that makes 1.6% of the pixels, and a void corner."""
+    rng = np.random.default_rng(0)
+    for number in range(count):
+        mask = (np.arange(side)[:, None] > rng.integers(4, side - 4)).repeat(side, 1).astype(int)
+        top, left = rng.integers(2, side - 2, size=2)
+        mask[top : top + 2, left : left + 2], mask[:2, :2] = 2, 3
+        levels = np.take([40, 130, 210, 90], mask) + rng.normal(0, 8, mask.shape)
+        save_picture(folder / "images" / f"{number}.png", levels.clip(0, 255))
+        save_picture(folder / "masks" / f"{number}.png", np.take(values, mask))
+    return folder
+
+
+def segmenter(classes=3):
+    model = trunk().add(nn.SpatialConvolution(6, 12, 1, 1)).add(nn.ReLU())
+    return model.add(nn.SpatialConvolution(12, classes, 1, 1))
+
+
 def trunk():
     t7.manual_seed(0)
     model = nn.Sequential().add(nn.SpatialConvolution(1, 6, 3, 3, 1, 1, 1, 1))

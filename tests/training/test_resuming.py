@@ -11,7 +11,9 @@ from tests.training.samples import (
     finetune,
     interrupted,
     numbers_in,
+    segmenter,
     write_classifier,
+    write_scenes,
 )
 
 
@@ -26,8 +28,9 @@ def test_a_resumed_run_ends_as_an_unbroken_one(step, freeze, tmp_path, start, da
         np.testing.assert_array_equal(*map(numbers_in, models))
 
 
-def test_a_checkpoint_of_version_1_resumes(tmp_path, start, data, out):
-    shutil.copy(Path(__file__).with_name("version1.last.t7"), out.with_suffix(".last.t7"))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint_resumes(version, tmp_path, start, data, out):
+    shutil.copy(Path(__file__).with_name(f"version{version}.last.t7"), out.with_suffix(".last.t7"))
     steps = []
     resumed = finetune(
         start, data, out, resume=True, progress=lambda _, done, __: steps.append(done)
@@ -35,6 +38,28 @@ def test_a_checkpoint_of_version_1_resumes(tmp_path, start, data, out):
     assert steps == [7, 8, 9, 10, 11, 12]
     unbroken = finetune(start, data, tmp_path / "whole.t7", **STORED_RUN)
     assert resumed.history[-1].loss == pytest.approx(unbroken.history[-1].loss, rel=1e-3)
+
+
+def test_a_run_of_version_1_keeps_its_plain_loss_and_its_scores(tmp_path, out):
+    """The release stopped this run at step 3 of 6, and its own end is in `expected`."""
+    stored = Path(__file__).with_name("version1-masks.last.t7")
+    shutil.copy(stored, out.with_suffix(".last.t7"))
+    result = finetune(segmenter(4), write_scenes(tmp_path / "scenes"), out, resume=True)
+    expected = t7.load(stored)["expected"]
+    figures = [[e.loss, e.score, e.val_loss, e.val_score] for e in result.history[1:]]
+    np.testing.assert_allclose(figures, expected["figures"], rtol=1e-4)
+    assert result.best.number == expected["best"]
+    np.testing.assert_allclose(t7.load_model(out)[5].weight, expected["weight"], atol=1e-5)
+
+
+def test_a_split_run_on_masks_resumes_as_an_unbroken_one(tmp_path, out):
+    scenes, settings = write_scenes(tmp_path), {"epochs": 2, "batch_size": 4, "memory": 1e-9}
+    unbroken = finetune(segmenter(), scenes, tmp_path / "whole.t7", ignore=3, **settings)
+    interrupted(5, segmenter(), scenes, out, ignore=3, **settings)
+    resumed = finetune(segmenter(), scenes, out, resume=True)
+    assert (resumed.history, resumed.before) == (unbroken.history, unbroken.before)
+    with pytest.raises(t7.T7Error, match="--ignore is 2, but the run began with 3"):
+        finetune(segmenter(), scenes, out, resume=True, ignore=2)
 
 
 def test_the_seed_decides_the_run(start, data, out):
