@@ -115,9 +115,9 @@ def finetune(
     matcher = Matcher(choice, examples, state.settings, report)
     task = matcher.task(classes["labels"], np.asarray(classes["colours"]).tolist())
     _freeze(loaded.model, matcher.head, state)
-    settled = state.settings.with_defaults(memory=default_memory())
-    stacker = Stacker(loaded.model, choice.signature, task, settled, len(examples.training))
-    state.settings = settled.with_defaults(batch_size=stacker.batch_size)
+    state.settings = state.settings.with_defaults(memory=default_memory())
+    stacker = Stacker(loaded.model, choice.signature, task, state.settings, len(examples.training))
+    state.settings = state.settings.with_defaults(batch_size=stacker.batch_size)
 
     network, item = loaded.model, task.recipe.item
     is_overruled = bool(state.recipe_flags.keys() - CLASS_FLAGS)
