@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 
 import t7
-from benchmarks import dense_networks, networks, peers, recurrent
+from benchmarks import convolution_networks, dense_networks, networks, peers, recurrent
 from benchmarks.timing import heading, race, restart_tuned, row
 from t7.export import to_onnx
 from t7.runtime.nested import leaves
 
 NETWORKS = networks.NETWORKS | dense_networks.NETWORKS | recurrent.NETWORKS
+NETWORKS |= convolution_networks.NETWORKS
 
 
 def on_threads(threads: int, run: peers.Run, x: np.ndarray) -> np.ndarray:
@@ -30,8 +31,9 @@ def main() -> None:
     heading("Network", "t7 ms", "ORT ms", "OpenVINO ms", "Ratio", "Target", "Over 1 thread")
     for name in options.networks or NETWORKS:
         model, x = NETWORKS[name].build(options.batch)
+        theirs = convolution_networks.without_tables(model)
         file, compiled = (
-            to_onnx(model, [array.shape for array in leaves(x)], fixed=True).SerializeToString(),
+            to_onnx(theirs, [array.shape for array in leaves(x)], fixed=True).SerializeToString(),
             t7.compile(model),
         )
         contenders = {

@@ -98,6 +98,8 @@ def mobilenet() -> Module:
     for inputs, outputs in itertools.pairwise(widths):
         model.add(grouped(inputs, inputs, 3, 2 if 32 < inputs < outputs else 1, inputs).noBias())
         model.add(rectified(nn.SpatialBatchNormalization(inputs))).add(unit(inputs, outputs, 1))
+    for norm in model.findModules("nn.SpatialBatchNormalization"):
+        norm.weight[...] = 1  # with no shortcuts, random scales would let the signal die out
     return model.add(classifier(1024, 7))
 
 
@@ -157,6 +159,25 @@ def drn22() -> Module:
             inputs = outputs
     model.add(rectified(dilated(512, 512, 1, 2), dilated(512, 512, 1, 1)))
     return model.add(classifier(512, 28))
+
+
+def without_tables(model: Module) -> Module:
+    """The peers are quickest with dense filters in the place of connection tables."""
+
+    def densely(layer: Module) -> Module:
+        if layer.typename != "nn.SpatialConvolutionMap":
+            return layer
+        sizes = layer.nInputPlane, layer.nOutputPlane, layer.kW, layer.kH, layer.dW, layer.dH
+        filters, (inputs, outputs) = (
+            nn.SpatialConvolution(*sizes),
+            layer.connTable.T.astype(int) - 1,
+        )
+        filters.weight[...], filters.bias[...] = 0, layer.bias
+        filters.weight[outputs, inputs] = layer.weight
+        return filters
+
+    has_tables = model.findModules("nn.SpatialConvolutionMap")
+    return model.clone().replace(densely) if has_tables else model
 
 
 NETWORKS = {

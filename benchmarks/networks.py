@@ -252,8 +252,8 @@ class Network(NamedTuple):
 
 
 NETWORKS = {
-    "resnet18": Network(lambda: resnet([2, 2, 2, 2], False), (1, 3, 224, 224), 1.4),
-    "resnet50": Network(lambda: resnet([3, 4, 6, 3], True), (1, 3, 224, 224), 1.1),
+    "resnet18": Network(lambda: resnet([2, 2, 2, 2], False), (1, 3, 224, 224), 1.8),
+    "resnet50": Network(lambda: resnet([3, 4, 6, 3], True), (1, 3, 224, 224), 1.3),
     "vgg16": Network(vgg16, (1, 3, 224, 224), 2),
     "style": Network(style, (1, 3, 512, 512), 2),
     "vgg_7": Network(vgg_7, (1, 3, 256, 256), 2),

@@ -51,5 +51,11 @@ class Connections:
         numbers[targets, slots] = order
         return numbers
 
+    def dense(self, kernels: np.ndarray) -> np.ndarray:
+        """(connections, 1, *window) kernels as (outputs, inputs, *window), with zeros elsewhere."""
+        filters = np.zeros((self.outputs, self.inputs, *kernels.shape[2:]), kernels.dtype)
+        np.add.at(filters, (self.targets, self.sources), kernels[:, 0])
+        return filters
+
     def __repr__(self) -> str:
         return f"{self.count} connections"

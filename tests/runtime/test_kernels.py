@@ -182,7 +182,7 @@ def test_winograd(problem, seed, always_winograd):
     for most in (3, 9, 9) if seed % 4 == 0 else (11, 11):
         stride, dilation = [(1, 1), (1, 1), (1, 2), (1, 5), (2, 1), (4, 1)][problem.number(0, 5)]
         axes.append(Axis(problem.number(1, most), stride, problem.number(0, 3), dilation))
-    window, planes = Window.along(*axes), (problem.channels() % 40 + 1, problem.number(16, 40))
+    window, planes = Window.along(*axes), (problem.channels() % 40 + 1, problem.number(4, 40))
     sizes = [axis.extent + problem.number(0, 24 // len(axes)) for axis in axes]
     check_convolution(problem, window, 1 + (seed % 5 == 0), *planes, sizes)
 

@@ -168,6 +168,21 @@ def test_outliers_stay_local_in_every_scheme_of_a_plan(seed, guarded, monkeypatc
         assert_each_right(compiled(spoilt), exact.forward(spoilt), positive.forward(abs(spoilt)))
 
 
+@pytest.mark.parametrize("kind", [nn.SpatialConvolutionMap, nn.SpatialFullConvolutionMap])
+@pytest.mark.parametrize("winograd", [True, False])
+def test_a_table_planned_as_dense_filters_keeps_outliers_to_its_planes(kind, winograd, guarded):
+    t7.manual_seed(0)
+    layer = kind(nn.tables.random(20, 24, 10), 4, 5, 1, 2)
+    compiled, exact = t7.compile(layer, winograd=winograd), layer.clone().double()
+    positive = exact.clone()
+    positive.weight[...], positive.bias[...] = abs(layer.weight).max(), 1
+    for value in OUTLIERS:
+        x = picture(2, 20, 40, 50)
+        x[1, 3, 17, 30] = value
+        assert_each_right(compiled(x), exact.forward(x), positive.forward(abs(x)))
+    assert "sparse" not in str(compiled.plan(x))
+
+
 def test_equal_windows_in_neighbouring_frames_give_equal_outputs(monkeypatch):
     """A still background, beside something that moves."""
     monkeypatch.setattr(costs, "best_scheme", lambda window, *_: schemes.Scheme(

@@ -96,18 +96,22 @@ class Convolver:
         if has_narrow_groups(groups, outputs, inputs) and has_taps:
             return self.convolve_sparsely(filtering, Connections.in_groups(groups, outputs, inputs))
         patches = patches_of(x, lookup, window, target.shape[1:3], groups)
-        if groups == 1 and gemv.suits_thin(outputs, inputs) and has_taps:
+        if groups == 1 and gemv.suits_thin(outputs, patches.run_length) and has_taps:
             weights = self._prepare(filters, "thin", _inputs_last)
             return gemv.thin_job(patches, weights, target, finish)
         packed = self._prepare(filters, "direct", microkernel.pack)
         return direct.convolution_job(patches, packed, target, finish)
 
-    def convolve_sparsely(self, filtering: Filtering, connections: Connections) -> Job:
+    def convolve_sparsely(
+        self, filtering: Filtering, connections: Connections, repairs: bool = False
+    ) -> Job:
         """The first three axes of the filters count the connections."""
         (x, lookup, target, epilogue, residual), window = filtering.planar()
         packed = self._prepare(filtering.filters, "sparse", sparse.pack, connections)
         finish = epilogue.finish(target, residual)
-        return sparse.convolution_job(x, lookup, window, connections, packed, target, finish)
+        return sparse.convolution_job(
+            x, lookup, window, connections, packed, target, finish, repairs
+        )
 
     def _scheme(self, filtering: Filtering, shape: tuple[int, ...]) -> Scheme | None:
         groups, outputs, inputs = filtering.filters.shape[:3]

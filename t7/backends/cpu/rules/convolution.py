@@ -1,13 +1,14 @@
 """Convolution, Linear and the gradient of their weights."""
 
 import dataclasses
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from t7.backends.cpu.executor.jobs import Job
-from t7.backends.cpu.executor.placeholders import placeholder
+from t7.backends.cpu.executor.placeholders import Placeholder, placeholder
 from t7.backends.cpu.kernels.convolution import (
     Convolver,
     filters_for,
@@ -100,14 +101,36 @@ class TransposedConvolution(_Filtering):
 
 @rule(connected.ConnectedConvolution)
 class ConnectedConvolution(_Filtering):
+    """A table with many of the pairs is quicker as dense filters.
+
+    Their zeros spread a NaN or an infinity, so the sparse kernel then repairs what is near one.
+    """
+
     ranks = (4,)
+
+    def accepts(self, node: Node, constants: Constants) -> Fusable:
+        """The repair would find a residual overwritten."""
+        return super().accepts(node, constants) & ~Fusable.RESIDUAL
 
     def jobs(
         self, chain: Chain, op: Any, convolver: Convolver, operands: Operands, weight: Array
     ) -> list[Job]:
-        whole = Filtering(operands, weight[None], op.window)
-        phases = [whole] if op.extra is None else whole.transposed_phases()
-        return [convolver.convolve_sparsely(phase, op.connections) for phase in phases]
+        def phases(filters: Array) -> Iterable[Filtering]:
+            whole = Filtering(operands, filters[None], op.window)
+            return [whole] if op.extra is None else whole.transposed_phases()
+
+        table, jobs = op.connections, []
+        # Winograd's guards would look for ties in all planes, and not just the connected ones.
+        may_tile = convolver.allow_winograd and not convolver.keeps_ties and table.inputs >= 8
+        is_dense = table.count >= (0.3 if may_tile else 0.5) * table.inputs * table.outputs
+        if is_dense and not (isinstance(weight, Placeholder) or chain.decides):
+            dense = dataclasses.replace(convolver, allow_winograd=may_tile)
+            jobs = [job for part in phases(table.dense(weight)) for job in dense.convolve(part)]
+        repairs = bool(jobs)
+        jobs += [convolver.convolve_sparsely(part, table, repairs) for part in phases(weight)]
+        if repairs:
+            convolver.algorithm = dense.algorithm
+        return jobs
 
 
 @rule(reductions.Linear)

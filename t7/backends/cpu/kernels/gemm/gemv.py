@@ -72,18 +72,30 @@ def _dot_tile(job: _ThinConvolution, table: int, output: int, sums: int) -> None
     first = job.weights + output * filter_size
     second = job.weights + min(output + 1, last) * filter_size
     third = job.weights + min(output + 2, last) * filter_size
+    whole = length - length % LANES
     a = b = c = d = (zeros(LANES), zeros(LANES), zeros(LANES))
     for run in range(patches.runs):
         row0, row1 = read_int(table, 0), read_int(table, 1)
         row2, row3 = read_int(table, 2), read_int(table, 3)
         table += job.listing.line
-        for term in range(0, length, LANES):
+        for term in range(0, whole, LANES):
             at = run * length + term
             weights = load(first, at), load(second, at), load(third, at)
             a = _add_products(load(row0, term), weights, a)
             b = _add_products(load(row1, term), weights, b)
             c = _add_products(load(row2, term), weights, c)
             d = _add_products(load(row3, term), weights, d)
+        if whole < length:
+            at, end = run * length + whole, (run + 1) * length
+            weights = (
+                load_before(first, at, end),
+                load_before(second, at, end),
+                load_before(third, at, end),
+            )
+            a = _add_products(load_before(row0, whole, length), weights, a)
+            b = _add_products(load_before(row1, whole, length), weights, b)
+            c = _add_products(load_before(row2, whole, length), weights, c)
+            d = _add_products(load_before(row3, whole, length), weights, d)
     _write_sums(sums, a)
     _write_sums(sums + LANES * FLOAT, b)
     _write_sums(sums + 2 * LANES * FLOAT, c)
@@ -108,13 +120,15 @@ def _convolve_thin(address: int, task: int, scratch: int) -> None:
                 finish_vector(job.finish, value, place, residual, output, stop)
 
 
-def suits_thin(outputs: int, inputs: int) -> bool:
-    return round_up(outputs, FILTERS) < max(LANES * 3 // 4, FILTERS + 1) and inputs % LANES == 0
+def suits_thin(outputs: int, run_length: int) -> bool:
+    sums = round_up(outputs, FILTERS)
+    is_quicker = sums * ceil_div(run_length, LANES) < run_length
+    return is_quicker and sums < max(LANES * 3 // 4, FILTERS + 1)
 
 
 def thin_job(patches: Patches, weights: np.ndarray, target: np.ndarray, finish: Finish) -> Job:
     """The weights are (outputs, height, width, inputs), in C order."""
-    assert weights.flags.c_contiguous and patches.run_length % LANES == 0
+    assert weights.flags.c_contiguous
     pixels, scratch = target[..., 0].size, Scratch()
     per_task = even_share(pixels, _THIN_PIXELS, _STREAMS)
     listing = listing_of(patches, target, finish.residual, per_task, scratch)

@@ -24,6 +24,7 @@ from t7.backends.cpu.kernels.sparse.staging import (
     Staging,
     block_count,
     by_lane,
+    is_finite,
     list_block,
     stage,
     staging_for,
@@ -87,6 +88,7 @@ class _Convolution(NamedTuple):
     finish: Finish
     weights: Address
     vectors_per_task: int
+    repairs: int
     # Offsets in scratch:
     places: Places
     sums: int
@@ -99,6 +101,8 @@ def _convolve_lanes(address: int, task: int, scratch: int) -> None:
     vectors = ceil_div(end, LANES)
     index, part = divmod(task, ceil_div(vectors, job.vectors_per_task))
     block, pixels = list_block(staging, scratch, index)
+    if job.repairs and is_finite(staging, scratch, pixels):
+        return
     places = Places(scratch + job.places.targets, scratch + job.places.residuals)
     list_addresses(job.target, block, places.targets)
     list_addresses(job.finish.residual, block, places.residuals)
@@ -118,7 +122,9 @@ def convolution_job(
     packed: np.ndarray,
     target: np.ndarray,
     finish: Finish,
+    repairs: bool,
 ) -> Job:
+    """If it `repairs`, it leaves alone the blocks whose input is finite."""
     scratch, vectors = Scratch(), len(packed)
     staging = staging_for(x, lookup, window, connections, target.shape[1:3], scratch)
     blocks, pixels = block_count(staging), round_up(staging.rows * staging.columns, SUMS)
@@ -128,6 +134,6 @@ def convolution_job(
     places = Places(scratch.reserve(pixels * INT), scratch.reserve(pixels * INT))
     sums = scratch.reserve(pixels * VECTOR)
     record = _Convolution(
-        staging, image_of(target), finish, Address.of(packed), per_task, places, sums
+        staging, image_of(target), finish, Address.of(packed), per_task, repairs, places, sums
     )
     return Job(_convolve_lanes, record, blocks * ceil_div(vectors, per_task), scratch.size)

@@ -12,6 +12,7 @@ import numpy as np
 from t7.backends.cpu.executor.jobs import INT, Address, Scratch, ceil_div, even_share, round_up
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
+    all_equal,
     call_address,
     fma,
     gather_at,
@@ -156,6 +157,17 @@ def list_block(job: Staging, scratch: int, index: int) -> tuple[Block, int]:
     for spare in range(rows * columns, ceil_div(rows * columns, SUMS) * SUMS):
         write_int(scratch + job.windows, spare, 0)
     return Block(sample, top, left, rows, columns), height * job.pitch
+
+
+@inlined
+def is_finite(job: Staging, scratch: int, pixels: int) -> bool:
+    """Whether all the planes of the listed pixels are."""
+    planes, total = job.source.image.channels, zeros(LANES)
+    for index in range(pixels):
+        for plane in range(0, planes, LANES):
+            value = load_before(read_int(scratch + job.origins, index), plane, planes)
+            total = total + (value - value)
+    return all_equal(total, zeros(LANES))
 
 
 @kernel_in(FAMILY)

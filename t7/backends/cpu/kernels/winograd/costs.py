@@ -6,13 +6,14 @@ Its unit is one row of a GEMM: a multiply-add with each weight. The constants ar
 import math
 
 from t7.backends.cpu.jit.target import LANES
-from t7.backends.cpu.kernels.gemm.microkernel import FEWER_ROWS
+from t7.backends.cpu.kernels.gemm.microkernel import FEWER_ROWS, packed_width
 from t7.backends.cpu.kernels.winograd.grid import tiles_along
 from t7.backends.cpu.kernels.winograd.schemes import Scheme, part_count, point_count, schemes_for
 from t7.runtime.window import Window
 
 # The transforms work on whole vectors of channels, and the widest register holds so many.
 _FEWEST_CHANNELS = 16
+_FEWEST_OUTPUTS = 4  # fewer are quicker with the sum across the lanes
 # The multiply-adds that take as long as transforming one value, with its loads and stores.
 _TRANSFORM_COST = 12
 # Those that take as long as finding a tile, testing it and listing its outputs.
@@ -45,8 +46,9 @@ def best_scheme(
     Packing and storing the weights counts as `weight_cost` rows more.
     """
     *frames, height, width, outputs = target
-    if outputs < _FEWEST_CHANNELS:
+    if outputs < (_FEWEST_CHANNELS if keeps_ties else _FEWEST_OUTPUTS):
         return None
+    outputs = packed_width(outputs)
 
     def cost(scheme: Scheme | None) -> float:
         """For one pair of an input and an output channel."""
