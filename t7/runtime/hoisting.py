@@ -95,13 +95,16 @@ class Hoister:
         moves_rows = isinstance(node.op, layout.Transpose) and node.op.axes[:1] != (0,)
         if len(shape) < 2 or moves_rows or isinstance(node.op, layout.Expand):
             return False
+        has_equal_inputs = isinstance(node.op, Elementwise | layout.Concatenate)
         for position, value in enumerate(node.inputs):
             if value in self._sequences:
+                if position and not has_equal_inputs:  # a weight's rows are no samples
+                    return False
                 if len(value.shape) != len(shape) or not same_size(value.shape[0], shape[0]):
                     return False
                 if node.op.reach(Along(position, 0, value.shape, 0)) != Reach():
                     return False
-            elif value and isinstance(node.op, Elementwise | layout.Concatenate):
+            elif value and has_equal_inputs:
                 is_broadcast = len(value.shape) < len(shape) or same_size(value.shape[0], 1)
                 if not (is_broadcast and isinstance(node.op, Elementwise)):
                     return False
