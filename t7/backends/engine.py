@@ -1,10 +1,12 @@
 """What every back end gives for a model."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from t7.runtime import random
+
+Precision = Literal["float32", "bfloat16"]
 
 
 class Engine:

@@ -14,7 +14,7 @@ import t7
 from t7.backends import check_device, prepare
 from t7.cli import options
 from t7.cli.console import columns
-from t7.cli.device import Device, Tf32
+from t7.cli.device import Device, Precision, Tf32
 from t7.errors import T7Error
 from t7.inspection.networks import JsonObject
 from t7.runtime.locations import path_of
@@ -32,6 +32,7 @@ def bench(
     skip: options.Skips = None,
     device: Device = None,
     tf32: Tf32 = False,
+    precision: Precision = "float32",
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Time the compiled model: each layer's milliseconds, GFLOP/s and algorithm."""
@@ -42,10 +43,10 @@ def bench(
     input = input_of(shapes, _random_input)
     network = options.open_model(model, key, plugin, skip).model
     if device:
-        engine = prepare(network, device, tf32=tf32)
+        engine = prepare(network, device, tf32=tf32, precision=precision)
         report = {"ms": _best_ms(engine, input, runs), "on": f"PyTorch's {device}", "steps": []}
     else:
-        report = _profiled(t7.compile(network, winograd=winograd), input, runs)
+        report = _profiled(t7.compile(network, winograd=winograd, precision=precision), input, runs)
     print(json.dumps(report) if as_json else "\n".join(_lines(report)))
 
 

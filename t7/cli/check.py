@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from t7 import backends
+from t7.backends.engine import Precision
 from t7.cli import device as devices
 from t7.cli import options
 from t7.cli.console import BAD_INPUT, FOUND_DIFFERENCE
@@ -50,6 +51,7 @@ def check(
     ] = False,
     device: devices.Device = None,
     tf32: devices.Tf32 = False,
+    precision: devices.Precision = "float32",
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     pictures: Annotated[
@@ -77,7 +79,7 @@ def check(
     from t7.regression.models import Models
 
     tolerances = Tolerances(tolerance, gradient_tolerance)
-    prepare = _engine_factory(compiled, device, tf32)
+    prepare = _engine_factory(compiled, device, tf32, precision)
     options.load_plugins(plugin)
     models = Models(model, key, Skipped(skip or ()))
     found: Iterable[Case | CaseResult]
@@ -109,12 +111,16 @@ def check(
     raise typer.Exit(_exit_status(results))
 
 
-def _engine_factory(compiled: bool, device: str | None, tf32: bool) -> "EngineFactory | None":
+def _engine_factory(
+    compiled: bool, device: str | None, tf32: bool, precision: Precision
+) -> "EngineFactory | None":
     backends.check_device(device, tf32)
     if compiled and device:
         raise T7Error("give either --compiled or --device")
-    prepare = functools.partial(backends.prepare, device=device, tf32=tf32, compiled=compiled)
-    return prepare if compiled or device else None
+    prepare = functools.partial(
+        backends.prepare, device=device, tf32=tf32, compiled=compiled, precision=precision
+    )
+    return prepare if compiled or device or precision != "float32" else None
 
 
 def _show(result: "CaseResult", previous: Path | None) -> None:

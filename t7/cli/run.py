@@ -97,6 +97,7 @@ def run(
     skip: options.Skips = None,
     device: devices.Device = None,
     tf32: devices.Tf32 = False,
+    precision: devices.Precision = "float32",
     recipe: str | None,
     overrides: dict[str, Any],
 ) -> None:
@@ -106,8 +107,9 @@ def run(
     from t7.running.stages import Stages
 
     devices.check_device(device, tf32)
+    is_narrow = precision != "float32"
     if (prompt, length, temperature) != (None, None, None):
-        if any([inputs, output, extension, kind, layer, scheduler, recipe, overrides]):
+        if any([inputs, output, extension, kind, layer, scheduler, recipe, overrides, is_narrow]):
             raise T7Error("text is made from --prompt alone, and goes to standard output")
         text_model = sampling.open_text_model(model, key, plugin, skip, device, tf32)
         sampling.print_sample(text_model, prompt, length, temperature, seed, as_json)
@@ -121,10 +123,10 @@ def run(
     whole = needs_whole_model(recipe, layer)
     loaded = options.open_model(model, key_for(recipe, key), plugin, skip, whole)
     settings = overrides | {"layer": layer or None, "output": kind and kind.value}
-    stages = Stages(loaded, recipe, settings, device, tf32)
+    stages = Stages(loaded, recipe, settings, device, tf32, precision)
     if tries:
-        if extension or scheduler or skip_existing or full_names or class_numbers:
-            raise T7Error("--try only compares; leave out the options for keeping results")
+        if extension or scheduler or skip_existing or full_names or class_numbers or is_narrow:
+            raise T7Error("--try only compares; leave out --precision and the options for output")
         trying.show_attempts(
             stages.choice, loaded, model, inputs or [], output,
             top=top, as_json=as_json, overwrite=overwrite, device=device, tf32=tf32,
@@ -132,6 +134,7 @@ def run(
         return
     others = [value for value in overrides.values() if isinstance(value, Path)]
     switches = [loaded.key, sorted(skip or ()), seed, *["class numbers"] * class_numbers]
+    switches += [precision] * is_narrow
     method = Method(model, plugin or (), switches, top)
     request = Request(output, extension, full_names, class_numbers, skip_existing, overwrite)
     work = find_work(stages, inputs or [], method, others, request)

@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from t7.backends.engine import Precision
 from t7.data.clips import Clip
 from t7.errors import ShapeError, T7Error
 from t7.loaders.loading import Loaded, load_checkpoint
@@ -39,13 +40,14 @@ class Pipeline:
         overrides: Mapping[str, Any] | None = None,
         device: str | None = None,
         tf32: bool = False,
+        precision: Precision = "float32",
     ) -> None:
         if isinstance(model, Module):
             loaded = Loaded(model.clone().float().evaluate(), None, None)
         else:
             whole = needs_whole_model(recipe, (overrides or {}).get("layer"))
             loaded = load_checkpoint(model, key_for(recipe, key), whole=whole)
-        self._stages = Stages(loaded, recipe, overrides, device, tf32)
+        self._stages = Stages(loaded, recipe, overrides, device, tf32, precision)
         self.notes = self._stages.choice.notes
         self.candidates = self._stages.choice.candidates
         self.model = self._stages.choice.network

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from t7.backends import prepare
+from t7.backends.engine import Precision
 from t7.data.clips import Clip
 from t7.data.folders import TENSOR_SUFFIXES
 from t7.data.images import DECODING_BYTES, Picture, stored_size
@@ -58,11 +59,12 @@ class Stages:
         overrides: Mapping[str, Any] | None,
         device: str | None,
         tf32: bool,
+        precision: Precision = "float32",
     ) -> None:
         self.choice = choose(loaded.model, loaded.checkpoint, recipe, overrides)
         self.recipe = self.choice.recipe
         self._mixes_samples = mixes_samples(set_modes(loaded.model, self.recipe))
-        self._engine = prepare(self.choice.network, device, tf32=tf32)
+        self._engine = prepare(self.choice.network, device, tf32=tf32, precision=precision)
         self._batch_values = _DEVICE_BATCH_VALUES if device else _BATCH_VALUES
         self._is_kind_given = bool((overrides or {}).get("output") or self.recipe.layer or recipe)
         self._groups: dict[int, Group | None] = {}

@@ -56,6 +56,21 @@ def exponent_field(a: Vector) -> Vector:
     """As a number, for a positive a."""
 
 
+# Pairs of bfloat16 numbers, each pair in a float's lane
+
+
+def pairs_of(first: Vector, second: Vector) -> Vector:
+    """Rounds to the nearest, and of two such to the even one."""
+
+
+def first_of_pairs(pairs: Vector) -> Vector: ...
+def second_of_pairs(pairs: Vector) -> Vector: ...
+
+
+def dot_pairs(a: Vector, b: Vector, c: Vector) -> Vector:
+    """c plus both products. One instruction where the CPU multiplies bfloat16, and else several."""
+
+
 # Memory
 
 

@@ -43,6 +43,8 @@ FORM = os.environ.get("T7_KERNELS") or _native_form()
 if FORM not in FORMS:
     raise T7Error(f"T7_KERNELS must be one of {', '.join(FORMS)}, not {FORM!r}")
 FEATURES = (_FEATURES + FORMS[FORM].without * IS_X86).strip(",")
+# The instruction, vdpbf16ps, is known to double the rate of products only on AMD's cores.
+MULTIPLIES_BFLOAT16 = FORM == "avx512" and "+avx512bf16" in FEATURES and CPU.startswith("znver")
 
 FLOAT = 4  # bytes
 CACHE_LINE = 64

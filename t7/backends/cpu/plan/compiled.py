@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from t7.backends.cpu.kernels.bfloat16 import Bfloat16Convolver
 from t7.backends.cpu.kernels.convolution import Convolver
 from t7.backends.cpu.lowering.steps import UnplannedError
 from t7.backends.cpu.plan.memory import out_of_memory
@@ -20,7 +21,7 @@ from t7.backends.cpu.plan.tracing import (
     ShapeTrace,
     TolerantTrace,
 )
-from t7.backends.engine import Engine
+from t7.backends.engine import Engine, Precision
 from t7.errors import T7Error
 from t7.limits import reporting_memory_errors
 from t7.runtime import passes
@@ -31,6 +32,7 @@ from t7.runtime.nested import leaves, map_nested, refill
 from t7.runtime.tape import as_array, working_type
 from t7.thread_count import get_num_threads
 
+_CONVOLVERS = {"float32": Convolver, "bfloat16": Bfloat16Convolver}
 _MOST_PLANS = 16
 # Winograd's weights are larger, and each further megabyte must save about 0.1% of a model's work.
 _PRICE_OF_MEMORY = 1.6e-9  # products for each weight and each FLOP of one sample
@@ -97,12 +99,12 @@ class Compiled(Engine):
 
     has_gradients = False
 
-    def __init__(self, model: Module, winograd: bool) -> None:
-        self.model, self._winograd = model, winograd
+    def __init__(self, model: Module, winograd: bool, precision: Precision) -> None:
+        self.model, self._winograd, self._precision = model, winograd, precision
         self._snapshot: _Snapshot | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.model, self._winograd)
+        return Compiled, (self.model, self._winograd, self._precision)
 
     def __call__(self, input: Any) -> Any:
         arrays, route = self._route(input)
@@ -175,17 +177,21 @@ class Compiled(Engine):
         weight_cost = sum(node.flops for node in planned.nodes) / samples * _PRICE_OF_MEMORY
         # Where the graph shows that ties matter, the plan computes as `forward` does. What an
         # eager layer does with them is unknown.
-        convolver = Convolver(self._winograd, snapshot.weights, weight_cost, keeps_ties=bool(eager))
+        kind = _CONVOLVERS[self._precision]
+        convolver = kind(self._winograd, snapshot.weights, weight_cost, keeps_ties=bool(eager))
         plan = Plan(planned, convolver)
         return Route(plan, tiling or None, graph.outputs, states)
 
 
-def compile(model: Module, *, winograd: bool = True) -> Compiled:
+def compile(model: Module, *, winograd: bool = True, precision: Precision = "float32") -> Compiled:
     """A faster form of `model.forward` for inference, for inputs of any size.
 
     It follows the model's modes and weights as they change. `winograd=False` keeps to direct
-    convolution, which is slower, but packs its weights into less memory.
+    convolution, which is slower, but packs its weights into less memory. `precision="bfloat16"`
+    rounds the factors of a layer to 8 bits wherever that is quicker; sums stay float32.
     """
     if not isinstance(model, Module):
         raise T7Error(f"t7.compile takes a module, not {type(model).__name__}")
-    return Compiled(model, winograd)
+    if precision not in _CONVOLVERS:
+        raise T7Error(f"the precision must be {' or '.join(_CONVOLVERS)}, not {precision!r}")
+    return Compiled(model, winograd, precision)

@@ -5,6 +5,7 @@ Weights are packed into panels of WIDE output channels, and a narrower last one:
 the address of that run in each of the tile's ROWS rows.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from t7.backends.cpu.executor.jobs import INT, Address, Allocator, Job, ceil_div
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
     call_address,
+    dot_pairs,
     fma,
     gather,
     load,
@@ -25,7 +27,7 @@ from t7.backends.cpu.jit.intrinsics import (
     write_int,
     zeros,
 )
-from t7.backends.cpu.jit.object_cache import inlined, kernel
+from t7.backends.cpu.jit.object_cache import inlined, kernel, kernel_in
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES, WIDE
 
 ROWS, FEWER_ROWS = 6, 4
@@ -71,7 +73,14 @@ def _put(product: Product, sums: int, row: int, value: Vector) -> None:
 
 
 @inlined
-def _multiply(product: Product, zero: Vector, rows: int, table: int, sums: int, ahead: int) -> None:
+def _add(x: float, weights: Vector, total: Vector, is_narrow: bool) -> Vector:
+    return dot_pairs(x, weights, total) if is_narrow else fma(x, weights, total)
+
+
+@inlined
+def _multiply(
+    product: Product, is_narrow: bool, zero: Vector, rows: int, table: int, sums: int, ahead: int
+) -> None:
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
     panel, wide = product.panel, product.width * FLOAT > CACHE_LINE
     for _ in range(product.runs):
@@ -81,13 +90,13 @@ def _multiply(product: Product, zero: Vector, rows: int, table: int, sums: int, 
         term = product.origin
         for _ in range(product.run_length):
             weights = load_like(zero, panel, 0)
-            sum0 = fma(read(row0 + term, 0), weights, sum0)
-            sum1 = fma(read(row1 + term, 0), weights, sum1)
-            sum2 = fma(read(row2 + term, 0), weights, sum2)
-            sum3 = fma(read(row3 + term, 0), weights, sum3)
+            sum0 = _add(read(row0 + term, 0), weights, sum0, is_narrow)
+            sum1 = _add(read(row1 + term, 0), weights, sum1, is_narrow)
+            sum2 = _add(read(row2 + term, 0), weights, sum2, is_narrow)
+            sum3 = _add(read(row3 + term, 0), weights, sum3, is_narrow)
             if rows == ROWS:
-                sum4 = fma(read(row4 + term, 0), weights, sum4)
-                sum5 = fma(read(row5 + term, 0), weights, sum5)
+                sum4 = _add(read(row4 + term, 0), weights, sum4, is_narrow)
+                sum5 = _add(read(row5 + term, 0), weights, sum5, is_narrow)
             prefetch(ahead)
             if wide:  # with few tiles, a step is more than one line
                 prefetch(ahead + CACHE_LINE)
@@ -103,50 +112,59 @@ def _multiply(product: Product, zero: Vector, rows: int, table: int, sums: int, 
         _put(product, sums, 5, sum5)
 
 
-@kernel
-def microkernel(
-    table: int,
-    sums: int,
-    ahead: int,
-    rows: int,
-    panel: int,
-    width: int,
-    runs: int,
-    run_length: int,
-    run_stride: int,
-    term_stride: int,
-    origin: int,
-    sums_stride: int,
-    accumulate: int,
-    prefetch_step: int,
-) -> None:
-    """A kernel of its own, so that it is compiled once. The others are given its address."""
-    product = Product(
-        panel,
-        width,
-        runs,
-        run_length,
-        run_stride,
-        term_stride,
-        origin,
-        sums_stride,
-        accumulate,
-        prefetch_step,
-    )
-    while rows > 0:
-        tile = tile_rows(rows) if width > LANES else ROWS
-        if width == WIDE and tile == ROWS:
-            _multiply(product, zeros(WIDE), ROWS, table, sums, ahead)
-        elif width == WIDE:
-            _multiply(product, zeros(WIDE), FEWER_ROWS, table, sums, ahead)
-        elif HALF > LANES and width == HALF and tile == ROWS:
-            _multiply(product, zeros(HALF), ROWS, table, sums, ahead)
-        elif HALF > LANES and width == HALF:
-            _multiply(product, zeros(HALF), FEWER_ROWS, table, sums, ahead)
-        else:
-            _multiply(product, zeros(LANES), ROWS, table, sums, ahead)
-        rows, table, sums = rows - tile, table + tile * INT, sums + tile * sums_stride
-        ahead += prefetch_step * runs * run_length
+def _microkernel(name: str, is_narrow: bool) -> Callable[..., None]:
+    """A narrow one reads each float as a pair of bfloat16 numbers."""
+
+    def multiply_tiles(
+        table: int,
+        sums: int,
+        ahead: int,
+        rows: int,
+        panel: int,
+        width: int,
+        runs: int,
+        run_length: int,
+        run_stride: int,
+        term_stride: int,
+        origin: int,
+        sums_stride: int,
+        accumulate: int,
+        prefetch_step: int,
+    ) -> None:
+        product = Product(
+            panel,
+            width,
+            runs,
+            run_length,
+            run_stride,
+            term_stride,
+            origin,
+            sums_stride,
+            accumulate,
+            prefetch_step,
+        )
+        while rows > 0:
+            tile = tile_rows(rows) if width > LANES else ROWS
+            if width == WIDE and tile == ROWS:
+                _multiply(product, is_narrow, zeros(WIDE), ROWS, table, sums, ahead)
+            elif width == WIDE:
+                _multiply(product, is_narrow, zeros(WIDE), FEWER_ROWS, table, sums, ahead)
+            elif HALF > LANES and width == HALF and tile == ROWS:
+                _multiply(product, is_narrow, zeros(HALF), ROWS, table, sums, ahead)
+            elif HALF > LANES and width == HALF:
+                _multiply(product, is_narrow, zeros(HALF), FEWER_ROWS, table, sums, ahead)
+            else:
+                _multiply(product, is_narrow, zeros(LANES), ROWS, table, sums, ahead)
+            rows, table, sums = rows - tile, table + tile * INT, sums + tile * sums_stride
+            ahead += prefetch_step * runs * run_length
+
+    multiply_tiles.__name__ = multiply_tiles.__qualname__ = name
+    return multiply_tiles
+
+
+# Kernels of their own, so that they are compiled once. The others are given an address.
+microkernel = kernel(_microkernel("microkernel", False))
+bfloat16_microkernel = kernel_in("bfloat16")(_microkernel("bfloat16_microkernel", True))
 
 
 @inlined
