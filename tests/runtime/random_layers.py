@@ -13,8 +13,14 @@ KINDS = {
     4: ["convolution"] * 3
     + ["winograd", "depthwise", "dilated", "transposed", "max_pool", "average_pool", "reduction"]
     + ["running_norm", "across_channels", "activation", "padding", "enlarging", "view", "branches"],
+    5: ["volume_convolution"] * 2 + ["volume_pool", "volume_norm", "volume_branches"],
 }
-SENSITIVE = {2: ["batch_norm"], 3: [], 4: ["batch_norm", "instance_norm", "unpool", "threshold"]}
+SENSITIVE = {
+    2: ["batch_norm"],
+    3: [],
+    4: ["batch_norm", "instance_norm", "unpool", "threshold"],
+    5: [],
+}
 
 
 class Draw:
@@ -80,6 +86,30 @@ class Draw:
         side, stride, pad = self.pick(3, 3, 5), self.pick(1, 1, 2), self.number(0, 2)
         geometry = side, side, stride, stride, pad, pad
         return nn.SpatialConvolution(shape[1], self.pick(16, 32, 48), *geometry)
+
+    def volume_window(self):
+        sizes = [self.size(3) for _ in range(3)]
+        return *sizes, *(self.size(2) for _ in sizes), *(self.number(0, k // 2) for k in sizes)
+
+    def volume_convolution(self, shape):
+        kind = self.pick(nn.VolumetricConvolution, nn.VolumetricFullConvolution)
+        return kind(shape[1], self.channels(), *self.volume_window())
+
+    def volume_pool(self, shape):
+        if self.pick(True, False):
+            return nn.VolumetricMaxPooling(1, 2, 2)  # which a convolution's kernel can apply
+        window = self.volume_window()
+        return self.pick(nn.VolumetricMaxPooling(*window), nn.VolumetricAveragePooling(*window[:6]))
+
+    def volume_norm(self, shape):
+        return (
+            nn.Sequential().add(nn.VolumetricBatchNormalization(shape[1]).evaluate()).add(nn.Tanh())
+        )
+
+    def volume_branches(self, shape):
+        """Joined along any axis, so that a branch's place need not be a stack of frames."""
+        layer = nn.VolumetricConvolution(shape[1], shape[1], 3, 3, 3, 1, 1, 1, 1, 1, 1)
+        return nn.Concat(self.number(1, 5)).add(layer).add(nn.Identity())
 
     def depthwise(self, shape):
         return nn.SpatialDepthWiseConvolution(shape[1], self.size(3), *self.window())

@@ -61,7 +61,7 @@ def fitting_layer(draw, kinds, x):
 
 
 def check_network(draw):
-    rank = draw.pick(2, 3, *[4] * 10)
+    rank = draw.pick(2, 3, *[4] * 10, 5)
     first = x = draw.array(draw.shape(rank))
     model = nn.Sequential()
     for position in range(draw.size(3)):

@@ -274,3 +274,16 @@ def test_a_plan_settles_near_ties_as_forward_does(batch):
     model.add(nn.SpatialMaxUnpooling(pool))
     x = 1 + picture(batch, 3, 32, 32) / 1e6
     np.testing.assert_array_equal(t7.compile(model)(x), model.forward(x))
+
+
+@pytest.mark.parametrize("size", [8, 64])
+def test_the_layers_that_decide_are_kernel_steps_with_the_bits_of_forward(size):
+    t7.manual_seed(0)
+    norm, pool = nn.SpatialBatchNormalization(48), nn.SpatialMaxPooling(2, 2)
+    norm.running_mean[...], norm.running_var[...] = picture(48), 1 + picture(48, seed=1) ** 2
+    body = chain(same_convolution(48, 48), norm, nn.PReLU(48), same_convolution(48, 48))
+    branches = nn.ConcatTable().add(body.add(nn.SpatialDropout(0.1))).add(nn.Identity())
+    model = chain(branches, nn.CAddTable(), nn.ReLU(), pool, nn.SpatialMaxUnpooling(pool))
+    x, compiled = 1 + picture(1, 48, size, size) / 1e6, t7.compile(model.evaluate())
+    np.testing.assert_array_equal(compiled(x), model.forward(x))
+    assert "numpy" not in str(compiled.plan(x))

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class Filtering(NamedTuple):
         outputs, inputs = (slice(index * n, (index + 1) * n) for n in self.filters.shape[1:3])
         operands = self.operands.viewed(lambda x: x[..., inputs], lambda y: y[..., outputs])
         fields = vars(operands.epilogue).items()
-        vectors = {
+        vectors: dict[str, Any] = {
             name: field[outputs]
             for name, field in fields
             if isinstance(field, Array) and field.ndim
@@ -87,7 +87,7 @@ class Filtering(NamedTuple):
         per_axis = map(_phases, self.window.axes(), sizes, target.shape[1:-1])
         for phases in itertools.product(*per_axis):
             outputs, taps, axes = zip(*phases, strict=True)
-            filters = np.flip(self.filters[..., *taps], range(3, self.filters.ndim))
+            filters = np.flip(self.filters[..., *taps], tuple(range(3, self.filters.ndim)))
             phase = Filtering(self.operands.writing(*outputs), filters, Window.along(*axes))
             results = phase.operands.target, phase.operands.residual
             if all(array is None or can_stack(array) for array in results):

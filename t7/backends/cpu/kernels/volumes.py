@@ -1,6 +1,7 @@
 """Volumes as images: the frames lie one under another, and a window reaches across them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def stacked_rows(frames: np.ndarray, rows: np.ndarray, height: int) -> np.ndarra
     return np.where((frames < 0) | (rows < 0), OUTSIDE, frames * height + rows)
 
 
-def unfolded(window: Window, sizes: Sequence[int], counts: Sequence[int]) -> tuple[Lookup, Window]:
+def unfolded(window: Window, sizes: Sequence[Any], counts: Sequence[Any]) -> tuple[Lookup, Window]:
     """A window of any rank as a planar one, with its taps in the same order.
 
     `sizes` are the input's, and `counts` the output's. On a volume, the lookup lists for each row

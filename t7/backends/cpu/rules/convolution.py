@@ -167,7 +167,7 @@ class ConnectedWeightGradient(Rule):
 class WeightGradient(Rule):
     def lower(self, chain: Chain, op: convolution.WeightGradient, builder: Builder) -> None:
         head, window, groups = chain.nodes[0], op.window.planar, op.groups
-        planes = groups, chain.result.shape[0] // groups, chain.result.shape[1]
+        planes = groups, int(chain.result.shape[0]) // groups, int(chain.result.shape[1])
         if has_narrow_groups(*planes):
             _sparse_weight_gradient(chain, op, Connections.in_groups(*planes), builder)
             return

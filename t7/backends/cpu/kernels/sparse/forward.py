@@ -77,7 +77,7 @@ def pack_lanes(
     kernels = _offsets(filters.shape[:3], filters.strides[:3])[numbers]
     taps = _offsets(filters.shape[3:], filters.strides[3:])
     packed = allocate((len(numbers), numbers.shape[1] * len(taps) * LANES))
-    tables = map(Address.of, (filters, kernels, numbers.astype(np.float32)))
+    tables = Address.of(filters), Address.of(kernels), Address.of(numbers.astype(np.float32))
     record = _Packing(*tables, numbers.shape[1], Address.of(taps), len(taps), Address.of(packed))
     return packed, Job(_pack_lanes, record, len(numbers))
 
