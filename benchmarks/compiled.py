@@ -25,6 +25,7 @@ def main() -> None:
     parser.add_argument("networks", nargs="*", metavar="NETWORK", help=", ".join(NETWORKS))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch", type=int)
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     restart_tuned()
@@ -34,19 +35,21 @@ def main() -> None:
         theirs = convolution_networks.without_tables(model)
         file, compiled = (
             to_onnx(theirs, [array.shape for array in leaves(x)], fixed=True).SerializeToString(),
-            t7.compile(model),
+            t7.compile(model, precision=options.precision),
         )
         contenders = {
             "t7": partial(on_threads, options.threads, compiled, x),
             "ort": partial(peers.onnx_runtime(file, options.threads), x),
-            "openvino": partial(peers.open_vino(file, options.threads), x),
+            "openvino": partial(peers.open_vino(file, options.threads, options.precision), x),
             "alone": partial(on_threads, 1, compiled, x),
         }
         ours = next(leaves(contenders["t7"]()))
         for peer in ("ort", "openvino"):
             # Near-ties send a few of ENet's unpooled values to other places.
             error = np.quantile(abs(contenders[peer]() - ours), 0.9) / abs(ours).max()
-            assert error < 1e-4, f"{name} differs from {peer} by {error}"
+            assert error < (1e-4 if options.precision == "float32" else 5e-2), (
+                f"{name} differs from {peer} by {error}"
+            )
         ms = race(contenders, options.rounds)
         ratio, scaling = min(ms["ort"], ms["openvino"]) / ms["t7"], ms["alone"] / ms["t7"]
         target = NETWORKS[name].target

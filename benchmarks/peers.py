@@ -1,4 +1,4 @@
-"""ONNX Runtime and OpenVINO, in float32 and without telemetry."""
+"""ONNX Runtime and OpenVINO, without telemetry."""
 
 import os
 import sys
@@ -27,12 +27,12 @@ def onnx_runtime(file: bytes | Path, threads: int) -> Run:
     return lambda x: session.run(None, dict(zip(names, _listed(x), strict=True)))[0]
 
 
-def open_vino(file: bytes, threads: int) -> Run:
+def open_vino(file: bytes, threads: int, precision: str = "float32") -> Run:
     import openvino
 
     core = openvino.Core()
     options = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision],
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
     }

@@ -25,7 +25,8 @@ def test_completion_offers_the_public_names_and_no_others(module):
 
 @each_page
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8"))
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    links = re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose)
     for path, anchor in links:
         target = page.parent / path if path else page
         assert target.exists()
