@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial, partialmethod
 from typing import Any, ClassVar
 
 import numpy as np
 
-from t7.errors import T7Error
+from t7.errors import MALFORMED, FormatError, T7Error
 from t7.layers.criteria.base import Criterion
-from t7.loaders.modules.scratch import emptied
+from t7.loaders.modules.scratch import VERSIONS, emptied
+from t7.loaders.modules.upgrades import upgrade
+from t7.loaders.values import TorchObject
 from t7.lua import fields, parameters, passes
 from t7.lua.natives import has_ops
 from t7.lua.session import Session, visiting
+from t7.lua.values import Held
 from t7.runtime import storage
 from t7.runtime.module import Module
 from t7.runtime.overrides import as_arrays, learns
@@ -71,7 +74,8 @@ class LuaModule(Module):
                 raise
         else:
             session.write_back()
-            parameters.adopt(self, *(session.lower(table) or [] for table in listed))
+            tables = (fields.contents(session.lower(table) or []) for table in listed)
+            parameters.adopt(self, *map(list, tables))
 
     def __getattr__(self, name: str) -> Any:
         if name in self._written_in_lua and not name.startswith("__"):
@@ -100,6 +104,11 @@ class LuaModule(Module):
                 fields.write(self, name, value)
 
     def finish_loading(self, version: int) -> None:
+        """Old files have old fields, which its parent's upgrade mends, and then its own `read`."""
+        parent = TorchObject(self._native.typename, self._fields(), version)
+        with suppress(T7Error, *MALFORMED):  # the class need not have its parent's fields
+            upgrade(parent)
+            self._set_fields({k: v for k, v in parent.fields.items() if k not in self._fields()})
         with self._in_lua() as session:
             if "read" in self._written_in_lua:
                 passes.invoke(self, "_read_again", version)
@@ -111,6 +120,8 @@ class LuaModule(Module):
         return {k: v for k, v in own if not fields.is_own_key(k) and k not in left_out}
 
     def write_state(self, saved: dict[Any, Any], dtype: np.dtype) -> None:
+        if any(isinstance(item, Held) for item in fields.contents(saved)):
+            raise FormatError(f"{self.typename} holds a Lua function, which only Torch7 can save")
         for name in fields.RESULTS if self._runs_lua else ():
             value = fields.read(self, name)
             size = sum(np.size(x) for x in fields.contents(value) if isinstance(x, np.ndarray))
@@ -149,6 +160,10 @@ class LuaPasses(LuaModule):
         is_child = len(current().stack) > 1 and "updateOutput" in self._written_in_lua
         return self._go_forward("updateOutput" if is_child else "forward", [input])
 
+    def weight_shape(self) -> tuple[int, ...]:
+        """Only the class knows. Its parent still checks the weight if its pass is called."""
+        return self.weight.shape
+
     def _go_forward(self, name: str, arguments: list[Any]) -> Any:
         with self._in_lua(in_pass=True) as session:
             output = passes.forward(session, self, name, arguments)
@@ -183,9 +198,8 @@ class LuaLayer(LuaPasses):
         is_enough = scale is None and "updateGradInput" in self._written_in_lua
         if "backward" in self._written_in_lua and not is_enough:
             return self.backward(input, gradOutput, scale or 0)
-        self.gradInput = self.updateGradInput(input, gradOutput)
-        if scale is not None:
-            self.accGradParameters(input, gradOutput, scale)
+        arrays = as_arrays(self, [input, gradOutput])
+        self.gradInput = self._go_back("_both_halves", *arrays, scale)
         return self.gradInput
 
 
@@ -204,7 +218,7 @@ def python_class(typename: str, table: Any, native: Any, written: frozenset[str]
         "__module__": "lua",
         "typename": typename,
         "_table": table,
-        "_version": table["__version"] if isinstance(table["__version"], int) else 1,
+        "_version": table["__version"] or VERSIONS.get(native.typename, 1),
         "_native": native,
         "_written_in_lua": written,
     }

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from t7.layers.nngraph import gModule
 from t7.loaders.modules.scratch import STORAGES, scratch_of
 from t7.loaders.values import Storage, TorchObject
 from t7.runtime.module import Module
@@ -17,6 +18,11 @@ RESULTS = "output", "gradInput"
 def runs_lua(owner: Any) -> bool:
     """Whether its passes are Lua's. Its `output` and `gradInput` are then Lua's own buffers."""
     return getattr(type(owner), "_runs_lua", not isinstance(owner, Module))
+
+
+def is_derived(owner: Any, name: Any) -> bool:
+    """Whether t7 works this field out, so that Lua gets only a copy."""
+    return name in (*RESULTS, "forwardnodes") and not runs_lua(owner)
 
 
 def own_key(name: str) -> tuple[str, str]:
@@ -79,6 +85,9 @@ def as_in_torch7(owner: Any, name: Any, value: Any, dtype: np.dtype) -> Any:
     if value is None and name in RESULTS and not runs_lua(owner):
         make: Any = scratch_of(owner.__class__)[name]
         return make(owner, dtype)
+    if name == "forwardnodes" and isinstance(owner, gModule):
+        notes = (node.data for node in owner.forwardnodes)
+        return [{"data": {"module": d.module, "annotations": dict(d.annotations)}} for d in notes]
     if value is None:
         return _default(owner, name)
     kind = _storages(owner).get(name)

@@ -64,6 +64,7 @@ class Host:
         self._natives: dict[Any, Any] = {}  # the Lua class for each of t7's
         self._files: dict[str, tuple[Library, str]] = {}  # by the names that Lua knows them by
         self._results: dict[tuple[str, str], Any] = {}  # of the files that have run
+        self._loading = 0  # how many files are running
         lua = interpreter()
         ours: list[Any] = [
             self.define,
@@ -73,7 +74,8 @@ class Host:
             self.has_package,
         ]
         methods = {
-            method.__name__: Function(method) for method in [*ours, self.run_sibling, self.t7_class]
+            method.__name__: Function(method)
+            for method in [*ours, self.run_sibling, self.t7_class, self.is_loading]
         }
         python = lua.table(methods | objects.for_prelude())
         self.torch = lua.prelude("torch.lua")(lua.inside, python)
@@ -112,6 +114,7 @@ class Host:
         if key not in self._results:
             self._files[path], self._results[key] = (library, file), True
             waiting, self._unregistered = self._unregistered, []
+            self._loading += 1
             try:
                 results = lua.call(
                     lua.compile(library.sources[file], path), name or Path(file).stem
@@ -123,7 +126,11 @@ class Host:
                 raise
             finally:
                 self._unregistered = waiting
+                self._loading -= 1
         return self._results[key]
+
+    def is_loading(self) -> bool:
+        return self._loading > 0
 
     def _register(self, library: Library) -> None:
         for cls, table in self._natives.items():  # a file may replace a pass of one of t7's classes

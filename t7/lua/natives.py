@@ -68,6 +68,7 @@ def constructed(cls: Any, *arguments: Any) -> Module:
         module = cls(*_accepted(cls.__init__, given))
         if session.folding.dtype == FLOAT64 and not any(map(_holds_modules, given)):
             module.double()
+    session.note_new(module)
     return module
 
 

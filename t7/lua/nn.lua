@@ -22,9 +22,15 @@ end
 
 function Criterion:backward(input, target) return (self:updateGradInput(input, target)) end
 
-function Module:backward(input, gradOutput, scale)
+-- In one call, since the second half sees what the first did to its arguments.
+function Module:_both_halves(input, gradOutput, scale)
    local returned = self:updateGradInput(input, gradOutput)
-   self:accGradParameters(input, gradOutput, scale or 1)
+   if scale then self:accGradParameters(input, gradOutput, scale) end
+   return returned
+end
+
+function Module:backward(input, gradOutput, scale)
+   local returned = self:_both_halves(input, gradOutput, scale or 1)
    local kept = self.gradInput
    local is_unset = not kept or (torch.isTensor(kept) and kept:dim() or #kept) == 0
    return is_unset and returned or kept
@@ -215,6 +221,18 @@ function Container:share(other, ...)
    return self
 end
 
+-- Helpers of nn's and dpnn's that subclasses call
+
+function Module:sharedClone() return self:clone('weight', 'bias', 'gradWeight', 'gradBias') end
+function Module:contiguousInput(input) return input:contiguous() end
+
+function Module:toBatch(x, sample_rank)
+   self.dpnn_online = x:dim() == sample_rank
+   return self.dpnn_online and nn.utils.addSingletonDimension(x, 1) or x
+end
+
+function Module:fromBatch(x) return self.dpnn_online and x:dim() > 1 and x[1] or x end
+
 function nn.Linear:updateAddBuffer(input)
    self.addBuffer = input.new(input:size(1)):fill(1)
 end
@@ -287,4 +305,9 @@ function nn.utils.clear(module, ...)
       module[name] = torch.isTensor(field) and field.new() or torch.type(field) == 'table' and {} or nil
    end
    return module
+end
+
+nn.rnn = package.loaded.rnn
+for name in ('ResizeAs Copy Add Fill'):gmatch('%S+') do
+   nn.rnn['recursive' .. name] = nn.utils['recursive' .. name]
 end

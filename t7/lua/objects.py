@@ -58,6 +58,8 @@ _METHODS = {
 
 def index(x: Any, key: Any) -> Any:
     """`x[key]`. After None, Lua looks in x's class."""
+    if type(key) is int and type(x) is View:
+        return operators.get_item(x, key)
     if isinstance(x, Handle):
         if isinstance(x.target, Wire):
             return _NODE_METHODS.get(key)
@@ -134,7 +136,9 @@ def node(module: Handle, inputs: Any = None) -> Handle | None:
 
 _NODE_METHODS = {
     "split": Function(lambda x, count: tuple(map(Handle.of, x.target.split(min(count, 7000))))),
-    "annotate": Function(lambda x, *_: x),
+    "annotate": Function(
+        lambda x, notes: Handle.of(x.target.annotate(current_session().lower(notes)))
+    ),
     "graphNodeName": Function(lambda x: None),
 }
 
@@ -143,8 +147,10 @@ _BITS = {"band": operator.and_, "bor": operator.or_, "bxor": operator.xor}
 
 def for_prelude() -> dict[str, Any]:
     table = interpreter().table
-    plain: list[Any] = [index, assign, kind, typename, described, field_names, node, natives.cloned]
+    plain: list[Any] = [kind, typename, described, field_names, node, natives.cloned]
     return {function.__name__: Function(function) for function in plain} | {
+        "index": index,  # these two are too quick, and too frequent, to look at the clock
+        "assign": assign,
         "functions": table({name: exposed(function) for name, function in FUNCTIONS.items()}),
         "methods": table(_METHODS[View]),
         "operators": table({name: exposed(f) for name, f in operators.OPERATORS.items()}),

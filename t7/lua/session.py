@@ -87,8 +87,7 @@ class Session(Crossing):
             if self.is_traced and (fields.runs_lua(owner) or not isinstance(owner, Module)):
                 continue
             for name, field in seen.items():
-                is_own = name not in fields.RESULTS or fields.runs_lua(owner)
-                if is_own and field.stored is fields.read(owner, name):
+                if not fields.is_derived(owner, name) and field.stored is fields.read(owner, name):
                     value = fields.as_in_t7(owner, name, self.lower(field.seen, tables))
                     if not is_same(value, field.stored) and not fields.is_default(
                         owner, name, value
@@ -104,14 +103,18 @@ class Session(Crossing):
             holders: list[Any] = [module._peek(), module._hidden, *lists]
             self._before[module] = [(holder, holder.copy()) for holder in holders]
 
+    def note_new(self, module: Module) -> None:
+        """A module that Lua has just made has no earlier state to go back to."""
+        self._before[module] = []
+
     def close(self) -> None:
         if not self.is_traced:
             self.write_back()
         for holder, content in (pair for pairs in self._before.values() for pair in pairs):
             holder.clear()
             (holder.extend if type(holder) is list else holder.update)(content)
-        for folding in self.foldings[::-1]:
-            folding.restore()
+        for folding in self.foldings:
+            folding.clean_up()
 
 
 def current_session() -> Session:

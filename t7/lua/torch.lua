@@ -79,10 +79,14 @@ end
 
 -- Packages. One that t7 lacks may be required, and fails only when it is used.
 
+-- These are called as a file loads, mostly to make constructors, which loading never runs.
+local HELPERS = {argcheck = true, dok = true, fb = true, paths = true, pl = true, xlua = true}
+
 local function lacking(name)
    return setmetatable({}, {
       __index = function(_, key) return lacking(name .. '.' .. tostring(key)) end,
       __call = function()
+         if python.is_loading() and HELPERS[name:match('^[^.]*')] then return lacking(name) end
          error(('it calls %s, from a package that is missing or rests on C or CUDA code, %s')
             :format(name, python.needs_c), 2)
       end,
@@ -91,11 +95,14 @@ end
 
 local packages = {}
 local function package_named(name, is_complete)
-   packages[name] = packages[name] or setmetatable({}, {__index = function(_, key)
-      local full = name .. '.' .. tostring(key)
-      return python.class_named(full) or python.has_package(full) and package_named(full)
-         or not is_complete and lacking(full) or nil
-   end})
+   packages[name] = packages[name] or setmetatable({}, {
+      __index = function(_, key)
+         local full = name .. '.' .. tostring(key)
+         return python.class_named(full) or python.has_package(full) and package_named(full, true)
+            or not is_complete and lacking(full) or nil
+      end,
+      __call = inside.getmetatable(lacking(name)).__call,
+   })
    return packages[name]
 end
 
@@ -149,7 +156,7 @@ function pcall(f, ...) return raw.pcall(f == require and strictly or f, ...) end
 -- Classes
 
 function own.make_class(name, parent, class)
-   class.__typename = name
+   class.__typename, class.__index = name, class
    local function new(...)
       local native = raw.rawget(class, '__construct')
       if native then return (native(...)) end
@@ -211,6 +218,7 @@ function torch.isequal(a, b) return a == b end
 -- Tensors
 
 local Tensor = python.methods
+Tensor.torch = torch
 
 local function each(x, f, ...)
    local function flat(t) return t:contiguous():view(-1):totable() end

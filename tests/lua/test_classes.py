@@ -11,6 +11,7 @@ import pytest
 
 import t7
 from t7 import nn
+from t7.loaders.values import TorchObject
 from t7.regression.cases import read_cases
 from t7.runtime.graph import Input, trace
 from t7.runtime.nested import leaves
@@ -131,6 +132,59 @@ def test_a_layer_with_state_is_not_frozen_by_compiling(layer, body):
     plain, compiled = layer(body), t7.compile(nn.Sequential().add(layer(body)))
     for step in range(4):
         np.testing.assert_array_equal(compiled(X + step), plain.forward(X + step))
+
+
+def test_what_a_trace_leaves_outside_the_module_stays_right(layer):
+    model = layer(
+        """steps = steps or torch.range(1, 6)
+        if not net then net = nn.Sequential():add(nn.Abs()) end
+        buffer = buffer or torch.Tensor()
+        return net:forward(buffer:add(input, steps))"""
+    )
+    for run in (t7.compile(model), model.forward):
+        np.testing.assert_array_equal(run(X), abs(X + np.arange(1, 7).reshape(2, 3)))
+
+
+def test_a_subclass_gets_its_parents_upgrades(tmp_path):
+    (tmp_path / "Old.lua").write_text("torch.class('nn.Old', 'nn.SpatialConvolution')")
+    old = t7.require(tmp_path / "Old.lua")["nn.Old"](1, 1, 3, 3)
+    stored = {name: field for name, field in vars(old).items() if not name.startswith("pad")}
+    t7.save(tmp_path / "old.t7", TorchObject("nn.Old", stored | {"padding": 1}))
+    assert t7.load(tmp_path / "old.t7").forward(X[None]).shape == (1, 2, 3)
+
+
+def test_the_weights_gradient_sees_a_clipped_grad_output(tmp_path):
+    (tmp_path / "Clip.lua").write_text(
+        """local Clip, parent = torch.class('nn.ClipLinear', 'nn.Linear')
+        function Clip:updateGradInput(x, grad)
+           return parent.updateGradInput(self, x, grad:clamp(-1, 1))
+        end"""
+    )
+    model = nn.Sequential().add(t7.require(tmp_path / "Clip.lua")["nn.ClipLinear"](3, 1))
+    model.backward(X, model.forward(X) * 0 + 9)
+    assert model[0].gradBias == 2
+
+
+def test_a_graphs_nodes_can_be_searched(layer):
+    model = layer(
+        """local x = nn.Identity()()
+        self.net = self.net or nn.gModule({x}, {nn.Abs()(x):annotate{name = 'wanted'}})
+        self.net:forward(input)
+        for _, node in ipairs(self.net.forwardnodes) do
+           if node.data.annotations.name == 'wanted' then return node.data.module.output end
+        end"""
+    )
+    for run in (t7.compile(model), model.forward, model.forward):
+        np.testing.assert_array_equal(run(X), abs(X))
+
+
+def test_a_copy_of_a_convolution_calls_its_kernels(layer):
+    model = layer(
+        """input.THNN.SpatialConvolutionMM_updateOutput(input:cdata(), self.output:cdata(),
+           self.weight:cdata(), nil, nil, nil, 2, 1, 1, 1, 0, 0)"""
+    )
+    model.weight = np.array([[1, -1]], np.float32)
+    np.testing.assert_array_equal(model.forward(X[None])[0], -np.diff(X))
 
 
 def test_a_plan_is_kept_and_sees_new_weights():

@@ -31,7 +31,7 @@ def model(command, monkeypatch):
 
 
 def test_without_the_source_the_error_says_where_it_is(command, model):
-    for line in ("run net.t7 samples/lake.png", "record net.t7 --input-shape 1,3,8,8"):
+    for line in ("run net.t7 samples/lake.png", "record net.t7 --input-shape 1,3,8,8 -o x.t7"):
         status, _, err = command(line)
         assert status == 2
         assert f"--plugin {Path('source/layers/Signed.lua')}" in err

@@ -22,8 +22,9 @@ class Folding(Eager):
         super().__init__(dtype)
         self.trace = trace
         self.steps: dict[Value, Step] = {}  # what made each traced value
-        self.originals: dict[Any, np.ndarray] = {}  # of the storages that a trace has written
-        self.private: set[Any] = set()  # those whose numbers no graph refers to
+        self.patched: set[Any] = set()  # the storages that hold traced values
+        self.private: set[Any] = set()  # those whose numbers neither a graph nor a module has
+        self.found_state = False
         self._free_sizes: list[Symbolic] = []
 
     def apply(self, op: Op, inputs: Sequence[Bound | None]) -> Bound:
@@ -59,12 +60,10 @@ class Folding(Eager):
             if isinstance(op, pointwise.Elementwise)
         ]
 
-    def restore(self) -> None:
-        """Leave nothing of a trace in the storages that Lua keeps outside its modules."""
-        for storage, array in self.originals.items():
+    def clean_up(self) -> None:
+        """Clear the buffers that Lua keeps outside its modules, unless they are its state."""
+        for storage in () if self.found_state else self.patched:
             storage.parts = []
-            if len(array) == len(storage.array):
-                storage.array = array
 
     # Lua's sizes are plain numbers. A trace's stay free for as long as nothing depends on them.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -51,7 +51,22 @@ def _subscripted(x: Indexable, key: Any) -> tuple[Storage, Layout]:
     return x.storage, layout
 
 
+def _row(x: View, key: int) -> tuple[int, Layout | None]:
+    """The quick way to `x[key]`, for loops over elements: its offset, and any layout."""
+    folding().fix_sizes()
+    offset, shape, strides = x.layout
+    offset += (key - 1) * strides[0]
+    return offset, Layout(offset, shape[1:], strides[1:]) if len(shape) > 1 else None
+
+
+def _is_row(x: Indexable, key: Any) -> TypeGuard[View]:
+    return type(key) is int and type(x) is View and 0 < key <= (x.layout.shape or (0,))[0]
+
+
 def get_item(x: Indexable, key: Any) -> Any:
+    if _is_row(x, key):
+        offset, rest = _row(x, key)
+        return element(x.storage, offset) if rest is None else View(x.storage, rest)
     if isinstance(key, View):
         return FUNCTIONS["maskedSelect"](x, key)[0]
     storage, layout = _subscripted(x, key)
@@ -59,18 +74,19 @@ def get_item(x: Indexable, key: Any) -> Any:
 
 
 def set_item(x: Indexable, key: Any, value: Any) -> None:
+    if _is_row(x, key) and type(value) in (int, float) and x.dtype.kind == "f":
+        offset, rest = _row(x, key)
+        if rest is None and not x.storage.parts:
+            x.storage.writable()[offset] = value
+            return
     if kinds_of([value]) not in "Tn":
         raise misuse("an assignment to a tensor", [value])
     if isinstance(key, View):
         METHODS["maskedCopy" if isinstance(value, View) else "maskedFill"](x, key, value)
         return
     storage, layout = _subscripted(x, key)
-    is_plain = not (layout.shape or storage.parts or isinstance(value, View))
-    if is_plain and storage.array.dtype.kind == "f":
-        storage.writable()[layout.offset] = value  # the quick way, for loops over elements
-    else:
-        part = View(storage, layout if layout.shape else Layout(layout.offset, (1,), (1,)))
-        part.write(value.read() if isinstance(value, View) else value)
+    part = View(storage, layout if layout.shape else Layout(layout.offset, (1,), (1,)))
+    part.write(value.read() if isinstance(value, View) else value)
 
 
 def _multiply(a: Any, b: Any) -> Any:

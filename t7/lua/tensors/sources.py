@@ -38,6 +38,8 @@ def new_tensor(dtype: np.dtype, *arguments: Any) -> View:
 
 
 def new_storage(dtype: np.dtype, source: Any = 0, start: int = 1, size: int | None = None) -> Any:
+    if isinstance(source, Storage) and (start, size) == (1, None):
+        return source
     if isinstance(source, Storage):
         refuse_trace("it makes a storage of another")
         return Storage(source.array[start - 1 :][:size])

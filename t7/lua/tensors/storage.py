@@ -30,6 +30,7 @@ class Part(NamedTuple):
 
     def read(self) -> Tensor:
         if self.writer is not folding() and self.content.bound[1] is None:
+            self.writer.found_state = True
             raise NotTraceable(CARRIES_STATE)
         return self.content
 
@@ -66,7 +67,6 @@ class Storage:
             self._is_blank = False
         recording = folding()
         if recording.trace is not None and self not in recording.private:
-            recording.originals.setdefault(self, self.array)
             recording.private.add(self)
             self.array = self.array.copy()
         return self.array
@@ -102,7 +102,7 @@ class Storage:
         if not layout.is_contiguous and order != sorted(order):
             layout, content = layout.with_axes(order), content.transpose(*order)
         self.parts.append(Part(layout, content, folding()))
-        folding().originals.setdefault(self, self.array)
+        folding().patched.add(self)
         self.writes += 1
 
     def _typed(self, content: Tensor) -> Tensor:
