@@ -17,7 +17,7 @@ from t7.loaders.values import TorchObject
 from t7.lua import fields, parameters, passes
 from t7.lua.natives import has_ops
 from t7.lua.session import Session, visiting
-from t7.lua.values import Held
+from t7.lua.values import Handle, Held
 from t7.runtime import storage
 from t7.runtime.module import Module
 from t7.runtime.overrides import as_arrays, learns
@@ -57,7 +57,7 @@ class LuaModule(Module):
 
     def _call_lua(self, name: str, *arguments: Any) -> Any:
         with self._in_lua() as session:
-            results = passes.invoke(self, name, *map(session.lift, arguments))
+            results = Handle.of(self).invoke(name, *map(session.lift, arguments))
             tables: dict[int, Any] = {}
             copied = [fields.with_arrays(np.copy, session.lower(r, tables), {}) for r in results]
             self._find_parameters(session)
@@ -68,7 +68,7 @@ class LuaModule(Module):
         if "parameters" not in self._written_in_lua or session.is_traced:
             return
         try:
-            listed = (*passes.invoke(self, "parameters"), None, None)[:2]
+            listed = (*Handle.of(self).invoke("parameters"), None, None)[:2]
         except T7Error:
             if are_needed:
                 raise
@@ -111,7 +111,7 @@ class LuaModule(Module):
             self._set_fields({k: v for k, v in parent.fields.items() if k not in self._fields()})
         with self._in_lua() as session:
             if "read" in self._written_in_lua:
-                passes.invoke(self, "_read_again", version)
+                Handle.of(self).invoke("_read_again", version)
             self._find_parameters(session)
 
     def _fields(self) -> dict[Any, Any]:

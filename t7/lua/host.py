@@ -12,7 +12,7 @@ from typing import Any
 from t7.layers import registry
 from t7.layers.criteria.base import Criterion
 from t7.loaders.values import TorchObject
-from t7.lua import natives, objects, passes
+from t7.lua import natives, objects
 from t7.lua.classes import PASSES, LuaModule, python_class
 from t7.lua.interpreter import Function, interpreter, python_text
 from t7.lua.library import Library
@@ -232,7 +232,7 @@ class Host:
             else TorchObject(definition.typename)
         )
         if table["__init"] is not None:
-            passes.invoke(made, "__init", *arguments)
+            Handle.of(made).invoke("__init", *arguments)
         if isinstance(made, LuaModule):
             made._find_parameters(current_session())
         return Handle.of(made)

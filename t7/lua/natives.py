@@ -105,8 +105,7 @@ def _initialise(cls: Any, handle: Handle, *arguments: Any) -> None:
         value = fields.as_in_torch7(made, name, value, session.folding.dtype)
         session.set(module, name, session.lift(value))
     if hasattr(made, "weight") and "reset" in getattr(module, "_written_in_lua", ()):
-        lua = interpreter()  # Torch7's constructors end by calling it
-        lua.call(lua.call(lua.inside.index, handle, "reset")[0], handle)
+        handle.invoke("reset")  # as Torch7's constructors do
 
 
 # A parent's method runs on a twin: an instance of that parent, with the module's fields.
@@ -118,11 +117,10 @@ def _twin(session: Session, cls: Any, module: Module, for_pass: bool = True) -> 
     if is_own_pass or not hasattr(module, "_native"):
         return module
     own = {k: v for k, v in Module._fields(module).items() if not fields.is_own_key(k)}
+    declared = {*cls.parameter_names, *annotations_of(cls)}
     for name, field in session.seen_of(module).items() if session.is_traced else ():
-        if name in own or name in annotations_of(cls) or not isinstance(field.seen, View):
-            is_scratch = isinstance(field.seen, View) and field.seen.storage.parts
-            if not is_scratch or name in (*cls.parameter_names, *annotations_of(cls)):
-                own[name] = fields.as_in_t7(module, name, session.lower(field.seen))
+        if name in declared or not (isinstance(field.seen, View) and field.seen.storage.parts):
+            own[name] = fields.as_in_t7(module, name, session.lower(field.seen))
     twin = cls.__new__(cls)
     Module._set_fields(
         twin, {k: v for k, v in own.items() if k not in fields.RESULTS and v is not None}

@@ -160,7 +160,9 @@ end
 function Module:findModules(name, container)
    local found, containers = {}, {}
    local function search(module, holder)
-      if torch.type(module) == name then found[#found + 1], containers[#found + 1] = module, holder end
+      if torch.type(module) == name then
+         found[#found + 1], containers[#found + 1] = module, holder
+      end
       for _, child in children(module) do search(child, module) end
    end
    search(self, container or self)
@@ -294,15 +296,19 @@ function nn.utils.addSingletonDimension(...)
    local sizes, strides = x:size():totable(), x:stride():totable()
    table.insert(sizes, dimension or 1, 1)
    table.insert(strides, dimension or 1, 1)
-   return view:set(x:storage(), x:storageOffset(), torch.LongStorage(sizes), torch.LongStorage(strides))
+   sizes, strides = torch.LongStorage(sizes), torch.LongStorage(strides)
+   return view:set(x:storage(), x:storageOffset(), sizes, strides)
 end
 
-function nn.utils.contiguousView(view, x, ...) return (view or x.new()):view(x:contiguous(), ...) end
+function nn.utils.contiguousView(view, x, ...)
+   return (view or x.new()):view(x:contiguous(), ...)
+end
 
 function nn.utils.clear(module, ...)
    for _, name in ipairs(type((...)) == 'table' and ... or {...}) do
       local field = module[name]
-      module[name] = torch.isTensor(field) and field.new() or torch.type(field) == 'table' and {} or nil
+      local empty = torch.isTensor(field) and field.new() or torch.type(field) == 'table' and {}
+      module[name] = empty or nil
    end
    return module
 end

@@ -25,17 +25,11 @@ from t7.runtime.tensor import NotTraceable, Tensor
 _CHANGED_INPUT = fields.own_key("changed input")
 
 
-def invoke(module: Any, name: str, *arguments: Any) -> tuple[Any, ...]:
-    """The results of `module:name(...)`."""
-    lua, handle = interpreter(), Handle.of(module)
-    return lua.call(lua.call(lua.inside.index, handle, name)[0], handle, *arguments)
-
-
 def _result(session: Session, module: Module, name: str, field: str, arguments: Any) -> Any:
     """A pass may return its result, or only leave it in a field."""
     kept, start = session.get(module, field), len(session.results)
     before = _progress(kept)
-    returned = (*invoke(module, name, *arguments), None)[0]
+    returned = (*Handle.of(module).invoke(name, *arguments), None)[0]
     result = session.get(module, field) if returned is None else returned
     made = {child: x for child, kind, x in session.results[start:] if kind == field}
     del session.results[start:]

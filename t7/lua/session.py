@@ -86,15 +86,17 @@ class Session(Crossing):
         for owner, seen in list(self.owners.values()):
             if self.is_traced and (fields.runs_lua(owner) or not isinstance(owner, Module)):
                 continue
-            for name, field in seen.items():
-                if not fields.is_derived(owner, name) and field.stored is fields.read(owner, name):
-                    value = fields.as_in_t7(owner, name, self.lower(field.seen, tables))
-                    if not is_same(value, field.stored) and not fields.is_default(
-                        owner, name, value
-                    ):
-                        self.protect(owner)
-                        fields.write(owner, name, value)
-                        seen[name] = Field(value, field.seen)
+            current = [
+                (name, field)
+                for name, field in seen.items()
+                if not fields.is_derived(owner, name) and field.stored is fields.read(owner, name)
+            ]
+            for name, field in current:
+                value = fields.as_in_t7(owner, name, self.lower(field.seen, tables))
+                if not is_same(value, field.stored) and not fields.is_default(owner, name, value):
+                    self.protect(owner)
+                    fields.write(owner, name, value)
+                    seen[name] = Field(value, field.seen)
 
     def protect(self, module: Module) -> None:
         """Have a module put back as it is now, once a trace is over."""

@@ -1,4 +1,4 @@
--- A class that is an edited copy of one of nn's calls nn's C kernels: `input.THNN.Tanh_updateOutput`.
+-- An edited copy of one of nn's classes calls nn's C kernels: `input.THNN.Tanh_updateOutput`.
 -- Here t7's own layers stand in for the common ones. Any other is C code that t7 cannot run.
 local python = ...
 local Tensor, kernels = torch.Tensor, {}
@@ -117,6 +117,7 @@ local function older(_, name)
    return native and rawget(native, pass) or refuse(_, name)
 end
 
-Tensor.THNN, Tensor.nn = setmetatable(kernels, {__index = refuse}), setmetatable({}, {__index = older})
+Tensor.THNN = setmetatable(kernels, {__index = refuse})
+Tensor.nn = setmetatable({}, {__index = older})
 function Tensor:cdata() return self end
 package.loaded['nn.THNN'] = {optionalTensor = function(x) return x end}

@@ -1,6 +1,6 @@
 -- The package torch, with its classes, and the other packages that layers require.
 local inside, python = ...
-local raw = {type = type, pairs = pairs, next = next, rawget = rawget, rawset = rawset, pcall = pcall}
+local raw = {type = type, pairs = pairs, rawget = rawget, rawset = rawset, pcall = pcall}
 local index, assign = python.index, python.assign
 local own = {}
 
@@ -113,7 +113,8 @@ end})
 
 torch, nn, cudnn = python.functions, package_named('nn', true), package_named('cudnn', true)
 for name in ('cutorch nngraph paths sys xlua'):gmatch('%S+') do _G[name] = package_named(name) end
-for name in ('_G string table math bit torch nn cudnn cutorch nngraph paths sys xlua'):gmatch('%S+') do
+local provided = '_G string table math bit torch nn cudnn cutorch nngraph paths sys xlua'
+for name in provided:gmatch('%S+') do
    package.loaded[name] = _G[name]
 end
 for name in ('cunn dpnn nnx rnn graph inn stn'):gmatch('%S+') do
@@ -145,7 +146,7 @@ function require(name)
 end
 
 function dofile(name)
-   return python.run_sibling(name) or error(('there is no %s among the named files'):format(name), 2)
+   return python.run_sibling(name) or error(name .. ' is not among the named files', 2)
 end
 include, paths.dofile = dofile, dofile
 function torch.include(_, name) return (dofile(name)) end
@@ -179,13 +180,17 @@ function own.written_in_lua(class)
 end
 
 function torch.class(name, parent_name, home)
-   local parent = parent_name and (python.class_named(parent_name) or error(
-      ('the parent class %s is unknown: name the file or folder that has it'):format(parent_name), 2))
+   local parent = parent_name and python.class_named(parent_name)
+   if parent_name and not parent then
+      error(('the class %s is unknown: name the file or folder that has it'):format(parent_name), 2)
+   end
    local class = own.make_class(name, parent, {})
    python.define(name, class, parent_name)
    local prefix, last = name:match('^(.*)%.([^.]*)$')
    home = home or prefix and raw.rawget(_G, prefix)
-   if raw.type(home) == 'table' and not inside.getmetatable(home) then home[last or name] = class end
+   if raw.type(home) == 'table' and not inside.getmetatable(home) then
+      home[last or name] = class
+   end
    return class, parent
 end
 
@@ -198,7 +203,7 @@ function torch.typename(x)
 end
 
 function torch.type(x) return torch.typename(x) or type(x) end
-function torch.isTensor(x) return is_object(x) and torch.type(x):sub(-6) == 'Tensor' and type(x) == 'userdata' end
+function torch.isTensor(x) return type(x) == 'userdata' and torch.type(x):sub(-6) == 'Tensor' end
 function torch.isStorage(x) return type(x) == 'userdata' and torch.type(x):sub(-7) == 'Storage' end
 
 function torch.isTypeOf(x, wanted)
@@ -262,7 +267,7 @@ builtin_class('Timer', Timer, python.timer)
 torch.tic, torch.toc, sys.tic, sys.toc, sys.clock = zero, zero, zero, zero, zero
 
 for name in ('load save DiskFile MemoryFile'):gmatch('%S+') do
-   torch[name] = function() error(('Lua runs in a sandbox, which has no torch.%s'):format(name), 2) end
+   torch[name] = function() error('Lua runs in a sandbox, which has no torch.' .. name, 2) end
 end
 
 return own

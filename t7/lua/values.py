@@ -43,6 +43,11 @@ class Handle:
     def __call__(self, *arguments: Any) -> Any:
         return interpreter().call(interpreter().inside.call_module, self, *arguments)
 
+    def invoke(self, name: str, *arguments: Any) -> tuple[Any, ...]:
+        """The results of `handle:name(...)`."""
+        lua = interpreter()
+        return lua.call(lua.call(lua.inside.index, self, name)[0], self, *arguments)
+
     @property
     def has_fields(self) -> bool:
         return isinstance(self.target, Module | stored.TorchObject)
