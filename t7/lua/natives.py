@@ -112,6 +112,8 @@ def _initialise(cls: Any, handle: Handle, *arguments: Any) -> None:
 
 
 def _twin(session: Session, cls: Any, module: Module, for_pass: bool = True) -> Module:
+    for inner in module.listModules() if session.is_traced else ():
+        session.notice_shared(inner)
     session.write_back()
     is_own_pass = for_pass and not fields.runs_lua(module) and type(module).compute is cls.compute
     if is_own_pass or not hasattr(module, "_native"):

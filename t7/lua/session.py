@@ -98,6 +98,12 @@ class Session(Crossing):
                     fields.write(owner, name, value)
                     seen[name] = Field(value, field.seen)
 
+    def notice_shared(self, module: Module) -> None:
+        """A trace writes to copies, which a module that shares their memory must get too."""
+        for name, field in list(module._peek().items()):
+            if isinstance(field, np.ndarray) and self.was_written(field):
+                self.get(module, name)
+
     def protect(self, module: Module) -> None:
         """Have a module put back as it is now, once a trace is over."""
         if self.is_traced and module not in self._before:

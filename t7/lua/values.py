@@ -104,6 +104,10 @@ class Crossing:
         """Python has changed this list, so Lua's table for it is out of date."""
         self._lifted.pop(id(table), None)
 
+    def was_written(self, array: np.ndarray) -> bool:
+        known = self._storages.get(id(storage.owner(array)))
+        return known is not None and known[1].writes > 0
+
     def _sharing(self, array: np.ndarray) -> View | Storage:
         if array.dtype not in TYPE_NAMES:
             array = array.astype(np.uint8 if array.dtype == bool else np.int64)

@@ -187,6 +187,37 @@ def test_a_copy_of_a_convolution_calls_its_kernels(layer):
     np.testing.assert_array_equal(model.forward(X[None])[0], -np.diff(X))
 
 
+@pytest.mark.parametrize("source", ["self.direction", "input[1]"])
+def test_a_child_sees_a_weight_that_is_written_under_another_name(layer, source):
+    made = """function Mine:__init()
+        self.net = nn.Linear(3, 1):noBias()
+        self.shared, self.direction = self.net.weight, torch.Tensor{1, 2, 3}
+        end"""
+    model = layer(f"self.shared:copy({source}); return self.net:forward(input)", made)
+    np.testing.assert_allclose(t7.compile(model)(X), model.forward(X))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return {input * input:sum(), {input[1]}}",
+        "return {input:sum(), input}",
+        "return {input, 3, torch.Tensor(), input:gt(0), torch.ones(2)}",
+        "return {}",
+        "return torch.ones(2, 2)",
+        "return input:view(-1):mul(2)",
+        "input:mul(input:sum()); return input",
+        "return input[input:gt(0)]",
+        "return input:narrow(2, 2, 2):t()",
+        "local y = input[1]:view(1, 3):expand(2, 3); y:copy(input * 2); return input",
+    ],
+)
+def test_compiling_changes_no_result(layer, body):
+    model = nn.Sequential().add(nn.Abs()).add(layer(body))
+    for got, output in zip(leaves(t7.compile(model)(X)), leaves(model.forward(X)), strict=True):
+        np.testing.assert_array_equal(got, output, strict=True)
+
+
 def test_a_plan_is_kept_and_sees_new_weights():
     case = recorded("network")
     compiled = t7.compile(case.model)
