@@ -92,7 +92,8 @@ def _without_traceable_gradient(output: Tensor) -> Tensor:
             "its backward pass works on arrays, which a graph has not: use ops.with_gradient"
         )
 
-    return output.overwrite(with_gradient(output, output, refuse))
+    is_floating = output.dtype.kind == "f"
+    return output.overwrite(with_gradient(output, output, refuse)) if is_floating else output
 
 
 def _forward(module: BaseModule, input: Any, link: Any = None) -> Any:
@@ -143,13 +144,14 @@ def _remembered(tape: Tape, module: BaseModule, input: Any) -> Any:
         """A step has one result, so the floating outputs pass through it end to end."""
         step.output = results
         floating = [array.ravel() for array in leaves(results) if array.dtype.kind == "f"]
+        floating = [array for array in floating if array.size]
         whole = as_tensor(np.concatenate(floating or [np.empty(0, tape.dtype)]))
         if learns(module) or any(value.needs_gradient for value in sources):
             tape.record_opaque(step.backward, sources, whole.value)
         starts = iter(np.cumsum([0, *map(len, floating)]).tolist())
 
         def part(array: Array) -> Tensor:
-            if array.dtype.kind != "f":
+            if array.dtype.kind != "f" or not array.size:
                 return as_tensor(array)
             flat = whole.narrow(0, next(starts), array.size) if array.size < whole.size else whole
             return flat.reshape(*array.shape).astype(array.dtype)
@@ -221,9 +223,8 @@ def _matched(input: Any, grad: Any) -> Iterator[Array | None]:
 
 def _scratch(module: BaseModule) -> dict[str, Any]:
     lasting = {*module.parameter_names, *map(storage.gradient_name, module.parameter_names)}
-    arrays = {id(module._peek().get(name)) for name in lasting} - {
-        id(None)
-    }  # under other names too
+    # A weight or a gradient lasts under any other name too.
+    arrays = {id(field) for name, field in module._peek().items() if name in lasting}
     return {
         name: field
         for name, field in vars(module).items()
