@@ -53,7 +53,8 @@ class Rewriter:
         self._rewrites = rewrites
 
     def add(self, node: Node) -> Sequence[Value]:
-        for rewrite in self._rewrites if not isinstance(node.op, SeveralResults) else ():
+        is_single = len(node.results) == 1 and not isinstance(node.op, SeveralResults)
+        for rewrite in self._rewrites if is_single else ():
             if value := rewrite(self, node):
                 return [value]
         self.nodes.append(node)
