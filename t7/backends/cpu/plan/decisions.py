@@ -1,7 +1,7 @@
 """The nodes whose rounding decides where a value goes.
 
 Of two nearly equal values in a pool's window, the last bit picks the place that unpooling fills. A
-plan must therefore compute them exactly as `forward` does: by the same kernels, with nothing folded.
+plan must therefore compute them exactly as `forward` does: by its kernels, with nothing folded.
 """
 
 from t7.runtime.graph import Graph, Node
