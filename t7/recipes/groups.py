@@ -88,6 +88,8 @@ def find_group(network: Module, recipe: Recipe, count: int) -> Group | None:
     One picture is enough for a network that looks at it in several ways. `recipe.output` is None
     where the kind is open.
     """
+    if network.findModules("nn.NoiseFill"):  # Its planes are masks or noise, as in neural-doodle.
+        return None
     counts = dict.fromkeys(number for number in (count, *_USUAL_COUNTS) if number > 1)
     for form in itertools.chain.from_iterable(_forms(network, recipe, one) for one in counts):
         if outcome := _tried(network, form):

@@ -89,3 +89,10 @@ def test_pix2pix_from_one_plane():
 def test_a_wide_residual_network_may_not_be_cifars():
     choice = choose(t7.load(CORPUS / "reference/networks/wide_resnet.t7")[0]["model"].evaluate())
     assert choice.candidates and not choice.recipe.labels
+
+
+@needs_corpus
+def test_a_doodles_masks_are_not_taken_for_pictures():
+    folder = CORPUS / "wild/DmitryUlyanov+online-neural-doodle"
+    with pytest.raises(t7.T7Error, match="takes no picture"):
+        t7.Pipeline(folder / "starry_night.t7")(folder / "style_mask.png")
