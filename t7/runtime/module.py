@@ -142,16 +142,32 @@ class Module(BaseModule):
     def zeroGradParameters(self) -> None:
         for module, name in self._parameter_slots():
             storage.gradient_of(module._peek(), name).fill(0)
+        for inner in self._with_own("zeroGradParameters"):
+            inner.zeroGradParameters()
 
     def updateParameters(self, learningRate: builtins.float) -> None:
         """One step down the gradient. Shared weights with a shared gradient take it once."""
-        done = set()
+        done, apart = set(), set()
+        for inner in self._with_own("updateParameters"):
+            apart.update(inner.listModules())
+            if any(not module.frozen for module, _ in inner._parameter_slots()):
+                inner.updateParameters(learningRate)
         for module, name in self._parameter_slots():
             weight, grad = vars(module)[name], storage.gradient_of(vars(module), name)
             pair = storage.address(weight), storage.address(grad), weight.size
-            if not module.frozen and pair not in done:
+            if not module.frozen and pair not in done and module not in apart:
                 module._descend(weight, grad, learningRate)
                 done.add(pair)
+
+    def _with_own(self, method: str) -> list[Module]:
+        """The outermost modules inside this one whose classes have their own form of a method."""
+        found: dict[Module, None] = {}
+        inside: tuple[str, ...] = ()
+        for path, module in itertools.islice(walk(self), 1, None):
+            if getattr(type(module), method) is not getattr(Module, method):
+                found |= {} if path.startswith(inside) else {module: None}
+                inside += f"{path}[", f"{path}."
+        return list(found)
 
     def _descend(self, weight: Array, grad: Array, rate: builtins.float) -> None:
         weight -= rate * grad

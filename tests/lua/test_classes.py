@@ -218,6 +218,17 @@ def test_compiling_changes_no_result(layer, body):
         np.testing.assert_array_equal(got, output, strict=True)
 
 
+def test_a_container_calls_a_class_s_own_zeroing_and_update(layer):
+    own = """function Mine:zeroGradParameters() self.seen = 0 end
+        function Mine:updateParameters(rate) self.weight:fill(rate) end"""
+    mine = layer("return input", own)
+    mine.weight, mine.gradWeight, mine.seen = np.ones(1), np.ones(1), 5
+    model = nn.Sequential().add(mine)
+    model.updateParameters(0.5)
+    model.zeroGradParameters()
+    assert (mine.weight, mine.seen) == (0.5, 0)
+
+
 def test_a_plan_is_kept_and_sees_new_weights():
     case = recorded("network")
     compiled = t7.compile(case.model)
