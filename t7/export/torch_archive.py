@@ -27,7 +27,7 @@ _ARITHMETIC = ARITHMETIC | {"min": torch.sym_min, "max": torch.sym_max}  # these
 
 def serialized(model: Module, graph: Graph, metadata: dict[str, str] | None = None) -> bytes:
     """The .pt2 file, which takes a table's tensors one by one. Statistics are not updated."""
-    bridge = convert(model)
+    bridge = convert(model, standard=False)
     values = list(leaves(graph.inputs))
     bridge.forward = types.MethodType(_forward(model, graph), bridge)  # type: ignore[method-assign]
     inputs = tuple(torch.ones(examples(v.shape), dtype=torch_type(v.dtype)) for v in values)

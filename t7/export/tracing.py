@@ -10,9 +10,9 @@ from t7.runtime.recording import FLOAT32
 from t7.runtime.tensor import tensor
 
 
-def trace(model: Module, inputs: Any) -> Graph:
+def trace(model: Module, inputs: Any, recording: Trace | None = None) -> Graph:
     """The model's next pass. What recurrent layers remember so far becomes constants."""
-    recording = Trace(model._floating_type() or FLOAT32)
+    recording = recording or Trace(model._floating_type() or FLOAT32)
     with recording.active():
         for layer in recurrent_layers(model):
             state = map_nested(lambda a: tensor(a).astype(recording.dtype), layer.state or [])

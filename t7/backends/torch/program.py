@@ -38,7 +38,7 @@ class TorchProgram:
         self, graph: Graph, live: Container[int], device: torch.device, gradients: bool = True
     ) -> None:
         if gradients:
-            nodes = [_with_traced_gradient(node, graph, live, device) for node in graph.nodes]
+            nodes = [with_traced_gradient(node, graph, live, device) for node in graph.nodes]
             graph = dataclasses.replace(graph, nodes=nodes)
         self.graph, self.device = for_frameworks(graph, live, gradients=gradients), device
         results = {*leaves(self.graph.outputs), *(value for _, value in self.graph.assignments)}
@@ -202,7 +202,7 @@ class _GradientModule(Module):
         return self.gradient_rule(*input)
 
 
-def _with_traced_gradient(node: Node, outer: Graph, live: Container[int], device: Any) -> Node:
+def with_traced_gradient(node: Node, outer: Graph, live: Container[int], device: Any) -> Node:
     if not isinstance(node.op, custom.CustomGradient):
         return node
     if node.op.rule is None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from t7.backends.torch.standard import is_native
 from t7.runtime.ops import (
     connected,
     convolution,
@@ -240,19 +241,13 @@ def _convolve_connected(
 # Pooling
 
 
-def _is_native(op: pooling.Pool) -> bool:
-    """PyTorch allows less padding than Torch7, and drops every window that misses the image."""
-    pairs = zip(op.window.axes(), op.end_padding(), strict=True)
-    return all(axis.padding <= axis.size // 2 and end < axis.extent for axis, end in pairs)
-
-
 def _margins(op: pooling.Pool) -> list[int]:
     return _last_first(zip(op.window.padding, op.end_padding(), strict=True))
 
 
 def _maxima(op: pooling.Pool, x: Tensor, **options: bool) -> Any:
     window, pool = op.window, _spatial_function("max_pool", x)
-    if _is_native(op):
+    if is_native(op):
         ceil = op.rounding != "floor"
         return pool(x, window.size, window.stride, window.padding, window.dilation, ceil, **options)
     padded = F.pad(x, _margins(op), value=-math.inf)
@@ -268,7 +263,7 @@ def _max_pool(op: pooling.MaxPool, x: Tensor) -> Tensor:
 @rule(pooling.MaxUnpool)
 def _max_unpool(op: pooling.MaxUnpool, values: Tensor, pooled: Tensor) -> Tensor:
     _, places = _maxima(op, pooled.detach(), return_indices=True)
-    margins = [] if _is_native(op) else _margins(op)
+    margins = [] if is_native(op) else _margins(op)
     zeros = F.pad(torch.zeros_like(pooled, dtype=values.dtype), margins)
     spread = zeros.flatten(2).scatter(2, places.flatten(2), values.flatten(2))
     return F.pad(spread.reshape(zeros.shape), [-margin for margin in margins])
@@ -278,7 +273,7 @@ def _max_unpool(op: pooling.MaxUnpool, values: Tensor, pooled: Tensor) -> Tensor
 def _average_pool(op: pooling.AveragePool, x: Tensor) -> Tensor:
     window, pool = op.window, _spatial_function("avg_pool", x)
     overhangs = x.ndim == 5 and any(map(operator.gt, window.size, x.shape[2:]))
-    if _is_native(op) and not overhangs:  # in three dimensions the window must fit the input
+    if is_native(op) and not overhangs:  # in three dimensions the window must fit the input
         ceil = op.rounding != "floor"
         return pool(x, window.size, window.stride, window.padding, ceil, bool(op.count_padding))
     counted, margins = torch.ones_like(x[:1, :1]), _margins(op)

@@ -1,0 +1,1 @@
+"""A model as PyTorch source that people can read, with its weights beside it."""
