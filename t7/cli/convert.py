@@ -11,6 +11,7 @@ from t7.cli.console import FOUND_DIFFERENCE, note
 from t7.cli.recipe_options import with_recipe_options
 from t7.errors import T7Error
 from t7.export import dynamic_axes, program_writer, trials, weights
+from t7.export.source import weights_beside
 from t7.files import naming, replacing
 from t7.layers.recurrent.state import recurrent_layers
 from t7.loaders.checkpoints import find_network
@@ -30,13 +31,13 @@ from t7.runtime.sizes import Symbolic, evaluate
 from t7.text import printable
 
 TORCH7 = (".t7", ".net", ".th")
-PROGRAMS = (".onnx", ".pt2")
+PROGRAMS = (".onnx", ".pt2", ".py")
 WEIGHTS = (".safetensors", ".npz")
 _MODES = {"batch_statistics", "dropout"}
 _EXTENSIONS = ", ".join([*TORCH7, *PROGRAMS, *WEIGHTS])
 
-_FIXED_HELP = "For .onnx and .pt2: take exactly the given shapes, with no size free."
-_WITH_RECIPE_HELP = "For .onnx and .pt2: scale inside the graph, so that it takes RGB in 0..1."
+_FIXED_HELP = "For .onnx, .pt2 and .py: take exactly the given shapes, with no size free."
+_WITH_RECIPE_HELP = "For .onnx, .pt2 and .py: scale inside the graph, so that it takes RGB in 0..1."
 _GRADIENTS_HELP = "Halve a Torch7 file. Torch7 can then run it, but not train it."
 
 
@@ -59,7 +60,7 @@ def convert(
     recipe: str | None,
     overrides: dict[str, Any],
 ) -> None:
-    """Write a model for ONNX or PyTorch, as named weights, or as a clean Torch7 file."""
+    """Write a model for ONNX or PyTorch, as PyTorch source, as named weights, or as a clean Torch7 file."""
     extension, shapes = target.suffix.lower(), options.parse_shapes(input_shape)
     if extension not in (*TORCH7, *PROGRAMS, *WEIGHTS):
         raise T7Error(f"{target}: the extension picks the format; use one of {_EXTENSIONS}")
@@ -67,12 +68,13 @@ def convert(
         raise T7Error("--ascii and --no-gradients apply only to Torch7 files")
     if (fixed_shape or with_recipe or overrides.keys() & _MODES) and extension not in PROGRAMS:
         flags = "--fixed-shape, --with-recipe, --dropout and --batch-statistics"
-        raise T7Error(f"{flags} are for .onnx and .pt2")
+        raise T7Error(f"{flags} are for .onnx, .pt2 and .py")
     if (recipe or overrides) and extension not in (*PROGRAMS, ".safetensors"):
-        raise T7Error("--recipe and its flags are for .onnx and .pt2, and for .safetensors")
+        raise T7Error("--recipe and its flags are for .onnx, .pt2, .py and .safetensors")
     if extension in PROGRAMS and not (shapes or with_recipe):
         raise T7Error(f"{extension} needs an --input-shape for each input, such as 1,3,224,224")
-    require_replaceable([Output(target)], [source], overwrite)
+    targets = [target, weights_beside(target)] if extension == ".py" else [target]
+    require_replaceable(map(Output, targets), [source], overwrite)
 
     agrees = True
     if extension in TORCH7:
@@ -109,8 +111,12 @@ def convert(
             shapes = shapes or [(1, 3, *choice.signature.sample[1:])]
             model = WithRecipe(choice, shapes)
             left = model.rest_of_recipe
-        agrees = _write_program(model, target, shapes, fixed_shape, _metadata(choice, left))
-    note(f"wrote {target} ({target.stat().st_size:,} bytes)")
+        about: dict[str, str] | Recipe = _metadata(choice, left)
+        if extension == ".py":
+            about = left if choice.takes_pictures else Recipe(labels=left.labels)
+        agrees = _write_program(model, target, shapes, fixed_shape, about)
+    for path in targets:
+        note(f"wrote {path} ({path.stat().st_size:,} bytes)")
     if not agrees:
         raise typer.Exit(FOUND_DIFFERENCE)
 
@@ -139,7 +145,7 @@ def _metadata(choice: Choice, recipe: Recipe) -> dict[str, str]:
 
 
 def _write_program(
-    model: Module, target: Path, shapes: list[Shapes], fixed: bool, metadata: dict[str, str]
+    model: Module, target: Path, shapes: list[Shapes], fixed: bool, about: dict[str, str] | Recipe
 ) -> bool:
     """Gives whether the file computes what the model does. One that does not run is not written."""
     writer = program_writer(target.suffix.lower())
@@ -147,15 +153,22 @@ def _write_program(
     for free in attempts:
         traced = dynamic_axes.trace_shapes(model, shapes, free)
         try:
-            file = writer.serialized(model, traced.graph, metadata)
+            file = writer.serialized(model, traced.graph, about)
             tried = list(trials.trials(model, traced, writer.loaded(file)))
             break
         except trials.LibraryError as error:  # PyTorch cannot follow every network's sizes
             if not traced.larger:
                 raise
             note(f"{error}; trying again with fewer free sizes")
-    with replacing(target) as stream:
-        stream.write(file)
+    if isinstance(file, bytes):
+        with replacing(target) as stream:
+            stream.write(file)
+    else:
+        with replacing(target) as stream, replacing(weights_beside(target)) as beside:
+            stream.write(file.source.encode("ascii"))
+            beside.write(file.weights)
+        for line in file.notes:
+            note(line)
     _describe(traced)
     if recurrent_layers(model):
         note("the export keeps no recurrent state: each call starts where the first one does")

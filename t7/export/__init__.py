@@ -41,7 +41,12 @@ def to_onnx(model: Module, shapes: Sequence[Sequence[int]], *, fixed: bool = Fal
 
 
 def program_writer(extension: str) -> ModuleType:
-    """The module for .onnx or .pt2: `serialized(model, graph, metadata)` and `loaded(file)`."""
+    """The module for an extension, with `serialized(model, graph, ...)` and `loaded(file)`."""
+    if extension == ".py":
+        require_extra("torch", "writing .py")
+        from t7.export.source import writing
+
+        return writing
     if extension == ".pt2":
         require_extra("torch", "writing .pt2")
         from t7.export import torch_archive

@@ -202,6 +202,11 @@ def _gather(add: Builder, op: indexing.Gather, x: Value, indices: Value) -> str:
     return add("GatherElements", x, indices, axis=op.axis)
 
 
+@rule(indexing.Offset)
+def _offset(add: Builder, op: indexing.Offset, indices: Value) -> str:
+    return add("Add", indices, np.array(op.amount, np.int64))
+
+
 @rule(indexing.ArgSort)
 def _arg_sort(add: Builder, op: indexing.ArgSort, x: Value) -> str:
     return add.several(2, "TopK", x, add.sizes([x.shape[op.axis]]), axis=op.axis, largest=0)[1]

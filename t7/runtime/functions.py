@@ -169,6 +169,11 @@ def argmax(x: Tensor, axis: int) -> Tensor:
     return apply(indexing.ArgMax(x.axis(axis)), x)
 
 
+def offset(indices: Tensor, amount: int) -> Tensor:
+    """Indices plus a number, exactly, as int64."""
+    return apply(indexing.Offset(int(amount)), indices)
+
+
 def argsort(x: Tensor, axis: int) -> Tensor:
     return apply(indexing.ArgSort(x.axis(axis)), x)
 

@@ -25,7 +25,12 @@ def through_pytorch(case, model=None):
     assert_bridges(case, model)
 
 
-each_way = pytest.mark.parametrize("check", [through_onnx, through_pytorch])
+def through_source(case, model=None):
+    pytest.importorskip("torch")
+    return assert_exports(case, ".py", model)
+
+
+each_way = pytest.mark.parametrize("check", [through_onnx, through_pytorch, through_source])
 EXPORTABLE = [case for case in CASES if case.path.stem != "MaskedSelect"]
 
 

@@ -80,6 +80,10 @@ OP_CASES = {
     "resize a volume": (lambda x: ops.resize(x, (3, 1, 5)), (2, 1, 3, 2)),
     "pixel shuffle": (lambda x: ops.pixel_shuffle(x, 2), IMAGES),
     "grid sample": (ops.grid_sample, (2, 3, 4, 5), (2, 3, 6, 2)),
+    "take by offset": (
+        lambda x: ops.take(x, ops.offset(ops.tensor(np.array([3, 1])), -1), 0),
+        (3, 4),
+    ),
     "take by rank": (lambda x: ops.gather(x, ops.argsort(x, 1), 1), (3, 4)),
     "largest": (lambda x: ops.largest(x, 1), IMAGES),
     "scatter": (lambda x: ops.scatter_add(x, INDICES, 1, 4), (2, 3)),

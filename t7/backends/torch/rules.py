@@ -104,6 +104,7 @@ RULES[layout.Flip] = lambda op, x: x.flip(op.axis)
 RULES[layout.Expand] = lambda op, x: x.expand(op.sizes)
 RULES[layout.Concatenate] = lambda op, *parts: torch.cat(parts, op.axis)
 RULES[indexing.Gather] = lambda op, x, indices: x.gather(op.axis, indices)
+RULES[indexing.Offset] = lambda op, indices: indices + op.amount
 RULES[indexing.ArgMax] = lambda op, x: x.argmax(op.axis, keepdim=True)
 RULES[indexing.ArgSort] = lambda op, x: x.argsort(dim=op.axis, stable=True)
 

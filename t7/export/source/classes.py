@@ -161,7 +161,9 @@ def _listed(constructors: Sequence[str]) -> str:
     items = []
     for code, group in groupby(constructors):
         count = len(list(group))
-        items += [code] * count if count < _SHORTEST_SERIES else [f"*({code} for _ in range({count}))"]
+        items += (
+            [code] * count if count < _SHORTEST_SERIES else [f"*({code} for _ in range({count}))"]
+        )
     return ", ".join(items)
 
 
@@ -179,7 +181,10 @@ def _parameters(varying: Sequence[_Varying]) -> tuple[list[_Varying], list[str]]
             if is_multiple and other not in multiples and len(set(each.values)) > 2:
                 multiples.setdefault(key, (factor, other))
     own = {key: each for key, each in distinct.items() if key not in multiples}
-    stems = {key: "width" if key in widths else each.name.rstrip("0123456789") for key, each in own.items()}
+    stems = {
+        key: "width" if key in widths else each.name.rstrip("0123456789")
+        for key, each in own.items()
+    }
     ends = [each for each in varying if _is_width(each.name)]
     if ends:
         entry, exit = (repr(each.values) for each in (ends[0], ends[-1]))
@@ -189,7 +194,11 @@ def _parameters(varying: Sequence[_Varying]) -> tuple[list[_Varying], list[str]]
             stems[exit] = "out_channels"
     names = dict(zip(own, text.numbered(list(stems.values())), strict=True))
     parameters = [
-        _Varying(names[key], each.values, each.default if key not in widths and each.default in each.values else _REQUIRED)
+        _Varying(
+            names[key],
+            each.values,
+            each.default if key not in widths and each.default in each.values else _REQUIRED,
+        )
         for key, each in own.items()
     ]
     parameters.sort(key=lambda each: (each.default is not _REQUIRED, not _is_width(each.name)))

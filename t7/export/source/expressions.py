@@ -306,7 +306,9 @@ def _resize(s: Speller, op: resampling.Resize, x: Value) -> None:
         code = s.tensor(x)
         for axis, (old, new) in enumerate(pairs, 2):
             code += f".repeat_interleave({s.size(new // old)}, {axis})"
-        return s.add(f"F.interpolate({s.tensor(x)}, {size})" if is_scaled and pairs[3:] == [] else code)
+        return s.add(
+            f"F.interpolate({s.tensor(x)}, {size})" if is_scaled and pairs[3:] == [] else code
+        )
     mode = ["", "bi", "tri"][len(pairs) - 1] + op.mode
     arguments = {"scale_factor": factor, "mode": mode, "align_corners": True}
     module = Part("nn.Upsample", arguments) if is_scaled else None
@@ -479,7 +481,9 @@ def _standardize(s: Speller, op: Any, x: Value, moments: None, weight: Any, bias
 @rule(normalization.Normalize)
 def _normalize(s: Speller, op: Any, x: Value, mean: Value, variance: Value, *affine: Any) -> str:
     if op.eps > 0:
-        return f"F.batch_norm({s.tensors(x, mean, variance, *affine)}{_options(eps=(op.eps, 1e-5))})"
+        return (
+            f"F.batch_norm({s.tensors(x, mean, variance, *affine)}{_options(eps=(op.eps, 1e-5))})"
+        )
     given = ", ".join(map(s.tensor, (x, *affine, mean, variance)))
     return f"torch.batch_norm({given}, False, 0, {literal(op.eps)}, False)"
 

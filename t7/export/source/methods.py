@@ -164,7 +164,10 @@ def _written(lines: list[_Line], tokens: dict[Value, str], known: dict[Any, str]
     for line in lines[:-1]:
         targets = [known[tokens[value]] for value in leaves(line.results)]
         if not targets:
-            written += [f"{text.INDENT * 2}if self.training:", *text.lines("", named(line.code), "", 3)]
+            written += [
+                f"{text.INDENT * 2}if self.training:",
+                *text.lines("", named(line.code), "", 3),
+            ]
         elif len(start := ", ".join(targets)) < text.WIDTH // 2:
             written += text.lines(f"{start} = ", named(line.code), "", 2)
         else:

@@ -69,9 +69,13 @@ class _Outliner:
             return True
         if len(outputs) > 1 or len(inputs) > _MOST_INLINED:
             return False
-        has_weights = any(isinstance(each, Part) and each.arrays for s in body for each in s.operands)
+        has_weights = any(
+            isinstance(each, Part) and each.arrays for s in body for each in s.operands
+        )
         merges = len(inputs) == 1 and any(len(statement.reads) > 1 for statement in body)
-        return has_weights or len(body) > _MOST_INLINED or (merges and bool(call.module._children()))
+        return (
+            has_weights or len(body) > _MOST_INLINED or (merges and bool(call.module._children()))
+        )
 
     def _as_one_step(self, step: Body) -> Body:
         if all(statement.module for statement in step) and self._chained_length(step) == len(step):
@@ -127,7 +131,12 @@ def _with_arithmetic_joined(steps: list[Body]) -> list[Body]:
 
 
 def _class_name(body: Body, inputs: list[Value], call: Call | None) -> str:
-    if call and type(call.module).__name__ not in ("Sequential", "Concat", "DepthConcat", "gModule"):
+    if call and type(call.module).__name__ not in (
+        "Sequential",
+        "Concat",
+        "DepthConcat",
+        "gModule",
+    ):
         return _name_of(call)
     merges = [statement for statement in body if statement.code and len(statement.reads) > 1]
     if not merges:

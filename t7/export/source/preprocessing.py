@@ -27,7 +27,8 @@ def per_pixel(recipe: Recipe) -> dict[str, Array]:
     return {name: each for name, each in levels.items() if isinstance(each, np.ndarray)}
 
 
-def function(recipe: Recipe) -> str:
+def function(recipe: Recipe, rank: int) -> str:
+    """For a network whose input has so many axes."""
     space = Space.of_input(recipe)
     body = ['"""From (N, 3, H, W) RGB pictures in 0..1 to the network\'s input."""']
     body += _framing(recipe) + COLOURS[space.colour]
@@ -50,6 +51,9 @@ def function(recipe: Recipe) -> str:
     if recipe.standardize:
         body.append("std, mean = torch.std_mean(x, (1, 2, 3), keepdim=True)")
         body.append("x = (x - mean) / std.masked_fill(std == 0, 1)")
+    body += {1: ["x = x.flatten()"], 2: ["x = x.flatten(1)"], 3: ["x = x.flatten(0, 1)"]}.get(
+        rank, []
+    )
     is_last = body[-1].startswith("x = ")
     body[len(body) - is_last :] = [f"return {body[-1][4:] if is_last else 'x'}"]
     return "def preprocess(x: Tensor) -> Tensor:\n" + textwrap.indent("\n".join(body), text.INDENT)
@@ -61,11 +65,12 @@ def _framing(recipe: Recipe) -> list[str]:
         lines = [f"x = resize_{recipe.resample}(x, {list(scaled_size(rule, (1, 1)))})"]
     elif rule != "keep":
         amounts = [text.literal(float(part)) for part in rule.lstrip("^*").split("/")]
-        if rule[0] == "*":
-            side = f"int(side * {' / '.join(amounts)})"
-        else:
-            side = f"side * {amounts[0]} // {'min' if rule[0] == '^' else 'max'}(x.shape[2:])"
-        lines = [f"size = [{side} for side in x.shape[2:]]", f"x = resize_{recipe.resample}(x, size)"]
+        amounts += {"*": [], "^": ["min(x.shape[2:])"]}.get(rule[0], ["max(x.shape[2:])"])
+        side = f"int(side * {' / '.join(amounts)})"
+        lines = [
+            f"size = [{side} for side in x.shape[2:]]",
+            f"x = resize_{recipe.resample}(x, size)",
+        ]
     if recipe.crop not in (None, "keep"):
         height, width = scaled_size(str(recipe.crop), (1, 1))
         lines.append(f"x = centre_crop(x, {height}, {width})")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from t7.backends.torch.sharing import Share
-from t7.export.source.description import BUFFER, PARAMETER, Part, Statement
+from t7.export.source.description import BUFFER, PARAMETER, Call, Part, Statement
 from t7.export.source.outline import outline
 from t7.export.source.sizes import Sizes
 from t7.export.source.text import literal
@@ -43,7 +43,9 @@ class Context:
 
     shares: dict[int, Share]  # by the id of each of the model's arrays
     repacks: bool = True  # whether weights may be laid out anew, as nn.LSTM needs
-    repacked: dict[Any, Part] = dataclasses.field(default_factory=dict)  # by its sources' ids, first
+    repacked: dict[Any, Part] = dataclasses.field(
+        default_factory=dict
+    )  # by its sources' ids, first
     sizes: Sizes = dataclasses.field(default_factory=Sizes)
 
 
@@ -111,7 +113,7 @@ class Speller:
         else:
             module = None
         results = self.node.results if results is None else tuple(results)
-        calls: Any = self.node.modules
+        calls = tuple(call for call in self.node.modules if isinstance(call, Call))
         self._statements.append(Statement(results, operands, code, module, calls, noun))
         self._defined.update(dict.fromkeys(results))
 
@@ -177,7 +179,9 @@ class Speller:
     def made_by(self, value: Value, kind: type[Op]) -> Any:
         """The node that gave the value, if it is such an op of the same layer."""
         node = self.producers.get(value)
-        return node if node and type(node.op) is kind and node.modules == self.node.modules else None
+        return (
+            node if node and type(node.op) is kind and node.modules == self.node.modules else None
+        )
 
     # Sizes
 

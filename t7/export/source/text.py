@@ -92,7 +92,11 @@ def lines(start: str, node: ast.expr, end: str = "", depth: int = 0) -> list[str
             return [*above, last, *_items(items, depth + 1, is_series), f"{margin}){end}"]
         case ast.List(elements) | ast.Tuple(elements):
             inner = _items([("", each) for each in elements], depth + 1, True)
-            return [margin + start + "(["[text[0] == "["], *inner, margin + ")]"[text[0] == "["] + end]
+            return [
+                margin + start + "(["[text[0] == "["],
+                *inner,
+                margin + ")]"[text[0] == "["] + end,
+            ]
         case ast.Attribute(ast.Call() as owner, name):
             return lines(start, owner, f".{name}{end}", depth)
         case ast.Starred(ast.GeneratorExp(element, [loop])):
@@ -130,4 +134,8 @@ def signature(name: str, parameters: Sequence[str], result: str) -> list[str]:
         return [line]
     apart = [f"{INDENT * 2}{parameter}," for parameter in ["self", *parameters]]
     together = INDENT * 2 + listed
-    return [f"{INDENT}def {name}(", *([together] if len(together) <= WIDTH else apart), INDENT + end]
+    return [
+        f"{INDENT}def {name}(",
+        *([together] if len(together) <= WIDTH else apart),
+        INDENT + end,
+    ]

@@ -98,7 +98,9 @@ class SourceTrace(Trace):
         return graph
 
     def run(self, module: Module, input: Any, instead: Computation | None = None) -> Any:
-        map_nested(lambda x: x.value, input)  # views catch up with in-place layers, outside this one
+        map_nested(
+            lambda x: x.value, input
+        )  # views catch up with in-place layers, outside this one
         self.called.add(module)
         self._calls.append(call := Call(module))
         try:
@@ -166,7 +168,9 @@ class SourceTrace(Trace):
         """Enough of each node to tell whether two runs of a layer did the same."""
         scalars = (self.graph.constants.get(value) for node in nodes for value in node.inputs)
         kinds = [(type(node.op), [examples(v.shape) for v in node.results]) for node in nodes]
-        return kinds + [array.tobytes() for array in scalars if array is not None and not array.ndim]
+        return kinds + [
+            array.tobytes() for array in scalars if array is not None and not array.ndim
+        ]
 
 
 def _form(tensors: Any) -> Any:

@@ -20,6 +20,7 @@ from t7.export.source import (  # noqa: F401  (two of them add to the rules)
     preprocessing,
     recurrences,
     text,
+    weights_beside,
 )
 from t7.export.source.description import BUFFER, Part
 from t7.export.source.spelling import Context, Speller
@@ -52,7 +53,8 @@ class Files(NamedTuple):
 
 
 def serialized(model: Module, graph: Graph, recipe: Recipe | None = None) -> Files:
-    """For the inputs that the graph was traced with, and its free sizes."""
+    """For the graph's inputs and free sizes. A recipe with no colour is not for pictures."""
+    recipe = recipe or Recipe()
     shares = shares_of(model)
     recording = SourceTrace({key for key, share in shares.items() if share.view})
     traced = trace(model, map_nested(_as_input, graph.inputs), recording)
@@ -62,12 +64,14 @@ def serialized(model: Module, graph: Graph, recipe: Recipe | None = None) -> Fil
     notes = _notes(model, recording)
     functions, constants = [_LOAD], []
     weights, closing = _weights(root)
-    if recipe and recipe.input == "picture" and (recipe.colour or "rgb") in preprocessing.COLOURS:
-        functions.append(preprocessing.function(recipe))
+    if recipe.colour and recipe.colour not in preprocessing.COLOURS:
+        notes.append(f"the source has no preprocess(), as it cannot convert to {recipe.colour}")
+    elif recipe.colour and recipe.input == "picture" and isinstance(graph.inputs, Value):
+        functions.append(preprocessing.function(recipe, len(graph.inputs.shape)))
         for name, array in preprocessing.per_pixel(recipe).items():
             weights[name] = array
             closing.append(f"{text.INDENT * 2}self.{name} = {BUFFER}(torch.zeros{array.shape})")
-    if recipe and recipe.labels:
+    if recipe.labels:
         constants.append(preprocessing.labels(recipe.labels))
     definitions = [*classes.definitions(root, closing), *functions]
     return Files(_source(graph, definitions, constants), safetensors.numpy.save(weights), notes)
@@ -143,10 +147,6 @@ def _docstring(graph: Graph) -> str:
     words = f'"""A network from Torch7, which takes {" and ".join(shapes)}.'.split()
     lines = text.packed(words, "")
     return "\n".join(lines) + ('"""' if len(" ".join(words)) <= text.WIDTH - 3 else '\n"""')
-
-
-def weights_beside(source: Path) -> Path:
-    return source.with_name(source.name.removesuffix(".py") + ".safetensors")
 
 
 def loaded(files: Files) -> Run:

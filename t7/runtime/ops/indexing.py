@@ -86,6 +86,20 @@ class Positions(Op):
 
 
 @op
+class Offset(Positions):
+    """Adds to indices in int64, where other arithmetic would round large ones."""
+
+    amount: int
+    index_inputs = (0,)
+
+    def shape(self, indices: Shape) -> Shape:
+        return indices
+
+    def evaluate(self, indices: Array) -> Array:
+        return indices + self.amount
+
+
+@op
 class ArgMax(Positions):
     """Where the first largest value lies. The axis stays, with size 1."""
 

@@ -13,7 +13,7 @@ from t7.backends.cpu.rules import (
 )
 from t7.backends.cpu.rules.base import RULES, Rule, rule
 from t7.runtime.ops import custom, sources
-from t7.runtime.ops.indexing import ArgMax, ArgSort, Gather
+from t7.runtime.ops.indexing import ArgMax, ArgSort, Gather, Offset
 from t7.runtime.ops.layout import Alias
 from t7.runtime.ops.reductions import MatMul
 
@@ -37,6 +37,7 @@ __all__ = [
     ArgSort,
     Gather,
     MatMul,
+    Offset,
     custom.CustomGradient,
     sources.Count,
     sources.Fill,
