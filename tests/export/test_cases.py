@@ -1,11 +1,15 @@
 """Every recorded case, through ONNX Runtime and through the PyTorch bridge."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import t7
 from docs import make_layers
 from t7 import nn
+from t7.backends.torch.standard import standard_for
+from t7.regression import running
 from t7.regression.cases import Case, read_cases
 from t7.runtime.nested import leaves
 from t7.runtime.sizes import evaluate
@@ -47,6 +51,15 @@ def test_network_in_onnx_runtime(path):
     shapes = [evaluate(value.shape, traced.given) for value in leaves(traced.graph.outputs)]
     assert shapes == [array.shape for array in leaves(case.output)]
     assert traced.larger, "not even the batch size is free"
+
+
+@pytest.mark.parametrize("case", as_parameters([c for c in CASES if standard_for(c.model)]))
+def test_case_as_a_standard_module(case):
+    """The whole model is never one, as it has `copy_to`."""
+    inside = copy.copy(case)
+    inside.model = nn.Sequential().add(running.prepared(case.model, case))
+    inside.modelAfter = case.modelAfter and nn.Sequential().add(case.modelAfter)
+    through_pytorch(inside)
 
 
 @pytest.mark.parametrize("path", corpus_files("reference/networks/*.t7"))

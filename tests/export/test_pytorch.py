@@ -9,6 +9,8 @@ import pytest
 
 import t7
 from t7 import nn
+from t7.runtime.nested import map_nested
+from t7.runtime.weight_names import named_arrays
 from tests.export.checks import assert_close, exported
 
 torch = pytest.importorskip("torch")
@@ -102,3 +104,61 @@ def test_pt2_holds_only_pytorchs_own_ops_and_takes_other_sizes(model):
     assert "0.weight" in program.state_dict
     for x in (random(1, 3, 3, 6), random(3, 3, 9, 12)):
         assert_close([model(x)], run([x]))
+
+
+def test_exact_layers_are_pytorchs_own_classes(model):
+    bridge = t7.to_torch(model)
+    kinds = torch.nn.Conv2d, torch.nn.BatchNorm2d, torch.nn.ReLU, torch.nn.Dropout
+    assert tuple(map(type, bridge)) == kinds
+    assert isinstance(bridge, torch.nn.Sequential)
+    bridge[3].p, x = 0, random(2, 3, 5, 5)
+    assert_close(model[:3](x), output(bridge, x))
+    assert_close(model[:2](x), output(bridge[:2], x))
+
+
+def test_pytorchs_modules_can_be_put_in(model):
+    bridge, x = t7.to_torch(model.evaluate()), random(2, 3, 5, 5)
+    bridge[2] = torch.nn.Tanh()
+    bridge.append(torch.nn.Flatten())
+    assert_close(np.tanh(model[:2](x)).reshape(2, -1), output(bridge, x))
+
+
+@pytest.mark.filterwarnings("ignore")  # PyTorch is moving its quantisation to another package
+def test_quantisation_reaches_the_layers_in_branches():
+    branches = nn.ConcatTable().add(nn.Linear(16, 16)).add(nn.Identity())
+    model, x = nn.Sequential().add(branches).add(nn.CAddTable()).evaluate(), random(4, 16)
+    small = torch.ao.quantization.quantize_dynamic(t7.to_torch(model), {torch.nn.Linear})
+    assert small[0][0].weight().dtype == torch.qint8
+    assert 0 < abs(output(small, x) - model(x)).max() < 0.03
+
+
+def test_a_state_dict_in_torch7s_shapes_loads():
+    model = nn.Sequential().add(nn.SpatialConvolutionMM(3, 4, 3, 3))
+    model.add(nn.InstanceNormalization(4)).add(nn.SpatialBatchNormalization(4)).evaluate()
+    bridge, x = t7.to_torch(model), random(2, 3, 5, 5)
+    model.reset()
+    bridge.load_state_dict({name: torch.tensor(array) for name, array in named_arrays(model)})
+    assert_close(model(x), output(bridge, x))
+
+
+@pytest.mark.parametrize(
+    ("layer", "input"),
+    [
+        (nn.IndexLinear(5, 2, keysOffset=-(2**40)), [np.array([1, 5]) + 2**40, random(2)]),
+        (nn.AffineGridGeneratorBHWD(3, 4), random(2, 2, 3)),
+        (nn.BilinearSamplerBHWD(), [random(2, 3, 4, 1), random(2, 3, 4, 2)]),
+    ],
+)
+def test_nothing_needs_float64(layer, input):
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Types(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **options or {})
+            assert getattr(result, "dtype", None) != torch.float64, function
+            return result
+
+    bridge, tensors = t7.to_torch(layer.reset()), map_nested(torch.from_numpy, input)
+    with Types():
+        got = bridge(tensors)
+    assert_close(layer(input), got.numpy(force=True))

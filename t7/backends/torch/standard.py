@@ -220,7 +220,7 @@ def _pooling(layer: Any) -> Standard | None:
     window, axes = layer.window(), len(layer.axes)
     if not is_native(Pool(window, layer.rounding())):
         return None
-    arguments = _geometry(window) | {"ceil_mode": bool(layer.ceil_mode)}
+    arguments = _geometry(window) | {"ceil_mode": layer.rounding() != "floor"}
     if arguments["stride"] == arguments["kernel_size"]:
         arguments["stride"] = None
     if isinstance(layer, pooling.MaxPooling):

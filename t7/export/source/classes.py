@@ -15,7 +15,7 @@ from t7.export.source import library, text
 from t7.export.source.description import BUFFER, PARAMETER, SEQUENTIAL, Part
 from t7.runtime.recording import FLOAT32
 
-ROOT = "Network"
+ROOT, BUILDER = "Network", "build"
 _RESERVED = {*dir(builtins), *dir(library), ROOT, "LABELS", "WEIGHTS"}
 _REQUIRED: Any = inspect.Parameter.empty
 _SHORTEST_SERIES = 3  # that is worth a class, or a loop
@@ -35,6 +35,11 @@ class _Varying(NamedTuple):
 def definitions(root: Part, closing: Sequence[str] = ()) -> list[str]:
     """Each class, after those that it uses. `closing` ends the root's constructor."""
     return _Writer(root).definitions(closing)
+
+
+def is_plain_series(root: Part, closing: Sequence[str]) -> bool:
+    """It is then made by a function, because a subclass of nn.Sequential cannot be sliced."""
+    return not root.forward and not closing
 
 
 class _Writer:
@@ -98,6 +103,11 @@ class _Writer:
                 body += text.lines(f"self.{attribute} = ", code(template), "", 2)
         else:
             spelt = [text.spelt(code(template)) for template in members.values()]
+            if first is self._root and is_plain_series(first, closing):
+                series = text.parsed(f"{SEQUENTIAL}({_listed(spelt)})")
+                return "\n".join(
+                    [f"def {BUILDER}() -> {SEQUENTIAL}:", *text.lines("return ", series, "", 1)]
+                )
             body = text.lines("", text.parsed(f"super().__init__({_listed(spelt)})"), "", 2)
         head = text.signature("__init__", list(map(_declaration, parameters)), "None")
         methods = [[*head, *body, *closing]] if members or closing else []
@@ -117,7 +127,8 @@ class _Writer:
             return f"_{next(alike)}"
 
         if first.kind in (PARAMETER, BUFFER):
-            size = argument("size", tuple(part.arguments["size"] for part in parts))
+            sizes = (part.arguments["size"] for part in parts)
+            size = argument("size", tuple(each[0] if len(each) == 1 else each for each in sizes))
             dtype = first.arguments["dtype"]
             typed = f", dtype=torch.{dtype.name}" * (dtype != FLOAT32)
             return f"{first.kind}(torch.zeros({size}{typed}))"
@@ -135,7 +146,7 @@ class _Writer:
             default = defaults.get(name, _REQUIRED)
             is_plain = default is _REQUIRED or name in ("p", "negative_slope", "num_parameters")
             if form in self._names:
-                is_plain = _is_width(name) and len(given[0]) <= 4
+                is_plain = _is_width(name)
             by_position = by_position and is_plain and len(spelt) == position
             if any(value != default for value in values):
                 spelt.append(f"{name}=" * (not by_position) + argument(name, values, default))
@@ -147,7 +158,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _is_width(name: str) -> bool:
-    return name.rstrip("0123456789") in (*_WIDTHS, "channels")
+    return _stem(name) in (*_WIDTHS, "channels")
 
 
 @functools.cache
@@ -171,39 +182,47 @@ def _parameters(varying: Sequence[_Varying]) -> tuple[list[_Varying], list[str]]
     """A parameter for each distinct list of values, and how to spell every entry with them."""
     distinct: dict[str, _Varying] = {}
     for each in varying:
-        distinct.setdefault(repr(each.values), each)
+        if distinct.setdefault(repr(each.values), each).name == "padding":  # it follows the others
+            distinct[repr(each.values)] = each
     widths = {key: each for key, each in distinct.items() if _is_width(each.name)}
-    multiples: dict[str, tuple[int, str]] = {}
-    for key, each in sorted(widths.items(), key=lambda item: item[1].values):
-        for other, base in widths.items():
-            factor = each.values[0] // base.values[0]
-            is_multiple = factor > 1 and each.values == tuple(factor * v for v in base.values)
-            if is_multiple and other not in multiples and len(set(each.values)) > 2:
-                multiples.setdefault(key, (factor, other))
-    own = {key: each for key, each in distinct.items() if key not in multiples}
-    stems = {
-        key: "width" if key in widths else each.name.rstrip("0123456789")
-        for key, each in own.items()
-    }
-    ends = [each for each in varying if _is_width(each.name)]
-    if ends:
+    derived = _derived(widths)
+    own = {key: each for key, each in distinct.items() if key not in derived}
+    stems = {key: "width" if key in widths else _stem(each.name) for key, each in own.items()}
+    if ends := [each for each in varying if _is_width(each.name)]:
         entry, exit = (repr(each.values) for each in (ends[0], ends[-1]))
-        if ends[0].name in (*_INPUT_WIDTHS, "channels") and entry in own:
-            stems[entry] = "channels" if entry == exit else "in_channels"
-        if entry != exit and exit in own and len(widths) <= 3:
+        if exit in own and len(widths) <= 3 and _stem(ends[-1].name) != "width":
             stems[exit] = "out_channels"
+        if entry in own and ends[0].name in (*_INPUT_WIDTHS, "channels"):
+            stems[entry] = "channels" if entry == exit else "in_channels"
     names = dict(zip(own, text.numbered(list(stems.values())), strict=True))
-    parameters = [
-        _Varying(
-            names[key],
-            each.values,
-            each.default if key not in widths and each.default in each.values else _REQUIRED,
+    parameters = []
+    for key, each in own.items():
+        is_optional = key not in widths and each.default in each.values
+        parameters.append(
+            _Varying(names[key], each.values, each.default if is_optional else _REQUIRED)
         )
-        for key, each in own.items()
-    ]
     parameters.sort(key=lambda each: (each.default is not _REQUIRED, not _is_width(each.name)))
-    names.update((key, f"{factor} * {names[base]}") for key, (factor, base) in multiples.items())
+    names.update((key, form.format(names[base])) for key, (form, base) in derived.items())
     return parameters, [names[repr(each.values)] for each in varying]
+
+
+def _derived(widths: dict[str, _Varying]) -> dict[str, tuple[str, str]]:
+    """The widths that are a multiple of another, or exceed it by a number, too often for chance."""
+    found: dict[str, tuple[str, str]] = {}
+    for key, each in sorted(widths.items(), key=lambda item: item[1].values):
+        for other, base in widths.items() if len(set(each.values)) > 2 else ():
+            factor, gap = each.values[0] // base.values[0], each.values[0] - base.values[0]
+            if gap <= 0 or other in found:
+                continue
+            if each.values == tuple(factor * value for value in base.values):
+                found.setdefault(key, (f"{factor} * {{}}", other))
+            elif each.values == tuple(value + gap for value in base.values):
+                found.setdefault(key, (f"{{}} + {gap}", other))
+    return found
+
+
+def _stem(name: str) -> str:
+    return name.rstrip("0123456789")
 
 
 def _declaration(parameter: _Varying) -> str:
@@ -224,6 +243,6 @@ def _suggested_name(part: Part) -> str:
     if any(member.members for member in part.members.values()):
         return "Stage"
     words = [re.sub(r"^nn\.|Batch|Instance|Reflection|Replication|Zero|\dd$", "", k) for k in kinds]
-    if len(words) <= 4 and len(name := "".join(words)) <= 20:
+    if len(words) <= 3 and len(name := "".join(words)) <= 20:
         return name
     return "ConvBlock" if any("Conv" in kind for kind in kinds) else "Block"

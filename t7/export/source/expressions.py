@@ -75,6 +75,8 @@ RULES[custom.CustomGradient] = lambda s, op, y, x: s.tensor(y) + ".detach()" * (
 
 @rule(tracing.WithGradient)
 def _with_gradient(s: Speller, op: tracing.WithGradient, y: Value, *read: Value) -> str:
+    if op.rule.outputs is op.rule.inputs[0]:
+        return f"StraightThrough.apply({s.tensors(y, read[0])})"
     gradient = Speller(op.rule, s.context).module("Gradient", ["grad", "x"])
     return f"WithGradient.apply({s.name(gradient)}, {s.tensors(y, *read)})"
 
@@ -187,6 +189,13 @@ def _reshape(s: Speller, op: layout.Reshape, x: Value) -> None:
     for axis in range(len(old) - 1):
         if same([*old[:axis], product(old[axis:])], new):
             return s.add(f"{s.tensor(x)}.flatten({axis or ''})", noun="flat")
+    if (
+        len(old) == 2 < len(new)
+        and same(old[:1], new[:1])
+        and not free_options(layout.Reshape(new[1:]))
+    ):
+        module = Part("nn.Unflatten", {"dim": 1, "unflattened_size": tuple(new[1:])})
+        return s.add(f"{s.tensor(x)}.unflatten(1, {literal(new[1:])})", module)
     free = [axis for axis, size in enumerate(new) if s.sizes.fixed(size) is None]
     sizes = ["-1" if [axis] == free[-1:] else s.size(size) for axis, size in enumerate(new)]
     return s.add(f"{s.tensor(x)}.reshape({', '.join(sizes) or '()'})")
@@ -194,13 +203,10 @@ def _reshape(s: Speller, op: layout.Reshape, x: Value) -> None:
 
 @rule(layout.Transpose)
 def _transpose(s: Speller, op: layout.Transpose, x: Value) -> str:
-    axes = op.axes
-    while earlier := s.made_by(x, layout.Transpose):
-        x, axes = earlier.inputs[0], tuple(earlier.op.axes[axis] for axis in axes)
-    moved = [axis for position, axis in enumerate(axes) if axis != position]
+    moved = [axis for position, axis in enumerate(op.axes) if axis != position]
     if len(moved) == 2:
         return f"{s.tensor(x)}.transpose({min(moved)}, {max(moved)})"
-    return f"{s.tensor(x)}.permute{axes}" if moved else s.tensor(x)
+    return f"{s.tensor(x)}.permute{op.axes}"
 
 
 def _position(s: Speller, position: Size, length: Size) -> str:
@@ -259,8 +265,12 @@ def _widths(s: Speller, pairs: Sequence[Sequence[Size]]) -> str:
 @rule(layout.Pad)
 def _pad(s: Speller, op: layout.Pad, x: Value) -> None:
     axes = [axis for axis, pair in enumerate(op.widths) if not s.sizes.same(pair, (0, 0))]
-    code = s.tensor(x)
+    code, module = s.tensor(x), None
     if axes and op.mode == "constant":
+        pairs = op.widths[min(axes[0], max(len(x.shape) - 2, 0)) :]
+        if len(pairs) <= 3 and not op.value and not free_options(op):
+            widths = tuple(width for pair in reversed(pairs) for width in pair)
+            module = Part(f"nn.ZeroPad{len(pairs)}d", {"padding": _short(widths)})
         code = f"F.pad({code}, {_widths(s, op.widths[axes[0] :])}{_options(value=(op.value, 0))})"
     elif axes and axes[0] >= 2 and len(x.shape) <= 5 and op.mode in _PADDINGS:
         code = f"F.pad({code}, {_widths(s, op.widths[2:])}, '{_PADDINGS[op.mode]}')"
@@ -268,7 +278,7 @@ def _pad(s: Speller, op: layout.Pad, x: Value) -> None:
         for axis in axes:
             before, after = map(s.size, op.widths[axis])
             code = f"pad_axis({code}, {axis}, {before}, {after}, '{op.mode}')"
-    s.add(code, noun="padded")
+    s.add(code, module, "padded")
 
 
 @rule(indexing.Take)

@@ -41,6 +41,18 @@ class WithGradient(torch.autograd.Function):
         return None, None, context.rule(grad, x, *others), *[None] * len(others)
 
 
+class StraightThrough(torch.autograd.Function):
+    """Gives y, and passes the gradient back to x unchanged."""
+
+    @staticmethod
+    def forward(context, y: Tensor, x: Tensor) -> Tensor:
+        return y.clone()
+
+    @staticmethod
+    def backward(context, grad: Tensor) -> tuple:
+        return None, grad
+
+
 def safe_sqrt(x: Tensor) -> Tensor:
     """The square root, with a slope of 0 at 0."""
     return x.masked_fill(x == 0, 1).sqrt() * (x != 0)
@@ -113,10 +125,9 @@ def run_gru(sums: Tensor, feedback: Tensor, hidden: Tensor, bias=None) -> Tensor
 def resize_bicubic(x: Tensor, size: list[int]) -> Tensor:
     """As Torch7's image.scale does it, which F.interpolate does not."""
     for length in size:
-        x = x.mT
-        at = torch.linspace(0, x.shape[-1] - 1, length, device=x.device)
-        x = torch.cat([2 * x[..., :1] - x[..., 1:2], x], -1)
-        x = torch.cat([x, 2 * x[..., -1:] - x[..., -2:-1], x[..., -1:]], -1)
+        at = torch.linspace(0, x.shape[2] - 1, length, device=x.device)
+        x, rim = x.mT, (1, 2, 0, 0)
+        x = 2 * F.pad(x, rim, "replicate") - F.pad(x, rim, "reflect")
         t, (a, b, c, d) = at.frac(), (x[..., at.long() + tap] for tap in range(4))
         cubic = 2 * a - 5 * b + 4 * c - d + t * (3 * (b - c) + d - a)
         x = b + t / 2 * (c - a + t * cubic)

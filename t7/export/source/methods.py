@@ -108,7 +108,8 @@ def _line(statement: Statement, attributes: dict[Part, str], tokens: dict[Value,
         code = re.sub(r"\b_(\d+)\b", lambda match: operands[int(match[1])], statement.code)
         return _Line(statement.results, code, statement.noun, False)
     name = attributes[statement.module]  # type: ignore[index]
-    return _Line(statement.results, f"self.{name}({', '.join(operands)})", name, True)
+    noun = "features" if name == "layers" else name
+    return _Line(statement.results, f"self.{name}({', '.join(operands)})", noun, True)
 
 
 def _tupled(outputs: Any, tokens: dict[Value, str]) -> str:
@@ -122,22 +123,37 @@ def _read(code: str) -> list[str]:
 
 
 def _nested(lines: list[_Line], tokens: dict[Value, str]) -> list[_Line]:
-    """With each result that is read once put into its reader, while that stays short."""
+    """With each result that is read once put into its reader, while that stays easy to read."""
     readings = Counter(token for line in lines for token in _read(line.code))
     waiting: dict[str, _Line] = {}
     kept = dict.fromkeys(lines)
     for line in lines:
-        for token in _read(line.code):
-            if not (inner := waiting.get(token)) or (inner.is_call and line.is_call):
-                continue
-            code = re.sub(rf"\b{token}\b", f"({inner.code})", line.code)
+        ready = [t for t in _read(line.code) if t in waiting and _may_nest(waiting[t], line)]
+        is_list = sum(waiting[token].is_call for token in ready) > 2  # all of it or none
+        for group in [ready] if is_list else zip(ready):
+            code = line.code
+            for token in group:
+                code = re.sub(rf"\b{token}\b", f"({waiting[token].code})", code)
             length = len(re.sub(r"\b_\d+\b", "name", text.spelt(text.parsed(code))))
-            if length <= _LONGEST_NESTED or line.code == token:
+            if length <= _LONGEST_NESTED or line.code in group:
                 line.code = code
-                del kept[inner]
+                for token in group:
+                    del kept[waiting[token]]
         if len(line.results) == 1 and readings[tokens[line.results[0]]] == 1:
             waiting[tokens[line.results[0]]] = line
     return list(kept)
+
+
+def _may_nest(inner: _Line, outer: _Line) -> bool:
+    """A module is called on a name or on plain arithmetic, and only the former goes further in."""
+    if outer.is_call:
+        return not inner.is_call and ("self." not in inner.code or "torch." not in inner.code)
+    is_plain = not inner.is_call or inner.code.count("(") == 1
+    return is_plain or re.fullmatch(r"_\d+", outer.code) is not None
+
+
+def _flows_on(line: _Line) -> bool:
+    return len(line.results) == 1 and not line.noun.startswith("branch")
 
 
 def _written(lines: list[_Line], tokens: dict[Value, str], known: dict[Any, str]) -> list[str]:
@@ -150,7 +166,7 @@ def _written(lines: list[_Line], tokens: dict[Value, str], known: dict[Any, str]
             is_free = holder is None or last.get(holder, 0) <= at
             if token not in last:
                 known[token] = "_"
-            elif is_free and last[token] == at + 1 and len(line.results) == 1:
+            elif is_free and last[token] == at + 1 and _flows_on(line):
                 known[token], holder = "x", token
             else:
                 stems[token] = line.noun or "y"

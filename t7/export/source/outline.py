@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from t7.export.source.description import SEQUENTIAL, Call, Part, Statement
+from t7.export.source.description import BUFFER, PARAMETER, SEQUENTIAL, Call, Part, Statement
 from t7.export.source.methods import with_forward
 from t7.export.source.text import identifier
 from t7.layers.containers import ConcatTable, ParallelTable, Sequential
@@ -65,13 +65,13 @@ class _Outliner:
         inputs, outputs = self._ends(body)
         if not inputs or not outputs or (len(body) == 1 and body[0].module):
             return False
-        if sum(statement.code is None for statement in body) > 1:
+        parts = [each for s in body for each in s.operands if isinstance(each, Part)]
+        modules = [part for part in parts if part.kind not in (PARAMETER, BUFFER)]
+        if sum(statement.code is None for statement in body) + len(modules) > 1:
             return True
         if len(outputs) > 1 or len(inputs) > _MOST_INLINED:
             return False
-        has_weights = any(
-            isinstance(each, Part) and each.arrays for s in body for each in s.operands
-        )
+        has_weights = len(modules) < len(parts)
         merges = len(inputs) == 1 and any(len(statement.reads) > 1 for statement in body)
         return (
             has_weights or len(body) > _MOST_INLINED or (merges and bool(call.module._children()))
@@ -125,9 +125,14 @@ class _Outliner:
 def _with_arithmetic_joined(steps: list[Body]) -> list[Body]:
     """Neighbouring steps that have no modules, such as a shift and a scaling, become one."""
     joined: list[Body] = []
-    for is_bare, group in groupby(steps, lambda step: not any(each.module for each in step)):
+    for is_bare, group in groupby(steps, _is_bare):
         joined += [[each for step in group for each in step]] if is_bare else group
     return joined
+
+
+def _is_bare(step: Body) -> bool:
+    operands = (operand for statement in step for operand in statement.operands)
+    return not any(each.module for each in step) and all(isinstance(o, Value) for o in operands)
 
 
 def _class_name(body: Body, inputs: list[Value], call: Call | None) -> str:
@@ -139,14 +144,23 @@ def _class_name(body: Body, inputs: list[Value], call: Call | None) -> str:
     ):
         return _name_of(call)
     merges = [statement for statement in body if statement.code and len(statement.reads) > 1]
+    parts = [each for s in body for each in (s.module, *s.operands) if isinstance(each, Part)]
+    recurrent = [part for part in parts if part.kind in ("nn.LSTM", "nn.GRU", "nn.RNN")]
+    if recurrent:
+        return recurrent[0].kind.removeprefix("nn.") + "Block"
+    if not merges and len(parts) > 1:
+        return "Block"
     if not merges:
-        bare = [statement for statement in body if not statement.module and statement.calls]
-        names = dict.fromkeys(_name_of(statement.calls[-1]) for statement in bare)
-        return next(iter(names)) if len(names) == 1 else "Block"
+        names = [_name_of(each.calls[-1]) for each in body if not each.module and each.calls]
+        if names and all(name in ("AddConstant", "MulConstant", "Copy") for name in names):
+            return "Scale"
+        return next((name for name in names if name != "View"), "Reshape" if names else "Block")
     last = merges[-1]
-    if last.noun == "joined":
-        return "Inception" if last.reads[2:] else "Dense" if inputs[0] in last.reads else "Branches"
-    return {"total": "Residual", "product": "Gate"}.get(last.noun, "Block")
+    if last.noun != "joined":
+        return {"total": "Residual", "product": "Gate"}.get(last.noun, "Block")
+    if inputs[0] in last.reads:
+        return "DenseBlock" if last.reads[2:] else "DenseLayer"
+    return "Inception" if last.reads[2:] else "Branches"
 
 
 def _name_of(call: Call) -> str:

@@ -66,11 +66,9 @@ def _framing(recipe: Recipe) -> list[str]:
     elif rule != "keep":
         amounts = [text.literal(float(part)) for part in rule.lstrip("^*").split("/")]
         amounts += {"*": [], "^": ["min(x.shape[2:])"]}.get(rule[0], ["max(x.shape[2:])"])
-        side = f"int(side * {' / '.join(amounts)})"
-        lines = [
-            f"size = [{side} for side in x.shape[2:]]",
-            f"x = resize_{recipe.resample}(x, size)",
-        ]
+        side = f"int(n * {' / '.join(amounts)})"
+        call = text.parsed(f"resize_{recipe.resample}(x, [{side} for n in x.shape[2:]])")
+        lines = [line.removeprefix(text.INDENT) for line in text.lines("x = ", call, "", 1)]
     if recipe.crop not in (None, "keep"):
         height, width = scaled_size(str(recipe.crop), (1, 1))
         lines.append(f"x = centre_crop(x, {height}, {width})")

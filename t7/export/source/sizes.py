@@ -19,6 +19,7 @@ class Sizes:
     def __init__(self) -> None:
         self._generator = np.random.default_rng(0)
         self._free: dict[str, Fingerprint] = {}
+        self._canonical: dict[Fingerprint, Size] = {}
         self._known: dict[Symbolic, Fingerprint] = {}
 
     def of(self, size: Size) -> Fingerprint:
@@ -48,6 +49,11 @@ class Sizes:
         """The number that it always is, if there is one."""
         first, *others = self.of(size)
         return first if all(other == first for other in others) else None
+
+    def canonical(self, size: Size) -> Size:
+        """One object for all the sizes that are the same, and a number where that will do."""
+        number = self.fixed(size)
+        return self._canonical.setdefault(self.of(size), size) if number is None else number
 
     def same(self, first: Sequence[Size], second: Sequence[Size]) -> bool:
         return list(map(self.of, first)) == list(map(self.of, second))

@@ -15,12 +15,12 @@ from t7.export.source.description import BUFFER, PARAMETER, Call, Part, Statemen
 from t7.export.source.outline import outline
 from t7.export.source.sizes import Sizes
 from t7.export.source.text import literal
+from t7.export.source.tidying import tidied
 from t7.export.trials import LibraryError
-from t7.runtime import rewriting
 from t7.runtime.graph import Graph, Node
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array, Op
-from t7.runtime.ops.sources import Fill, Source
+from t7.runtime.ops.sources import Fill
 from t7.runtime.recording import FLOAT32, Value
 from t7.runtime.sizes import Size
 
@@ -51,13 +51,7 @@ class Context:
 
 class Speller:
     def __init__(self, graph: Graph, context: Context) -> None:
-        fold = rewriting.fold_constants(context.shares, most=0)
-
-        def fold_given(rewriter: rewriting.Rewriter, node: Node) -> Value | None:
-            return None if isinstance(node.op, Source) else fold(rewriter, node)
-
-        graph = dataclasses.replace(graph, assignments=[])
-        self.graph = rewriting.rewritten(graph, *rewriting.TIDYING, fold_given)
+        self.graph = tidied(graph, context.shares, context.sizes)
         self.context, self.sizes = context, context.sizes
         self.producers = {value: node for node in self.graph.nodes for value in node.results}
         self.node: Node  # the one that is being spelt

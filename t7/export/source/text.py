@@ -43,7 +43,7 @@ def identifier(text: str, otherwise: str) -> str:
 
 
 def snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", "_", name).lower()
 
 
 def unique(stem: str, taken: Container[str]) -> str:
@@ -92,6 +92,8 @@ def lines(start: str, node: ast.expr, end: str = "", depth: int = 0) -> list[str
             return [*above, last, *_items(items, depth + 1, is_series), f"{margin}){end}"]
         case ast.List(elements) | ast.Tuple(elements):
             inner = _items([("", each) for each in elements], depth + 1, True)
+            if len(elements) > 8 and all(isinstance(each, ast.Name) for each in elements):
+                inner = packed([line.strip() for line in inner], margin + INDENT)
             return [
                 margin + start + "(["[text[0] == "["],
                 *inner,
@@ -102,6 +104,10 @@ def lines(start: str, node: ast.expr, end: str = "", depth: int = 0) -> list[str
         case ast.Starred(ast.GeneratorExp(element, [loop])):
             inner = [*lines("", element, "", depth + 1), margin + INDENT + spelt(loop).strip()]
             return [f"{margin}{start}*(", *inner, f"{margin}){end}"]
+        case ast.BinOp(left, ast.Add() | ast.Sub() as sign, ast.Call() as right):
+            inner = lines("", left, "", depth + 1)
+            inner += lines("+ " if isinstance(sign, ast.Add) else "- ", right, "", depth + 1)
+            return [f"{margin}{start}(", *inner, f"{margin}){end}"]
     return [f"{margin}{start}(", *_filled(text, margin + INDENT), f"{margin}){end}"]
 
 

@@ -152,17 +152,20 @@ class SourceTrace(Trace):
 
     def _in_training(self, layer: Module, input: Any) -> tuple[Any, list[tuple[Array, Value]]]:
         """The output, if it can be traced, and the assignments. Nothing else is left behind."""
-        fields, assignments = vars(layer), self.graph.assignments
-        before, notes, known = dict(fields), dict(self.notes), dict(self._leaves)
-        fields["train"], self.graph.assignments = True, []
+        assignments, self.graph.assignments = self.graph.assignments, []
+        before: list[Any] = [
+            (table, dict(table)) for table in (vars(layer), self.notes, self._leaves)
+        ]
+        vars(layer)["train"] = True
         try:
             return layer.compute(input), self.graph.assignments
         except T7Error:
             return None, []
         finally:
-            fields.clear()
-            fields.update(before)
-            self.notes, self._leaves, self.graph.assignments = notes, known, assignments
+            self.graph.assignments = assignments
+            for table, entries in before:
+                table.clear()
+                table.update(entries)
 
     def _spelt(self, nodes: Sequence[Node]) -> list[Any]:
         """Enough of each node to tell whether two runs of a layer did the same."""

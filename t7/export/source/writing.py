@@ -22,7 +22,7 @@ from t7.export.source import (  # noqa: F401  (two of them add to the rules)
     text,
     weights_beside,
 )
-from t7.export.source.description import BUFFER, Part
+from t7.export.source.description import BUFFER, SEQUENTIAL, Part
 from t7.export.source.spelling import Context, Speller
 from t7.export.source.tracing import SourceTrace
 from t7.export.tracing import trace
@@ -36,14 +36,18 @@ from t7.runtime.module import Module
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array
 from t7.runtime.recording import Value
-from t7.runtime.sizes import Symbolic
+from t7.runtime.sizes import Size, Symbolic
 
 _WEIGHTS = 'WEIGHTS = __file__.removesuffix(".py") + ".safetensors"'
-_LOAD = f'''def load(path: str = WEIGHTS) -> {classes.ROOT}:
+_LOAD = '''def load(path: str = WEIGHTS) -> {}:
     """The trained network, in evaluation mode."""
-    network = {classes.ROOT}()
+    network = {}()
     load_model(network, path)
     return network.eval()'''
+_STORED_LABELS = """with safe_open(WEIGHTS, "pt") as file:
+    LABELS = file.metadata()["labels"].split("\\n")"""
+_MOST_LABELS_SPELT = 100  # ImageNet's would bury the network
+_AXIS_LETTERS = {"batch": "N", "length": "L", "depth": "D", "height": "H", "width": "W"}
 
 
 class Files(NamedTuple):
@@ -62,7 +66,7 @@ def serialized(model: Module, graph: Graph, recipe: Recipe | None = None) -> Fil
     if _loses_a_tie(root, context):
         root = Speller(traced, Context(shares, repacks=False)).module(classes.ROOT)
     notes = _notes(model, recording)
-    functions, constants = [_LOAD], []
+    functions, constants, metadata = [], [], None
     weights, closing = _weights(root)
     if recipe.colour and recipe.colour not in preprocessing.COLOURS:
         notes.append(f"the source has no preprocess(), as it cannot convert to {recipe.colour}")
@@ -71,10 +75,16 @@ def serialized(model: Module, graph: Graph, recipe: Recipe | None = None) -> Fil
         for name, array in preprocessing.per_pixel(recipe).items():
             weights[name] = array
             closing.append(f"{text.INDENT * 2}self.{name} = {BUFFER}(torch.zeros{array.shape})")
-    if recipe.labels:
+    if len(recipe.labels) > _MOST_LABELS_SPELT and "".join(recipe.labels).isprintable():
+        constants, metadata = [_STORED_LABELS], {"labels": "\n".join(recipe.labels)}
+    elif recipe.labels:
         constants.append(preprocessing.labels(recipe.labels))
-    definitions = [*classes.definitions(root, closing), *functions]
-    return Files(_source(graph, definitions, constants), safetensors.numpy.save(weights), notes)
+    is_series = classes.is_plain_series(root, closing)
+    load = _LOAD.format(*(SEQUENTIAL, classes.BUILDER) if is_series else [classes.ROOT] * 2)
+    definitions = [*classes.definitions(root, closing), load, *functions]
+    return Files(
+        _source(graph, definitions, constants), safetensors.numpy.save(weights, metadata), notes
+    )
 
 
 def _as_input(value: Value) -> Input:
@@ -130,10 +140,11 @@ def _source(graph: Graph, definitions: Sequence[str], constants: Sequence[str]) 
         if getattr(definition, "__module__", "") == library.__name__
         and re.search(rf"(?<![\w.]){name}[.(]", code)
     ]
-    code = "\n\n\n".join([*helpers, *definitions])
+    code = "\n\n\n".join([*definitions, *helpers])
     imports = [
         *["import torch"] * bool(re.search(r"(?<![\w.])torch\.", code)),
-        *["from safetensors import safe_open"] * ("safe_open(" in code),
+        *["from safetensors import safe_open"]
+        * ("safe_open(" in code or _STORED_LABELS in constants),
         "from safetensors.torch import load_model",
         f"from torch import {'Tensor, ' * bool(re.search(r': Tensor|-> Tensor', code))}nn",
         *["from torch.nn import functional as F"] * bool(re.search(r"\bF\.", code)),
@@ -143,8 +154,16 @@ def _source(graph: Graph, definitions: Sequence[str], constants: Sequence[str]) 
 
 
 def _docstring(graph: Graph) -> str:
-    shapes = [f"({', '.join(map(str, value.shape))})" for value in leaves(graph.inputs)]
-    words = f'"""A network from Torch7, which takes {" and ".join(shapes)}.'.split()
+    def letter(size: Size) -> str:
+        return (
+            _AXIS_LETTERS.get(size.rule.partition("_")[0], "?")
+            if isinstance(size, Symbolic)
+            else str(size)
+        )
+
+    shapes = [f"({', '.join(map(letter, value.shape))})" for value in leaves(graph.inputs)]
+    listed = " and ".join(filter(None, [", ".join(shapes[:-1]), *shapes[-1:]]))
+    words = f'"""A network from Torch7, which takes {listed}.'.split()
     lines = text.packed(words, "")
     return "\n".join(lines) + ('"""' if len(" ".join(words)) <= text.WIDTH - 3 else '\n"""')
 
