@@ -134,7 +134,7 @@ class IndexLinear(EvenlyDrawn):
     def _weigh(self, keys: Tensor, values: Tensor, counts: Sequence[Size]) -> Tensor:
         require(keys.ndim == 1, f"expected a vector of keys, got shape {keys.shape}")
         require_same(values.shape, keys.shape, "values")
-        keys = ops.offset(ops.stop_gradient(keys), self.offset)  # hashes overflow float32
+        keys = ops.offset(keys, self.offset)  # hashes overflow float32
         rows = ops.take(self.weight, keys, 0)
         if self.normalize:
             values = self._normalized(keys, values, rows) + rows.select(1, _SHIFT)

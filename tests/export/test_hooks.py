@@ -146,3 +146,12 @@ def test_hooks_that_only_watch_change_no_case(case):
 def test_hooks_that_only_watch_change_no_network(path):
     for case in read_cases(path):
         assert_bridges(case, prepare=watch)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"), [(nn.SoftMax(), (3,)), (nn.SpatialBatchNormalization(3), (1, 3, 1, 1))]
+)
+def test_hooks_run_for_an_input_that_pytorchs_class_would_not_take(layer, shape):
+    module, x = t7.to_torch(series(layer)), torch.rand(shape)
+    module[0].register_forward_hook(lambda _, __, output: output + 1)
+    torch.testing.assert_close(module(x), torch.tensor(layer(x.numpy())) + 1)

@@ -62,7 +62,7 @@ def residual(width):
 def test_the_command_writes_source_that_runs_without_t7(command):
     result = command("convert digits.t7 digits.py --input-shape 1,1,28,28")
     assert result.status == 0, result
-    assert "against the original at 2,1,28,28: error" in result.out
+    assert "against the original at 4,1,28,28: error" in result.out
     program = (
         "import sys; sys.modules['t7'] = None; import digits, torch;"
         "print(digits.load()(digits.preprocess(torch.ones(2, 3, 40, 30))).tolist())"

@@ -6,7 +6,7 @@ recurrence work as in Torch7. The PyTorch module that stands for a layer is its 
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -87,6 +87,7 @@ class CallingPass(Trace):
         super().__init__(dtype)
         self._root, self._weights, self._device = root, weights, device
         self._twins: list[torch.nn.Module] = []  # of the layers that are running
+        self._children: dict[torch.nn.Module, dict[Module, torch.nn.Module]] = {}
         self._computed = WeakKeyDictionary[Value, torch.Tensor]()  # while a layer can reach them
         self._fold: Any = fold_constants(weights, most=0)
 
@@ -158,9 +159,13 @@ class CallingPass(Trace):
 
     def _twin_of(self, module: Module) -> torch.nn.Module | None:
         parent: Any = self._twins[-1]
-        steps = (step for step, child in parent._original._children() if child is module)
-        if (step := next(steps, None)) is not None:
-            return parent._modules.get(child_name(step))
+        if parent not in self._children:
+            steps = reversed(parent._original._children())
+            self._children[parent] = {
+                child: parent._modules.get(child_name(step)) for step, child in steps
+            }
+        if (twin := self._children[parent].get(module)) is not None:
+            return twin
         return next((twin for twin in parent.modules() if original_of(twin) is module), None)
 
     def _call(self, twin: torch.nn.Module, input: Any, instead: Computation | None = None) -> Any:
@@ -169,9 +174,9 @@ class CallingPass(Trace):
             given = self._tensors(input)
             with _carrying(Exception):
                 return map_nested(self._handle, _called(twin, given))
-        if standard and not instead:
+        if standard and not instead and _stands_in(standard, input, twin.training):
             return super().run(layer, input, functools.partial(self._call_standard, twin, standard))
-        if standard or not _has_hooks(twin):
+        if not _has_hooks(twin):
             return self._compute(twin, input, instead)
         given, output, computed = self._tensors(input), [], []
 
@@ -183,7 +188,7 @@ class CallingPass(Trace):
 
         token = _resuming.set({twin: resume})
         try:
-            with _carrying(Exception):
+            with _carrying(Exception), _resumable(twin) if standard else nullcontext():
                 result = _called(twin, given)
         finally:
             _resuming.reset(token)
@@ -211,8 +216,6 @@ class CallingPass(Trace):
             with _carrying(Exception):
                 result = twin(tuple(given) if isinstance(given, list) else given)
             return self._handles(result, input, given)
-        if not standard.takes(input, twin.training):
-            return self.compute(layer, input)
 
         def call(x: Tensor) -> Tensor:
             with _carrying(Exception):
@@ -261,6 +264,28 @@ class CallingPass(Trace):
             handle = Tensor((Value(tuple(map(int, tensor.shape)), dtype), None))
         self._computed[handle.value] = tensor
         return handle
+
+
+def _stands_in(standard: Standard, input: Any, training: bool) -> bool:
+    return standard.kind == "Identity" or standard.takes(input, training)
+
+
+@contextmanager
+def _resumable(twin: Any) -> Iterator[None]:
+    """For an input that only Torch7's layer takes: the twin's hooks run around that layer."""
+    own = vars(twin).get("forward")
+    usual = twin.forward
+
+    def forward(*inputs: Any) -> Any:
+        resume = resumption(twin)
+        return resume(list(inputs) if inputs[1:] else inputs[0]) if resume else usual(*inputs)
+
+    twin.forward = forward
+    try:
+        yield
+    finally:
+        vars(twin).pop("forward", None)
+        vars(twin).update({"forward": own} if own else {})
 
 
 def _called(module: torch.nn.Module, input: Any) -> Any:

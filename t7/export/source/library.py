@@ -1,5 +1,8 @@
 """Definitions that exported source copies, each only if it uses it. Nothing here imports t7."""
 
+# Its lines are as long as those of exported source.
+# fmt: off
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -172,6 +175,7 @@ def rgb_to_lab(x: Tensor) -> Tensor:
     y = 0.212671 * red + 0.715160 * green + 0.072169 * blue
     z = (0.019334 * red + 0.119193 * green + 0.950227 * blue) / 1.088754
     x, y, z = (
-        torch.where(t > 216 / 24389, t ** (1 / 3), (24389 / 27 * t + 16) / 116) for t in (x, y, z)
+        torch.where(t > 216 / 24389, t ** (1 / 3), (24389 / 27 * t + 16) / 116)
+        for t in (x, y, z)
     )
     return torch.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], -3)
