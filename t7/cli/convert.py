@@ -60,7 +60,7 @@ def convert(
     recipe: str | None,
     overrides: dict[str, Any],
 ) -> None:
-    """Write a model for ONNX or PyTorch, as PyTorch source, as named weights, or as a clean Torch7 file."""
+    """Write a model as ONNX, PyTorch source or a program, named weights, or a clean Torch7 file."""
     extension, shapes = target.suffix.lower(), options.parse_shapes(input_shape)
     if extension not in (*TORCH7, *PROGRAMS, *WEIGHTS):
         raise T7Error(f"{target}: the extension picks the format; use one of {_EXTENSIONS}")

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import t7
 from t7 import nn
 from t7.export import dynamic_axes
-from t7.layers.shorthand import added, branches, series
+from t7.layers.shorthand import branches, series
 from t7.recipes.inputs import prepare
 from t7.recipes.library import read_recipe
 from t7.recipes.recipe import Recipe
@@ -56,7 +55,7 @@ def write(tmp_path):
 
 def residual(width):
     convolutions = (nn.SpatialConvolution(width, width, 3, 3, 1, 1, 1) for _ in range(2))
-    return series(added(series(*convolutions), nn.Identity()), nn.ReLU(True))
+    return series(branches(series(*convolutions), nn.Identity()), nn.CAddTable(), nn.ReLU(True))
 
 
 def test_the_command_writes_source_that_runs_without_t7(command):

@@ -44,6 +44,13 @@ def through_pytorch(model, input, monkeypatch):
     return t7.backends.prepare(model, "cpu")(input)
 
 
+def through_source(model, input, monkeypatch):
+    pytest.importorskip("torch", reason="needs the torch extra")
+    from tests.export.checks import exported
+
+    return exported(model, input, ".py")[2](input)
+
+
 def through_onnx(model, input, monkeypatch):
     pytest.importorskip("onnxruntime", reason="needs the onnx extra")
     from tests.export.checks import exported
@@ -51,7 +58,7 @@ def through_onnx(model, input, monkeypatch):
     return exported(model, input, ".onnx")[2](input)
 
 
-BACK_ENDS = [eagerly, planned, through_pytorch, through_onnx]
+BACK_ENDS = [eagerly, planned, through_pytorch, through_source, through_onnx]
 
 
 @pytest.mark.parametrize(("name", "back_end"), list(product(OP_CASES, BACK_ENDS)))
@@ -101,6 +108,13 @@ def test_a_framework_has_a_rule_for_every_traced_op(package, table):
     known = importlib.import_module(table.replace("onnx_model", "onnx_builder")).RULES
     rewritten_away = {Alias, CustomGradient}
     assert {op for op in all_ops() if op.is_traced} - rewritten_away - known.keys() == set()
+
+
+def test_source_has_a_rule_for_every_traced_op():
+    pytest.importorskip("torch", reason="needs the torch extra")
+    importlib.import_module("t7.export.source.writing")
+    known = importlib.import_module("t7.export.source.spelling").RULES
+    assert {op for op in all_ops() if op.is_traced} - {Alias} - known.keys() == set()
 
 
 def test_a_graph_and_a_plan_can_be_printed():

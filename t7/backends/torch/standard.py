@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,7 +29,7 @@ class Standard:
 
     kind: str
     arguments: dict[str, Any] = field(default_factory=dict)
-    arrays: dict[str, Array | None] = field(default_factory=dict)  # under both sides' names
+    arrays: Mapping[str, Array | None] = field(default_factory=dict)  # under both sides' names
     ranks: Container[int] = range(1, 64)  # of the inputs on which the two agree
     sample_rank: int | None = None  # an input of this rank needs a batch axis first
     keeps_batch_axis: bool = False  # which Torch7 then leaves on the output

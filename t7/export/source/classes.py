@@ -140,7 +140,7 @@ class _Writer:
             return f"{SEQUENTIAL}({_listed([self._constructor(c, varying) for c in columns])})"
         else:
             kind, defaults, given = first.kind, _defaults(first.kind), [p.arguments for p in parts]
-        spelt, by_position = [], True
+        spelt, by_position = list[str](), True
         for position, name in enumerate(given[0]):
             values = tuple(arguments[name] for arguments in given)
             default = defaults.get(name, _REQUIRED)

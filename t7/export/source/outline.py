@@ -48,7 +48,8 @@ class _Outliner:
         call = statements[0].calls[depth - 1] if depth else None
         steps: list[Body] = [[]]  # each takes a tensor and gives one, with tables in between
         for inner, group in groupby(statements, lambda each: each.calls[depth : depth + 1]):
-            steps[-1] += self._of_call(list(group), depth + 1) if inner else group
+            own = list(group)
+            steps[-1] += self._of_call(own, depth + 1) if inner else own
             if not (inner and inner[0].gives_table):
                 steps.append([])
         steps = _with_arithmetic_joined([step for step in steps if step])
@@ -126,7 +127,8 @@ def _with_arithmetic_joined(steps: list[Body]) -> list[Body]:
     """Neighbouring steps that have no modules, such as a shift and a scaling, become one."""
     joined: list[Body] = []
     for is_bare, group in groupby(steps, _is_bare):
-        joined += [[each for step in group for each in step]] if is_bare else group
+        alike = list(group)
+        joined += [[each for step in alike for each in step]] if is_bare else alike
     return joined
 
 

@@ -1,4 +1,4 @@
-"""From a graph's nodes to statements. `expressions` and `recurrences` have the rule for each op."""
+"""From a graph's nodes to statements. The modules beside this one have a rule for each op."""
 
 from __future__ import annotations
 
@@ -65,8 +65,9 @@ class Speller:
 
     def module(self, kind: str, inputs: Sequence[str] = ()) -> Part:
         """The whole graph as a module, whose inputs may be given names."""
-        for self.node in self.graph.nodes:
-            code = RULES[type(self.node.op)](self, self.node.op, *self.node.inputs)
+        for node in self.graph.nodes:
+            self.node = node
+            code = RULES[type(node.op)](self, node.op, *node.inputs)
             if code is not None:
                 self.add(code)
         outputs = map_nested(self._as_output, self.graph.outputs)

@@ -31,6 +31,17 @@ def literal(value: Any) -> str:
     return repr(shortest if is_single else number)
 
 
+def keywords(**options: tuple[Any, Any]) -> str:
+    """Keyword arguments, each given with its default, which is left out."""
+    shortened = {name: (short(value), usual) for name, (value, usual) in options.items()}
+    return "".join(f", {n}={literal(v)}" for n, (v, usual) in shortened.items() if v != usual)
+
+
+def short(value: Any) -> Any:
+    """One number for all axes, if they are alike."""
+    return value[0] if isinstance(value, tuple) and len(set(value)) == 1 else value
+
+
 def quoted(text: str) -> str:
     """Any text as a string literal of printable ASCII."""
     body = text.encode("unicode_escape").decode("ascii")

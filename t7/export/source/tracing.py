@@ -193,7 +193,7 @@ def _described(layer: Module) -> Standard | None:
         return None
     arguments = {"p": float(layer.p)}
     if type(layer).compute is dropout.SpatialDropout.compute:
-        axes: int = layer.plane_rank  # type: ignore[attr-defined]
+        axes: int = layer.plane_rank
         return Standard(f"ScaledDropout{axes}d", arguments, {}, [axes + 2], axes + 1)
     if type(layer) is dropout.Dropout and not (layer.v2 or layer.mono or layer.lazy):
         return Standard("ScaledDropout", arguments)

@@ -13,9 +13,10 @@ import safetensors.numpy
 import torch
 
 from t7.backends.torch.sharing import shares_of
-from t7.export.source import (  # noqa: F401  (two of them add to the rules)
+from t7.export.source import (  # noqa: F401  (three of them add to the rules)
     classes,
     expressions,
+    layers,
     library,
     preprocessing,
     recurrences,
