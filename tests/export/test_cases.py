@@ -115,6 +115,7 @@ def test_built_layer(check, model, shape):
 # For each class that the page of layers sets apart, a use that needs the input's values.
 REFUSED = {
     "MaskedSelect": (nn.MaskedSelect(), [normal(3), np.ones(3, np.uint8)]),
+    "ROIPooling": (nn.ROIPooling(2, 2), [normal(1, 2, 4, 4), np.array([[1.0, 1, 1, 4, 4]])]),
     "TrimZero": (nn.TrimZero(nn.Linear(3, 2), 1), normal(2, 3)),
     "IndexLinear": (nn.IndexLinear(5, 2), [np.array([1, 2]), normal(2), np.array([1, 1])]),
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import t7
 from t7 import nn
 from t7.export import dynamic_axes
 from t7.layers.shorthand import branches, series
@@ -207,3 +208,15 @@ def test_resnet18_is_under_100_lines_with_its_recipe(write):
     model = read_cases(CORPUS / "reference/networks/fb_resnet18.t7")[0].model
     source, _ = write(model, (1, 3, 96, 96), recipe=read_recipe("fb-resnet"))
     assert len(source.splitlines()) < 100
+
+
+def test_a_fixed_filter_is_no_parameter(write):
+    module = write(nn.SpatialSubtractiveNormalization(3), (1, 3, 12, 12))[1]["load"]()
+    assert not list(module.parameters())
+
+
+def test_dropout_that_training_would_miss_is_named(command):
+    t7.save("steps.t7", nn.Sequencer(series(nn.Linear(3, 3), nn.Dropout())))
+    result = command("convert steps.t7 steps.py --input-shape 7,2,3")
+    assert result.status == 0
+    assert "(nn.Dropout) is within a recurrent step" in result.err

@@ -61,13 +61,20 @@ class WithGradient(Op):
 
 
 class SourceTrace(Trace):
-    """A node's `modules` are Calls here. Layers with arrays among `views` stay as ops."""
+    """A node's `modules` are Calls here. A standard layer's arrays must be among `wholes`, by id."""
 
-    def __init__(self, views: Container[int]) -> None:
+    def __init__(self, wholes: Container[int]) -> None:
         super().__init__(FLOAT32)
-        self.called: set[Module] = set()
+        self.scanned: set[Module] = set()  # within a step, where only their ops are seen
         self.without_gradient: set[Module] = set()  # their own rule for it cannot be traced
-        self._views, self._calls = views, list[Any]()
+        self._wholes, self._calls = wholes, list[Any]()
+
+    @property
+    def sees_each_step(self) -> bool:
+        """A recurrence asks this before it traces its step."""
+        if not (sees := super().sees_each_step):
+            self.scanned.update(self.stack[-1].listModules())
+        return sees
 
     def record(self, op: Op, inputs: Sequence[Bound | None], result: Value) -> None:
         values = [bound and bound[0] for bound in inputs]
@@ -101,7 +108,6 @@ class SourceTrace(Trace):
         map_nested(
             lambda x: x.value, input
         )  # views catch up with in-place layers, outside this one
-        self.called.add(module)
         self._calls.append(call := Call(module))
         try:
             output = super().run(module, input, instead)
@@ -114,7 +120,7 @@ class SourceTrace(Trace):
         if module._children() or isinstance(module, Stateful):
             return module.compute(input)
         described = _described(module)
-        is_whole = not any(id(array) in self._views for array in own_arrays(module).values())
+        is_whole = all(id(array) in self._wholes for array in own_arrays(module).values())
         if described and is_whole and described.takes(input, training=False):
             return self._as_module(module, described, input)
         return self._in_both_modes(module, input)

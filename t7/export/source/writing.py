@@ -61,7 +61,7 @@ def serialized(model: Module, graph: Graph, recipe: Recipe | None = None) -> Fil
     """For the graph's inputs and free sizes. A recipe with no colour is not for pictures."""
     recipe = recipe or Recipe()
     shares = shares_of(model)
-    recording = SourceTrace({key for key, share in shares.items() if share.view})
+    recording = SourceTrace({key for key, share in shares.items() if not share.view})
     traced = trace(model, map_nested(_as_input, graph.inputs), recording)
     root = Speller(traced, context := Context(shares)).module(classes.ROOT)
     if _loses_a_tie(root, context):
@@ -112,8 +112,10 @@ def _notes(model: Module, recording: SourceTrace) -> list[str]:
     for path, module in walk(model):
         if module in recording.without_gradient:
             notes.append(f"{describe(path, module)} loses its own backward pass, which uses arrays")
-        elif isinstance(module, Dropping) and module.p and module not in recording.called:
-            notes.append(f"{describe(path, module)} is within a recurrent step: it drops nothing")
+        elif isinstance(module, Dropping) and module.p and module in recording.scanned:
+            notes.append(
+                f"{describe(path, module)} is within a recurrent step: training will not drop there"
+            )
     return notes
 
 
