@@ -8,13 +8,14 @@ from __future__ import annotations  # pytest 6 lacks some of these names
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("t7").addoption(
-        "--t7-update", action="store_true", help="write the baselines of the t7_baseline fixture"
+        "--t7-update", action="store_true", help="write or refresh t7's baselines and case files"
     )
     parser.addini(
         "t7_cases",
@@ -37,6 +38,17 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 if not hasattr(pytest, "version_tuple"):  # before 7, pytest would refuse the hook's arguments
     del pytest_collect_file
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    if not terminalreporter.config.getoption("--t7-update"):
+        return
+    reports = (report for group in terminalreporter.stats.values() for report in group)
+    calls = (report for report in reports if getattr(report, "when", None) == "call")
+    updates = [text for call in calls for name, text in call.user_properties if name == "t7_update"]
+    if updates:
+        terminalreporter.section("updated by t7")
+        terminalreporter.line("\n".join(updates))
 
 
 @pytest.fixture

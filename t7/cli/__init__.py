@@ -15,6 +15,7 @@ from t7.cli.bench import bench
 from t7.cli.check import check
 from t7.cli.console import BAD_INPUT, READER_LEFT, note, note_error
 from t7.cli.convert import convert
+from t7.cli.diff import diff
 from t7.cli.eval import eval
 from t7.cli.finetune import finetune
 from t7.cli.inspect import inspect
@@ -74,7 +75,7 @@ def _before_any_command(
     pass
 
 
-for command in (run, recipes, inspect, finetune, eval, record, check, convert, bench, warm):
+for command in (run, recipes, inspect, finetune, eval, record, check, diff, convert, bench, warm):
     app.command(cls=StrictCommand)(command)
 
 

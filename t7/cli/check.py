@@ -32,8 +32,12 @@ def check(
         list[Path] | None, typer.Argument(metavar="CASES", help="Case files, or folders.")
     ] = None,
     model: Annotated[
-        Path | None, typer.Option(help="Check this model, not the one that a case holds or names.")
+        Path | None,
+        typer.Option(help="Check this model, or this .onnx or .pt2 export, in place of a case's."),
     ] = None,
+    update: Annotated[
+        bool, typer.Option("--update", help="Refresh the baselines from their stored inputs.")
+    ] = False,
     tolerance: Annotated[
         float | None,
         typer.Option(help="The largest relative error.", show_default="1e-4, or 1e-6 in float64"),
@@ -74,14 +78,22 @@ def check(
     """Replay baselines, and name the first layer that differs."""
     from t7.loaders.modules.building import Skipped
     from t7.recipes.recipe import Recipe
-    from t7.regression import checking, reports
+    from t7.regression import checking, exports, reports, updating
     from t7.regression.compare import Tolerances
     from t7.regression.models import Models
 
     tolerances = Tolerances(tolerance, gradient_tolerance)
     prepare = _engine_factory(compiled, device, tf32, precision)
+    export = model if model and model.suffix.lower() in exports.SUFFIXES else None
+    if export and (update or strict or prepare):
+        raise T7Error(
+            "--update, --strict, --compiled, --precision and --device are not for exports"
+        )
+    if update and (prepare or float32 or pictures or not cases):
+        others = "--compiled, --precision, --device, --float32 or --pictures"
+        raise T7Error(f"--update takes case files, and runs them as recorded: without {others}")
     options.load_plugins(plugin)
-    models = Models(model, key, Skipped(skip or ()))
+    models = Models(None if export else model, key, Skipped(skip or ()))
     found: Iterable[Case | CaseResult]
     if cases and not (input or output):
         if batch_statistics or dropout or seed is not None:
@@ -100,7 +112,18 @@ def check(
     require_replaceable(written, read, overwrite)
     results: list[CaseResult] = []
     settings = {"tolerances": tolerances, "strict": strict, "float32": float32, "prepare": prepare}
-    for result in checking.check_all(found, models, pictures, **settings):
+    if update:
+        outcomes = updating.update_all(found, models, overwrite=overwrite, **settings)
+    elif export:
+        loaded = exports.Export(export)
+        outcomes = checking.check_all(
+            found, lambda case: exports.check_export(case, loaded, models, tolerances), pictures
+        )
+    else:
+        outcomes = checking.check_all(
+            found, lambda case: checking.check_case(case, models, **settings), pictures
+        )
+    for result in outcomes:
         if not as_json:
             _show(result, results[-1].path if results else None)
         results.append(result)

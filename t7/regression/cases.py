@@ -1,8 +1,7 @@
 """Case files: lists of tables, each holding an input and what a model made of it."""
 
-import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from t7.errors import FormatError
+from t7.errors import FileError, FormatError
 from t7.files import naming
 from t7.loaders.format import reader
 from t7.loaders.modules.building import Skipped, to_modules
@@ -37,6 +36,8 @@ class Case:
     output: Any
     path: Path | None = None
     """The file that it came from, which is not stored."""
+    position: int = 0
+    """Its place in that file, from 0."""
     model: Module | None = None
     criterion: Any = None
     target: Any = None
@@ -56,6 +57,12 @@ class Case:
     recipe: Recipe | None = None
     stated: Recipe | None = None
     given: list[str] | None = None
+    version: int | None = None
+
+    @property
+    def is_recorded_by_t7(self) -> bool:
+        """Unlike cases recorded in Torch7, t7's own state a version and a seed."""
+        return self.version is not None and self.seed is not None
 
 
 _KINDS = {
@@ -71,6 +78,7 @@ _KINDS = {
     "mode": dict,
     "seed": int,
     "given": list,
+    "version": int,
 }
 _RECIPES = ("recipe", "stated")
 
@@ -83,11 +91,11 @@ def read_cases(path: str | os.PathLike[str], skipped: Skipped | None = None) -> 
         raise NotCasesError(f"{path}: it holds no cases (tables with an input and an output)")
     cases = []
     with naming(path):
-        for number, table in enumerate(to_modules(tables, skipped=skipped), 1):
+        for position, table in enumerate(to_modules(tables, skipped=skipped)):
             try:
-                cases.append(_case(table, f"case {number}", Path(path)))
+                cases.append(_case(table, Path(path), position))
             except FormatError as error:
-                raise FormatError(f"case {number}: {error}") from None
+                raise FormatError(f"case {position + 1}: {error}") from None
     return cases
 
 
@@ -96,26 +104,40 @@ def write_cases(path: str | os.PathLike[str], cases: Iterable[Case]) -> None:
     save(path, [_table(case) for case in cases])
 
 
+def amend_cases(path: Path, changes: Mapping[int, Mapping[str, Any]]) -> None:
+    """Set these fields of the cases at these positions. All else stays as it is stored."""
+    contents = reader.read_contents(path)
+    if contents.unread_bytes:
+        raise FormatError(f"{path}: more follows its cases, and writing it again would lose that")
+    if not os.access(path, os.W_OK):
+        raise FileError(f"{path}: the file is read-only")
+    (stored,) = contents.values
+    tables = stored if isinstance(stored, list) else [stored]
+    for position, fields in changes.items():
+        for name in fields:
+            tables[position].pop(name, None)
+        tables[position] |= _stored(fields)
+    save(path, stored, ascii=contents.ascii)
+
+
 def make_folder_for(path: str | os.PathLike[str]) -> None:
     with suppress(OSError):  # writing the file then fails, with its name
         Path(path).parent.mkdir(parents=True, exist_ok=True)
 
 
 def _table(case: Case) -> dict[str, Any]:
-    table: dict[str, Any] = {"version": VERSION} | _present(case)
-    table.pop("path", None)
+    return _stored(vars(case) | {"version": VERSION, "path": None, "position": None})
+
+
+def _stored(fields: Mapping[str, Any]) -> dict[str, Any]:
+    table = {name: value for name, value in fields.items() if value is not None}
     table |= {name: table[name].to_table() for name in _RECIPES if name in table}
-    if case.layers:
-        table["layers"] = [_present(layer) for layer in case.layers]
+    if "layers" in table:
+        table["layers"] = [_stored(vars(layer)) for layer in table["layers"]]
     return table
 
 
-def _present(record: Case | LayerOutput) -> dict[str, Any]:
-    names = (field.name for field in dataclasses.fields(record))
-    return {name: value for name in names if (value := getattr(record, name)) is not None}
-
-
-def _case(table: Any, default_name: str, path: Path) -> Case:
+def _case(table: Any, path: Path, position: int) -> Case:
     if not isinstance(table, dict):
         raise FormatError("it is not a table")
     if (version := _field(table, "version", int) or VERSION) > VERSION:
@@ -129,10 +151,11 @@ def _case(table: Any, default_name: str, path: Path) -> Case:
         raise FormatError("its given should be a list of settings' names")
     recipe, stated = (_field(table, name, dict) for name in _RECIPES)
     return Case(
-        str(table.get("name", default_name)),
+        str(table.get("name", f"case {position + 1}")),
         tensors(table["input"], "input"),
         tensors(table["output"], "output"),
         path,
+        position,
         target=tensors(table.get("target"), "target"),
         gradOutput=tensors(table.get("gradOutput"), "gradOutput"),
         gradInput=_gradients(table, "gradInput"),

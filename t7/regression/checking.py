@@ -1,7 +1,7 @@
 """Replaying case files, folders of them, and plain pairs of tensor files."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -79,14 +79,14 @@ def _unwrapped(items: list[Any]) -> Any:
 
 
 def check_all(
-    found: Iterable[Case | CaseResult], models: Models, pictures: Path | None, **options: Any
+    found: Iterable[Case | CaseResult], check: Callable[[Case], CaseResult], pictures: Path | None
 ) -> Iterator[CaseResult]:
     """A result for each case, with a picture in the folder `pictures` for each failed image."""
     for number, case in enumerate(found, 1):
         if isinstance(case, CaseResult):
             yield case
             continue
-        result = check_case(case, models, **options)
+        result = check(case)
         if pictures and result.status == "fail":
             result.picture = _draw(case, result.output, pictures, number)
         result.output = None  # a long run would keep them all

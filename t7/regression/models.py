@@ -85,6 +85,9 @@ class Models:
         key = case.key if self.other or self.key is None else self.key
         return _network_in(self._read(path), path, key)
 
+    def hash_under_test(self, case: Case) -> str:
+        return self._hash(self.other or named_file(case))
+
     def has_changed(self, case: Case) -> bool:
         """Whether the file that a case names has other bytes than when it was recorded."""
         is_named = self.other is None and case.model is None and case.modelHash is not None

@@ -41,12 +41,16 @@ def record(case: Case, model: Module, detail: Detail, *, gradients: bool = False
     case = replace(case, output=output, layers=kept)
     if not gradients:
         return case
-    # Equal gradients would cancel through a softmax, and hide misplaced elements.
-    source = np.random.default_rng([case.seed or 0, 1])
-    case.gradOutput = map_nested(lambda y: source.uniform(-1, 1, y.shape).astype(y.dtype), output)
+    case.gradOutput = random_gradient(case)
     with running.seeded(case.seed):
         fields = dict(running.computed_fields(running.prepared(model, case), case))
     return replace(case, **fields)
+
+
+def random_gradient(case: Case) -> Any:
+    """Equal gradients would cancel through a softmax, and hide misplaced elements."""
+    source = np.random.default_rng([case.seed or 0, 1])
+    return map_nested(lambda y: source.uniform(-1, 1, y.shape).astype(y.dtype), case.output)
 
 
 def is_finite(case: Case) -> bool:

@@ -17,8 +17,14 @@ from t7.regression.results import CaseResult
 from t7.text import printable
 
 JSON_VERSION = 1
-_COUNTED_AS = {"pass": "passed", "fail": "failed", "error": "errors", "skip": "skipped"}
-_JUNIT_TAGS = {"pass": "system-out", "fail": "failure", "error": "error", "skip": "skipped"}
+_COUNTED_AS = {
+    "pass": "passed",
+    "fail": "failed",
+    "error": "errors",
+    "skip": "skipped",
+    "updated": "updated",
+}
+_JUNIT_TAGS = {"fail": "failure", "error": "error", "skip": "skipped"}
 
 
 def counts(results: Sequence[CaseResult]) -> dict[str, int]:
@@ -72,10 +78,9 @@ def write_junit(path: Path, results: Sequence[CaseResult]) -> None:
             name = _xml_text(result.name)
             test = ElementTree.SubElement(suite, "testcase", classname=file, name=name)
             lines = [_xml_text(line) for line in result.explanation()]
-            message = {} if result.passed else {"message": "; ".join(lines)}
-            ElementTree.SubElement(test, _JUNIT_TAGS[result.status], message).text = "\n".join(
-                lines
-            )
+            tag = _JUNIT_TAGS.get(result.status, "system-out")
+            message = {"message": "; ".join(lines)} if result.status in _JUNIT_TAGS else {}
+            ElementTree.SubElement(test, tag, message).text = "\n".join(lines)
     ElementTree.indent(root)
     make_folder_for(path)
     with replacing(path) as stream:
@@ -89,7 +94,7 @@ def is_junit(path: Path) -> bool:
 
 
 def _totals(results: Sequence[CaseResult]) -> dict[str, str]:
-    _, failures, errors, skipped = counts(results).values()
+    _, failures, errors, skipped, _ = counts(results).values()
     totals = {"tests": len(results), "failures": failures, "errors": errors, "skipped": skipped}
     return {name: str(total) for name, total in totals.items()}
 

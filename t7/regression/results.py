@@ -8,7 +8,7 @@ from t7.regression.compare import Difference
 from t7.regression.layers import LayerDifference
 from t7.text import printable
 
-Status = Literal["pass", "fail", "error", "skip"]
+Status = Literal["pass", "fail", "error", "skip", "updated"]
 
 
 @dataclass(eq=False)
@@ -41,6 +41,11 @@ class CaseResult:
 
     def fail(self, reason: str) -> None:
         self.status, self.reason = "fail", "\n".join(filter(None, [self.reason, reason]))
+
+    def refuse(self, reason: str) -> None:
+        """Say why the case was not updated."""
+        lines = [f"not updated: {reason}", None if self.reason == reason else self.reason]
+        self.status, self.reason = "error", "\n".join(filter(None, lines))
 
     def explanation(self) -> list[str]:
         """Lines that are safe to print, the most telling first."""

@@ -34,7 +34,16 @@ def seeded(seed: int | None) -> Iterator[Callable[[], bool]]:
 
 
 def prepared(model: Module, case: Case) -> Module:
-    """A copy in the case's mode and type. A pass changes running statistics and recurrent state."""
+    """What the case runs: a copy, as a pass changes running statistics and recurrent state."""
+    ready = in_mode_of(case, model)
+    if case.recipe and case.recipe.layer:
+        return UpTo(ready, case.recipe.layer)
+    require_known(ready)
+    return ready
+
+
+def in_mode_of(case: Case, model: Module) -> Module:
+    """A copy in the case's mode and type."""
     ready = model.clone()
     if case.mode is not None:
         switches = {name: bool(case.mode.get(stored)) for name, stored in _SWITCHES.items()}
@@ -43,12 +52,7 @@ def prepared(model: Module, case: Case) -> Module:
         modes = {path: module.train for path, module in walk(case.model)}
         for path, module in walk(ready):
             module.train = modes.get(path, case.model.train)
-    if case.type == FLOAT_TYPE:
-        ready.float()
-    if case.recipe and case.recipe.layer:
-        return UpTo(ready, case.recipe.layer)
-    require_known(ready)
-    return ready
+    return ready.float() if case.type == FLOAT_TYPE else ready
 
 
 def draws_noise(model: Module, case: Case) -> bool:

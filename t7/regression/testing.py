@@ -11,24 +11,49 @@ import numpy as np
 import pytest
 
 from t7.errors import T7Error
-from t7.regression import recording
-from t7.regression.cases import Case, read_cases, write_cases
+from t7.regression import recording, updating
+from t7.regression.cases import Case, amend_cases, read_cases, write_cases
 from t7.regression.checking import check_case
 from t7.regression.compare import Tolerances, compare, is_single
 from t7.regression.models import Models, load_as_stored
 from t7.regression.replay import replay
+from t7.regression.results import CaseResult
 from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
 from t7.text import printable
 
 _LONGEST_NAME = 100
+_RECORDED = (
+    "test",
+    "seed",
+    "input",
+    "output",
+    "layers",
+    "gradOutput",
+    "gradInput",
+    "gradParameters",
+)
 
 
 def _fail(message: str) -> NoReturn:
     pytest.fail(message, pytrace=False)
 
 
+def _report_update(test: pytest.Item, path: Path, lines: list[str]) -> None:
+    """For the plugin's summary. A property also comes back from a worker of pytest-xdist."""
+    test.user_properties.append(("t7_update", "\n  ".join([printable(str(path)), *lines])))
+
+
 class CaseFile(pytest.File):
+    changes: dict[int, updating.Changes]
+
+    def setup(self) -> None:
+        self.changes = {}
+
+    def teardown(self) -> None:
+        if self.changes:
+            amend_cases(self.path, self.changes)
+
     def collect(self) -> Iterator[pytest.Item]:
         try:
             cases = read_cases(self.path)
@@ -45,13 +70,25 @@ class CaseItem(pytest.Item):
         self.case, self.models = case, models
 
     def runtest(self) -> None:
-        result = check_case(self.case, self.models)
+        updates = self.config.getoption("--t7-update")
+        result = self._update() if updates else check_case(self.case, self.models)
+        if result.status == "updated":
+            return
         if result.status == "skip":
             pytest.skip(str(result.reason))
         if not result.passed:
             _fail(str(result))
         if result.known:
             pytest.xfail(str(result))
+
+    def _update(self) -> CaseResult:
+        result, changes = updating.update_case(self.case, self.models)
+        if changes and hasattr(self.config, "workerinput"):
+            result.refuse("workers would write the file at once; run --t7-update without -n")
+        elif changes and isinstance(self.parent, CaseFile):
+            self.parent.changes[self.case.position] = changes
+            _report_update(self, self.path, [f"{self.name}:", *result.explanation()])
+        return result
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
@@ -77,11 +114,10 @@ class Baseline:
         network = model if isinstance(model, Module) else load_as_stored(Path(model)).model
         path = self._next_path()
         if self._update:
-            if path.exists() and not recording.is_baseline(path):
-                _fail(f"{path} is not a baseline that t7 wrote; move it away first")
             case = Case(self._test.name, input, None, seed=seed, test=self._test.nodeid)
             case = recording.record(case, network, "fingerprints", gradients=gradients)
-            write_cases(path, [case])
+            if lines := _write(path, case, network, tolerance):
+                _report_update(self._test, path, lines)
             return case.output
         if not path.exists():
             _fail(f"{path} is missing; run pytest --t7-update to write it")
@@ -101,6 +137,28 @@ class Baseline:
             safe += "-" + hashlib.sha256(name.encode()).hexdigest()[:8]
         call = f"+{self._calls}" if self._calls > 1 else ""
         return self._test.path.parent / "baselines" / self._test.path.stem / f"{safe}{call}.t7"
+
+
+def _write(path: Path, new: Case, network: Module, tolerance: float | None) -> list[str]:
+    """Make it the baseline, and say what changed. One that still holds is left as it is."""
+    if not path.exists():
+        write_cases(path, [new])
+        return ["recorded for the first time"]
+    if not recording.is_baseline(path):
+        _fail(f"{path} is not a baseline that t7 wrote; move it away first")
+    try:
+        old = read_cases(path)[0]
+    except T7Error as error:
+        _fail(str(error))
+    if change := _changed_request(old, new.input, new.gradOutput is not None, new.seed or 0):
+        lines = [f"it was recorded with {change}"]
+    else:
+        result = replay(old, network, tolerances=Tolerances(tolerance))
+        if result.passed and not result.layer and old.test == new.test:
+            return []
+        lines = result.explanation()
+    amend_cases(path, {0: {name: getattr(new, name) for name in _RECORDED}})
+    return lines
 
 
 def _changed_request(case: Case, input: Any, gradients: bool, seed: int) -> str | None:

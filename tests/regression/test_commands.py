@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import t7
+from t7.backends.cpu.plan.compiled import Compiled
 from t7.data.images import read_image
 from tests.corpus import CORPUS, corpus_files, needs_corpus
 from tests.regression.networks import classifier, edit, pictures, scale_filter
@@ -111,7 +112,7 @@ def test_the_compiled_plan_draws_the_same_noise_and_can_fail(command, monkeypatc
     t7.save("net.t7", classifier())
     command("record net.t7 --input-shape 2,3,5,5 --size 5x5 --dropout --gradients -o c.t7")
     assert command("check . --compiled").out.endswith("\n3 passed\n")
-    monkeypatch.setattr(t7, "compile", lambda model: lambda x: model(x) * 1.01)
+    monkeypatch.setattr(Compiled, "__call__", lambda self, x: self.model(x) * 1.01)
     run = command("check c.t7 --compiled")
     assert run.status == 1 and "match when run eagerly" in run.out
 

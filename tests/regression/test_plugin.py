@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import t7
 from tests.corpus import MODELS
 from tests.regression.networks import edit, scale_filter
 
@@ -64,3 +65,16 @@ def test_case_files_are_collected(run_pytest, tmp_path):
     damage(tmp_path)
     report = run_pytest()
     assert "FAILED digits.expected.t7::" in report and "2 passed" in report
+
+
+def test_an_update_says_what_changed_and_keeps_the_rest(run_pytest, tmp_path, command):
+    command("record digits.t7 samples/digit-7.png -o digits.cases.t7")
+    (tmp_path / "test_model.py").write_text(SUITE.format(level=0))
+    assert run_pytest("--t7-update").count("recorded for the first time") == 4
+    for path in tmp_path.glob("baselines/*/*.t7"):
+        edit(path, path, lambda cases: cases[0].update(ticket=7))
+    damage(tmp_path)
+    report = run_pytest("--t7-update", "test_model.py", "digits.cases.t7")
+    assert "3 passed" in report and report.count("first layer that differs: model[4]") == 3
+    assert "+2.t7" not in report and command("check digits.cases.t7").status == 0
+    assert [t7.load(path)[0]["ticket"] for path in tmp_path.glob("baselines/*/*.t7")] == [7] * 4
