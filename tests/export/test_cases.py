@@ -126,5 +126,5 @@ REFUSED = {
 def test_refusal_names_the_layer(check, name):
     layer, input = REFUSED[name]
     model = nn.Sequential().add(nn.Identity()).add(layer)
-    with pytest.raises(t7.T7Error, match=rf"model\[1\] \(nn.{name}\): .*input's values"):
+    with pytest.raises(t7.T7Error, match=rf"model\[1\] \(i?nn.{name}\): .*input's values"):
         check(Case(name, input, model.clone()(input)), model)

@@ -20,7 +20,7 @@ from t7.regression import running
 from t7.regression.cases import read_cases
 from t7.runtime.nested import leaves, map_nested
 from tests.corpus import CORPUS, corpus_files, needs_corpus
-from tests.export.checks import assert_close
+from tests.export.checks import assert_close, exported
 
 torch = pytest.importorskip("torch")
 writing = pytest.importorskip("t7.export.source.writing")
@@ -220,3 +220,46 @@ def test_dropout_that_training_would_miss_is_named(command):
     result = command("convert steps.t7 steps.py --input-shape 7,2,3")
     assert result.status == 0
     assert "(nn.Dropout) is within a recurrent step" in result.err
+
+
+def random_network(generator, depth, made):
+    """It keeps the shape (N, 3). Some of its parts work in place, and some are used again."""
+
+    def several():
+        return [random_network(generator, depth - 1, made) for _ in range(generator.integers(1, 4))]
+
+    def graph():
+        nodes = [nn.Identity()()]
+        for part in several():
+            sources = [nodes[-1], nodes[generator.integers(len(nodes))]]
+            nodes.append(part(nn.CSubTable()(sources)))
+        return nn.gModule(nodes[:1], nodes[-1:])
+
+    layers = [
+        lambda: nn.Linear(3, 3),
+        lambda: nn.ReLU(True),
+        lambda: nn.MulConstant(-0.7, True),
+        lambda: nn.BatchNormalization(3),
+        lambda: nn.CMul(3),
+        lambda: made[generator.integers(len(made))] if made else nn.Tanh(),
+        nn.Identity,
+    ]
+    containers = [
+        lambda: series(*several(), *several()),
+        lambda: series(branches(*several()), nn.CAddTable(bool(generator.integers(2)))),
+        lambda: series(
+            branches(*(parts := several())), nn.JoinTable(2), nn.Linear(3 * len(parts), 3)
+        ),
+        graph,
+    ]
+    choices = containers if depth and generator.random() < 0.8 else layers
+    made.append(choices[generator.integers(len(choices))]())
+    return made[-1]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_networks_leave_both_ways(seed):
+    t7.manual_seed(seed)
+    model, x = series(random_network(np.random.default_rng(seed), 3, [])).evaluate(), normal(4, 3)
+    assert_close([model(x)], exported(model, x, ".py")[2]([x]))
+    assert_close(model(x), t7.to_torch(model)(torch.tensor(x)).numpy(force=True))

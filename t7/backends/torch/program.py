@@ -157,6 +157,7 @@ def _input_types(inputs: Any) -> Any:
     return Input(tuple(map(int, inputs.shape)), numpy_type(inputs.dtype))
 
 
+@functools.cache
 def numpy_type(dtype: torch.dtype) -> np.dtype:
     if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize < 4):
         raise T7Error(f"a model computes in float32 or float64, not {dtype}: use torch.autocast")

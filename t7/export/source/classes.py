@@ -130,6 +130,7 @@ class _Writer:
             sizes = (part.arguments["size"] for part in parts)
             size = argument("size", tuple(each[0] if len(each) == 1 else each for each in sizes))
             dtype = first.arguments["dtype"]
+            size = size[1:-1] if size.startswith("(") and size != "()" else size
             typed = f", dtype=torch.{dtype.name}" * (dtype != FLOAT32)
             return f"{first.kind}(torch.zeros({size}{typed}))"
         if form in self._names:

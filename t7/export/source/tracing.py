@@ -61,7 +61,7 @@ class WithGradient(Op):
 
 
 class SourceTrace(Trace):
-    """A node's `modules` are Calls here. A standard layer's arrays must be among `wholes`, by id."""
+    """A node's `modules` are Calls here. `wholes` has the ids of arrays that modules may hold."""
 
     def __init__(self, wholes: Container[int]) -> None:
         super().__init__(FLOAT32)
