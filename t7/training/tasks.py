@@ -162,8 +162,13 @@ class FromPairs(Task):
         input = inputs.padded(self.recipe, inputs.encode(self.recipe, frame))
         return Sample(input, self.encode_target(target, frame), size_of(frame))
 
+    @property
+    def enlargement(self) -> int:
+        """By the network itself."""
+        return 1
+
     def _framed(self, pixels: Array, target: Array) -> Planes:
-        ratio = target.shape[-1] // pixels.shape[-1]
+        ratio = self.enlargement
         frame = inputs.framed(self.recipe, pixels)
         resized = times(inputs.resized_size(self.recipe, size_of(pixels)), ratio)
         is_mask = target.dtype.kind == "i"
@@ -212,7 +217,15 @@ class ImageToImage(FromPairs):
         return PictureJudge(self.scale, with_ssim=False)
 
     def read_target(self, path: Path, size: Size) -> Array:
-        return trimmed(read_image(path).pixels, path, size, self.scale)
+        target = read_image(path).pixels
+        # A recipe may enlarge the input before the network sees it, as VDSR's does.
+        factor = max(inputs.resized_size(self.recipe, size)[0] // size[0], 1)
+        is_enlarged = size_of(target) == times(size, factor * self.scale)
+        return target if is_enlarged else trimmed(target, path, size, self.scale)
+
+    @property
+    def enlargement(self) -> int:
+        return self.scale
 
     def encode_target(self, target: Array, frame: Array) -> Array:
         return outputs.to_target(self.recipe, target, frame, self.channels)

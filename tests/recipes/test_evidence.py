@@ -123,10 +123,14 @@ def test_looking_at_the_weights_draws_no_random_numbers():
     assert np.array_equal(*draws)
 
 
+def sharpener():
+    layer = nn.SpatialConvolution(1, 1, 3, 3, 1, 1, 1, 1)
+    layer.weight[...], layer.bias[...] = np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]]) / 4, 0
+    return chain(layer)
+
+
 def test_a_residual_output_is_added_to_the_input():
-    sharpen = nn.SpatialConvolution(1, 1, 3, 3, 1, 1, 1, 1)
-    sharpen.weight[...], sharpen.bias[...] = np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]]) / 4, 0
-    recipe = choose(chain(sharpen)).recipe
+    recipe = choose(sharpener()).recipe
     assert (recipe.residual, recipe.size) == (True, "*2")
     assert not choose(chain(pass_through(1, 3, gain=0.01))).recipe.residual
 
@@ -213,3 +217,13 @@ def test_released_digit_classifiers_need_no_flags(file):
 def test_the_released_vdsr_needs_no_flags():
     recipe = choose(t7.load_model(CORPUS / "wild/bloc97+Torch-VDSR/nn8000.cv")).recipe
     assert (recipe.name, recipe.residual, recipe.mean) == ("vdsr", True, (0.5,))
+
+
+def test_a_residual_trains_on_pairs_of_small_and_large_pictures(tmp_path):
+    for number, picture in enumerate(drawings.scenes(5, 1, (32, 32))):
+        large = Image.fromarray(np.uint8(255 * picture[0]))
+        for name, image in (("inputs", large.reduce(2)), ("targets", large)):
+            (tmp_path / name).mkdir(exist_ok=True)
+            image.save(tmp_path / name / f"{number}.png")
+    result = t7.finetune(sharpener(), tmp_path, tmp_path / "out.t7", epochs=1, patch=16)
+    assert not result.skipped and result.best.score > 20

@@ -41,6 +41,7 @@ class Weighing:
         self.data = data_set_for(signature.sample, signature.output)
         self._gives_scores = kind == "labels" and len(signature.output or ()) == 1
 
+    @np.errstate(all="ignore")  # A wrong convention may well overflow.
     def finding(self, conventions: Sequence[Convention], only_statistics: bool = False) -> Finding:
         """Without any clue it has no `evidence`, and the conventions keep their order of cost."""
         found, clues = Finding(()), []
