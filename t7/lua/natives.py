@@ -18,7 +18,7 @@ from t7.lua import fields
 from t7.lua.interpreter import interpreter
 from t7.lua.session import Session, current_session
 from t7.lua.tensors.folding import refuse_trace
-from t7.lua.tensors.view import View
+from t7.lua.tensors.view import View, is_traced
 from t7.lua.values import Handle, is_same
 from t7.runtime import passes
 from t7.runtime.module import Module
@@ -112,16 +112,18 @@ def _initialise(cls: Any, handle: Handle, *arguments: Any) -> None:
 
 
 def _twin(session: Session, cls: Any, module: Module, for_pass: bool = True) -> Module:
-    for inner in module.listModules() if session.is_traced else ():
-        session.notice_shared(inner)
     session.write_back()
+    if session.is_traced:
+        for inner in module.listModules():
+            session.notice_shared(inner)
+        session.write_back(running=set(module.listModules()))
     is_own_pass = for_pass and not fields.runs_lua(module) and type(module).compute is cls.compute
     if is_own_pass or not hasattr(module, "_native"):
         return module
     own = {k: v for k, v in Module._fields(module).items() if not fields.is_own_key(k)}
     declared = {*cls.parameter_names, *annotations_of(cls)}
     for name, field in session.seen_of(module).items() if session.is_traced else ():
-        if name in declared or not (isinstance(field.seen, View) and field.seen.storage.parts):
+        if name in declared or not is_traced(field.seen):
             own[name] = fields.as_in_t7(module, name, session.lower(field.seen))
     twin = cls.__new__(cls)
     Module._set_fields(
@@ -168,8 +170,10 @@ def _other(cls: Any, name: str, handle: Handle, *arguments: Any) -> Any:
 def cloned(handle: Handle) -> Handle:
     session = current_session()
     session.write_back()
-    if any(map(fields.runs_lua, _module_of(handle).listModules())):
-        refuse_trace("it clones a Lua layer in its forward pass")
+    for module in _module_of(handle).listModules():
+        seen = session.seen_of(module).values()
+        if fields.runs_lua(module) or any(is_traced(field.seen) for field in seen):
+            refuse_trace("it clones a Lua layer, or weights that come from its input")
     return Handle.of(copy.deepcopy(handle.target))
 
 

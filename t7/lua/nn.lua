@@ -63,7 +63,8 @@ function Module:parameters()
 end
 
 function Module:zeroGradParameters()
-   for _, gradient in ipairs(select(2, self:parameters(), nil) or {}) do gradient:zero() end
+   local _, gradients = self:parameters()
+   for _, gradient in ipairs(gradients or {}) do gradient:zero() end
 end
 
 function Module:updateParameters(rate)

@@ -7,7 +7,7 @@ it has changed is written back. A trace writes nothing back.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from t7.lua import fields
 from t7.lua.interpreter import interpreter
 from t7.lua.tensors.folding import Folding
 from t7.lua.tensors.storage import Storage
+from t7.lua.tensors.view import is_traced
 from t7.lua.values import Crossing, is_same
 from t7.runtime.module import Module
 from t7.runtime.recording import Recording, enclosing
@@ -80,8 +81,8 @@ class Session(Crossing):
         names = dict.fromkeys([*fields.names(owner), *self.seen_of(owner)])
         return [name for name in names if self.get(owner, name) is not None]
 
-    def write_back(self) -> None:
-        """In a trace, only to t7's own layers, which are about to run, and only for the while."""
+    def write_back(self, running: Collection[Module] = ()) -> None:
+        """A trace writes to t7's own layers only, and its own values only to those `running`."""
         tables: dict[int, Any] = {}
         for owner, seen in list(self.owners.values()):
             if self.is_traced and (fields.runs_lua(owner) or not isinstance(owner, Module)):
@@ -90,6 +91,7 @@ class Session(Crossing):
                 (name, field)
                 for name, field in seen.items()
                 if not fields.is_derived(owner, name) and field.stored is fields.read(owner, name)
+                if not (self.is_traced and is_traced(field.seen) and owner not in running)
             ]
             for name, field in current:
                 value = fields.as_in_t7(owner, name, self.lower(field.seen, tables))

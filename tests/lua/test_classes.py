@@ -229,6 +229,16 @@ def test_a_container_calls_a_class_s_own_zeroing_and_update(layer):
     assert (mine.weight, mine.seen) == (0.5, 0)
 
 
+def test_a_child_whose_weights_come_from_the_input_is_traced(layer):
+    model = layer(
+        """local x, net = nn.Abs():forward(input), nn.Linear(3, 2):noBias()
+        net.weight:copy(x)
+        return net:forward(input)"""
+    )
+    assert trace(model, Input(X.shape)).outputs.shape == (2, 2)
+    np.testing.assert_allclose(t7.compile(model)(X), X @ abs(X).T)
+
+
 def test_a_plan_is_kept_and_sees_new_weights():
     case = recorded("network")
     compiled = t7.compile(case.model)

@@ -14,6 +14,7 @@ INPUT, SNIPPETS = RECORDED["input"], RECORDED["snippets"]
 # The lines that read numbers, or use what no op can do.
 NOT_TRACED = ("a[2][3], ", "a[{{1}, {1}}]", "a[a:gt(0)]", "v:view(1, 4):expandAs(a):add", "v * v")
 NOT_TRACED += ("r:resize(6)", "a:div(9)", "a:sum()", "torch.histc", "local p =", "return a:apply")
+NOT_TRACED += ("local m = nn.",)
 
 
 def evaluated(graph, inputs):
@@ -41,7 +42,7 @@ def test_a_snippet_gives_what_torch7_gave(recorded):
     model = snippet(recorded["line"])
     runs = [model.forward(INPUT)]
     if recorded["line"].startswith(NOT_TRACED):
-        with pytest.raises(t7.T7Error, match="reads numbers"):
+        with pytest.raises(t7.T7Error, match=r"reads numbers|runs a backward pass|clones"):
             traced(model, INPUT)
     else:
         runs.append(traced(model, INPUT))

@@ -115,6 +115,10 @@ class View:
         return self if dtype == self.dtype else View.holding(self.read(), dtype)
 
 
+def is_traced(value: Any) -> bool:
+    return isinstance(value, View) and bool(value.storage.parts)
+
+
 def numbers(x: Tensor) -> Array:
     array = x.bound[1]
     if array is None:
