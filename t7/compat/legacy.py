@@ -16,10 +16,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from t7.compat import legacy_fields
+import t7.nn
+from t7.compat import legacy_fields, legacy_layers
 from t7.compat.legacy_values import Twin, from_legacy, hashable_uniq_dict, is_unknown, to_legacy
 from t7.errors import T7Error
 from t7.files import PathOrFile
+from t7.layers.containers import Container
 from t7.layers.criteria.base import Criterion
 from t7.loaders import loading, values
 from t7.loaders.checkpoints import entries
@@ -61,22 +63,37 @@ def _to_legacy(value: Any) -> Any:
     return to_legacy(value, _twin_of)
 
 
-def _twin_of(module: Module) -> LegacyModule:
+def _twin_of(module: Module) -> Any:
+    if isinstance(module, legacy_layers.ScriptLayer):
+        return module.layer
     twin = _twins.get(id(module))
     if twin is None:
-        base = LegacyCriterion if isinstance(module, Criterion) else LegacyModule
-        base = LegacyContainer if "modules" in vars(module) else base
-        twin = _twins[id(module)] = _named(base, module.typename.rpartition(".")[2])(module)
+        base = LegacyContainer if "modules" in vars(module) else _base_for(type(module))
+        twin = object.__new__(_named(base, module.typename.rpartition(".")[2]))
+        twin._stand_for(module)
     return twin
+
+
+def legacy_class(name: str) -> type[LegacyModule]:
+    """The class of this name in torch.legacy.nn, which loaded modules are instances of too."""
+    return _named(_base_for(getattr(t7.nn, name)), name)
+
+
+def _base_for(cls: type[Module]) -> type:
+    if issubclass(cls, Criterion):
+        return LegacyCriterion
+    return LegacyContainer if issubclass(cls, Container) else LegacyModule
 
 
 @functools.cache
 def _named(base: type, name: str) -> Any:
     """Scripts tell layers apart by `type(m).__name__`."""
-    return type(printable(name), (base,), {"__slots__": ()})
+    return type(printable(name), (base,), {"__slots__": (), "__module__": __name__})
 
 
 def _read_back(module: Module) -> None:
+    if isinstance(module, legacy_layers.ScriptLayer):
+        module.share_parameters()
     loans = _lent.get(module, {})
     for name, (value, lent) in loans.items():
         if id(value) != id(vars(module).get(name)):  # replaced since, as by a cast
@@ -92,13 +109,28 @@ def _place(array: np.ndarray) -> tuple[Any, ...]:
     return storage.identity(array), array.dtype
 
 
+@legacy_layers.Module.register
 class LegacyModule(Twin):
     """Methods that it lacks, such as `evaluate` and `float`, are those of the t7 module."""
 
     __slots__ = ()
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        cls = getattr(t7.nn, type(self).__name__)
+        options = {name: from_legacy(value) for name, value in options.items()}
+        self._stand_for(legacy_fields.construct(cls, list(map(from_legacy, arguments)), options))
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ != __name__:  # a network would never call its methods
+            raise T7Error(f"derive {cls.__name__} from t7.compat.nn.Module, and hold the layer")
+
+    def _stand_for(self, module: Module) -> None:
         object.__setattr__(self, "_source", module)
+        _twins[id(module)] = self
+
+    def _insert_into(self, container: Container, index: int | None) -> Any:
+        """So that `t7.nn.Sequential().add(loaded)` is a legacy module too."""
+        return _twin_of(container.insert(self._current(), index))
 
     def _current(self) -> Any:
         """The t7 module, with all that the script has changed in it."""
@@ -207,7 +239,7 @@ class LegacyModule(Twin):
 
     # Types
 
-    def type(self, type: str | None = None) -> Any:
+    def type(self, type: str | None = None, tensorCache: Any = None) -> Any:
         if type is None:
             is_double = self._current()._floating_type() == np.float64
             return "torch.DoubleTensor" if is_double else "torch.FloatTensor"
@@ -221,8 +253,11 @@ class LegacyModule(Twin):
             raise T7Error(f"a module's type is torch.FloatTensor or torch.DoubleTensor, not {type}")
         return self
 
-    def cuda(self) -> Self:
+    def cuda(self, device: Any = None) -> Self:
         return self.type("torch.cuda.FloatTensor")
+
+    def cpu(self) -> Self:
+        return self
 
 
 class LegacyContainer(LegacyModule):
@@ -242,6 +277,10 @@ class LegacyContainer(LegacyModule):
 
     def remove(self, index: int = -1) -> None:
         del self.modules[index]
+
+    def applyToModules(self, callback: Callable[[Any], object]) -> None:
+        for module in self.modules:
+            callback(module)
 
     def __len__(self) -> int:
         return len(self.modules)

@@ -1,5 +1,6 @@
 """Where torch.legacy.nn differed from Torch7: some names, and counting from 0."""
 
+import inspect
 from typing import Any
 
 from t7.errors import T7Error
@@ -29,10 +30,31 @@ _COUNTED_FROM_ZERO = {
     "permutations": "Transpose",
     "connTable": "SpatialConvolutionMap SpatialFullConvolutionMap",
 }
+_ARGUMENT_ORDER = {"Sum": "dimension sizeAverage", "Padding": "dim pad value index nInputDim"}
+_FIELD_OF_ARGUMENT = {
+    ("Narrow", "offset"): "index",
+    ("SpatialConvolutionMap", "conMatrix"): "connTable",
+    ("SpatialFullConvolutionMap", "conMatrix"): "connTable",
+}
 _WITH_CLASS_TARGETS = (
     "ClassNLLCriterion ClassSimplexCriterion CrossEntropyCriterion MultiLabelMarginCriterion "
     "MultiMarginCriterion SpatialClassNLLCriterion"
 )
+
+
+def construct(cls: Any, arguments: list[Any], options: dict[str, Any]) -> Module:
+    """A module from the arguments that torch.legacy.nn's class of that name took."""
+    if order := _ARGUMENT_ORDER.get(cls.__name__):
+        arguments, options = [], dict(zip(order.split(), arguments, strict=False)) | options
+        options = {name: value for name, value in options.items() if name != "nInputDim" or value}
+    renamed = {stored_name(cls, name): value for name, value in options.items()}
+    call = inspect.signature(cls.__init__).bind(None, *arguments, **renamed)
+    for name, value in call.arguments.items():
+        field = _FIELD_OF_ARGUMENT.get((cls.__name__, name), name)
+        call.arguments[name] = from_legacy(cls, field, value)
+    module = cls(*call.args[1:], **call.kwargs)
+    take_indices_from_zero(module)
+    return module
 
 
 def stored_name(module: Module, name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import t7
-from t7.compat.opencv_names import layer_names, output_paths
+from t7.compat.opencv_names import layer_names, layer_type, output_paths
 from t7.errors import T7Error
 from t7.files import PathOrFile, naming
 from t7.layers.shapes import View
@@ -18,6 +18,7 @@ from t7.loaders.checkpoints import entries, find_network
 from t7.loaders.format import reader
 from t7.loaders.loading import read_checkpoint
 from t7.recipes.features import UpTo
+from t7.runtime.locations import walk
 from t7.runtime.module import Module
 from t7.runtime.nested import leaves
 from t7.runtime.ops.base import Array
@@ -48,6 +49,41 @@ def readTorchBlob(filename: PathOrFile, isBinary: bool = True) -> Array:
             raise T7Error(f"it holds {len(tensors)} tensors, not one; read it with t7.load")
     blob = np.ascontiguousarray(tensors.popitem()[1], np.float32)
     return blob[:, None] if blob.ndim == 1 else blob
+
+
+class Layer:
+    """What scripts use of a cv2.dnn.Layer."""
+
+    def __init__(self, name: str, type: str, module: Module | None) -> None:
+        self.name, self.type, self._module = name, type, module
+
+    @property
+    def blobs(self) -> tuple[Array, ...]:
+        """Copies of its weights, in OpenCV's order and shapes. Assign to change them."""
+        return tuple(self._as_blob(name) for name in self._blob_names())
+
+    @blobs.setter
+    def blobs(self, blobs: Sequence[Array]) -> None:
+        names = self._blob_names()
+        sizes = [getattr(self._module, name).size for name in names]
+        if [np.size(blob) for blob in blobs] != sizes:
+            raise T7Error(f"{self.name} takes {len(sizes)} blobs, of {sizes} numbers")
+        for name, blob in zip(names, blobs, strict=True):
+            stored = getattr(self._module, name)
+            stored[...] = np.reshape(blob, stored.shape)
+
+    def _blob_names(self) -> list[str]:
+        fields = {} if self._module is None or self.type == "ReLU" else vars(self._module)
+        names = ("running_mean", "running_var", "weight", "bias")
+        return [name for name in names if isinstance(fields.get(name), np.ndarray)]
+
+    def _as_blob(self, name: str) -> Array:
+        module: Any = self._module
+        blob = np.array(getattr(module, name), np.float32)
+        if blob.ndim == 1:
+            return blob[None] if self.type == "InnerProduct" else blob[:, None]
+        is_flat = self.type == "Convolution" and blob.ndim == 2
+        return blob.reshape(len(blob), -1, module.kH, module.kW) if is_flat else blob
 
 
 class Net:
@@ -93,7 +129,7 @@ class Net:
             raise T7Error(f"there is no layer {name!r}; getLayerNames() lists them")
         if (path := self._paths[name]) is None:
             raise T7Error(f"{name} is a step within a layer, and has no output in t7")
-        return UpTo(self._network, path)
+        return UpTo(self._network, [path])
 
     def getLayerNames(self) -> tuple[str, ...]:
         return tuple(self._paths)
@@ -101,6 +137,36 @@ class Net:
     def getLayerId(self, layer: str) -> int:
         """The position in `getLayerNames()`, counted from 1, or -1."""
         return self.getLayerNames().index(layer) + 1 if layer in self._paths else -1
+
+    def getLayer(self, layerId: int | str) -> Layer:
+        """By its name, or by its number. Number 0 is the input."""
+        names = ("_input", *self._paths)
+        name = layerId if isinstance(layerId, str) else dict(enumerate(names)).get(int(layerId))
+        if name == "_input":
+            return Layer(name, "", None)
+        if name not in self._paths:
+            raise T7Error(f"there is no layer {layerId!r}; getLayerNames() lists them")
+        return Layer(name, layer_type(name), dict(walk(self._network)).get(self._paths[name] or ""))
+
+    def getParam(self, layer: int | str, numParam: int = 0) -> Array:
+        return self._blobs_with(layer, numParam)[numParam]
+
+    def setParam(self, layer: int | str, numParam: int, blob: Array) -> None:
+        blobs = self._blobs_with(layer, numParam)
+        blobs[numParam] = blob
+        self.getLayer(layer).blobs = blobs
+
+    def _blobs_with(self, layer: int | str, number: int) -> list[Array]:
+        blobs = list(self.getLayer(layer).blobs)
+        if not 0 <= number < len(blobs):
+            raise T7Error(f"the layer {layer!r} has {len(blobs)} blobs, so none is number {number}")
+        return blobs
+
+    def getLayerTypes(self) -> tuple[str, ...]:
+        return tuple(sorted({"__NetInputLayer__", *map(layer_type, self._paths)}))
+
+    def getLayersCount(self, layerType: str) -> int:
+        return ["__NetInputLayer__", *map(layer_type, self._paths)].count(layerType)
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
         outputs = set(output_paths(self._network))

@@ -24,6 +24,13 @@ _CLASSES_OF_KIND = {
     "torchMerge": "JoinTable Concat DepthConcat Parallel",
 }
 _KINDS = {name: kind for kind, names in _CLASSES_OF_KIND.items() for name in names.split()}
+_TYPES = {
+    "torchCAddTable": "Eltwise",
+    "torchMaxUnpooling": "MaxUnpool",
+    "torchMerge": "Concat",
+    "torchReshape": "Reshape",
+    "torchSplit": "Slice",
+}
 _CHAINS = ("Sequential", "Inception", "SpatialLPPooling")
 _UNNAMED = "", None  # it takes a number all the same
 
@@ -32,6 +39,11 @@ def layer_names(network: Module) -> dict[str, str | None]:
     """Each name in order, with its module's path. A step within a module has none."""
     numbered = enumerate(_steps(network, "model"), 1)
     return {f"l{number}_{kind}": path for number, (kind, path) in numbered if kind}
+
+
+def layer_type(name: str) -> str:
+    kind = name.partition("_")[2]
+    return _TYPES.get(kind, kind)
 
 
 def output_paths(module: Module, path: str = "model") -> Iterator[str]:

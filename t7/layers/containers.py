@@ -31,6 +31,8 @@ class Container(Module):
 
     def insert(self, module: Module, index: int | None = None) -> Self:
         """Put a module at a 1-based position, or at the end."""
+        if hasattr(type(module), "_insert_into"):  # one of `load_lua`'s, which wraps the result
+            return module._insert_into(self, index)
         position = self._position(index, len(self) + 1)
         self.modules.insert(position, _checked(module))
         self._edited()

@@ -143,7 +143,7 @@ class _Comparison:
             if all(isinstance(array, np.ndarray) and array.size for array in arrays):
                 path = f"{place.path}.{name}"
                 pairs = zip(self._uses, arrays, strict=True)
-                owners = [uses.setdefault(storage.identity(array), path) for uses, array in pairs]  # type: ignore[arg-type]
+                owners = [uses.setdefault(storage.identity(array), path) for uses, array in pairs]
                 if owners[0] != owners[1]:
                     side, owner = ("B", owners[1]) if owners[0] == path else ("A", owners[0])
                     yield Change("structure", path, f"only in {side}: shared with {owner}")

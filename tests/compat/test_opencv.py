@@ -104,3 +104,25 @@ def test_blobs(tmp_path):
     t7.save(path, [BLOB, BLOB + 1])
     with pytest.raises(t7.T7Error, match="2 tensors"):
         readTorchBlob(path)
+
+
+def test_layers_give_and_take_their_weights_as_in_opencv_4(read):
+    layers = nn.SpatialConvolution(3, 4, 3, 2), nn.SpatialBatchNormalization(4), nn.PReLU()
+    model = chain(*layers, nn.View(4), nn.Linear(4, 5))
+    net = read(model, np.ones((2, 3, 2, 3)))
+    found = [net.getLayer(name) for name in net.getLayerNames()]
+    assert [(layer.type, [blob.shape for blob in layer.blobs]) for layer in found] == [
+        ("Convolution", [(4, 3, 2, 3), (4, 1)]),
+        ("BatchNorm", [(4, 1)] * 4),
+        ("ReLU", []),
+        ("Reshape", []),
+        ("InnerProduct", [(5, 4), (1, 5)]),
+    ]
+    assert_close(model[0].weight, net.getParam(np.int32(1)))
+    assert_close(model[1].weight, net.getParam("l2_BatchNorm", 2).ravel())
+    assert net.getLayersCount("ReLU") == 1 and "BatchNorm" in net.getLayerTypes()
+    before = net.forward()
+    net.setParam(5, 1, net.getParam(5, 1) + 1)
+    assert_close(before + 1, net.forward())
+    with pytest.raises(t7.T7Error, match="has 0 blobs"):
+        net.getParam(3)
