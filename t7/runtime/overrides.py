@@ -72,6 +72,14 @@ def learns(module: BaseModule) -> bool:
 # Such a module within a pass
 
 
+def is_opaque(module: BaseModule) -> bool:
+    """Whether the present pass leaves this module to a pass of its own."""
+    recording, methods = current(), overridden(module)
+    if isinstance(recording, Tape):
+        return bool(methods)
+    return isinstance(recording, Eager) and not methods.isdisjoint(FORWARD_METHODS)
+
+
 def compute(module: BaseModule, input: Any) -> Any:
     """What takes the place of `module.compute` in a pass."""
     recording, methods = current(), overridden(module)

@@ -312,6 +312,16 @@ def test_saving_keeps_no_results(tmp_path):
     assert t7.load(tmp_path / "model.t7")[0].weight.tolist() == model[0].weight.tolist()
 
 
+@pytest.mark.parametrize("mode", ["both", "neither"])
+@pytest.mark.parametrize("prepare", [lambda model: model.forward, t7.compile])
+def test_a_recurrent_layer_inside_remembers_as_any_other(mode, prepare):
+    lstm = nn.FastLSTM(3, 2)
+    plain = nn.Sequencer(lstm.clone()).remember(mode).evaluate()
+    run = prepare(nn.Sequencer(filled(Passing(), lstm)).remember(mode).evaluate())
+    for _ in range(3):
+        np.testing.assert_allclose(run([X, -X]), plain.forward([X, -X]), atol=1e-6)
+
+
 def test_a_recurrent_layer_inside_is_refused_a_gradient_cut_short():
     lstm = nn.FastLSTM(3, 2)
     expected = nn.Sequencer(lstm.clone()).forward([X, -X])

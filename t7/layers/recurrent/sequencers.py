@@ -9,7 +9,12 @@ from t7.layers.criteria.base import Criterion
 from t7.layers.decorators import Decorator
 from t7.layers.recurrent.cells import AbstractRecurrent, Recursor
 from t7.layers.recurrent.sequences import SeqLSTM
-from t7.layers.recurrent.state import Remembering, call_with_states, recurrent_layers
+from t7.layers.recurrent.state import (
+    Remembering,
+    call_with_states,
+    layers_in_own_passes,
+    recurrent_layers,
+)
 from t7.layers.recurrent.stateless import SeqReverseSequence
 from t7.layers.registry import layer
 from t7.layers.shapes import Transpose
@@ -28,7 +33,10 @@ def _stepping(module: Module) -> Module:
 
 
 def _run(module: Module, steps: Steps, resume: bool) -> Any:
-    layers = recurrent_layers(module)
+    apart = layers_in_own_passes(module)
+    layers = [inner for inner in recurrent_layers(module) if inner not in apart]
+    for inner in () if resume else apart:
+        inner.keep(None)
 
     def step(input: Any, states: list[Any]) -> tuple[Any, list[Any]]:
         return call_with_states(module, input, layers, states)

@@ -9,6 +9,7 @@ from t7.errors import T7Error
 from t7.runtime.module import Module
 from t7.runtime.nested import map_nested
 from t7.runtime.ops.sources import Fill
+from t7.runtime.overrides import is_opaque
 from t7.runtime.recording import current
 from t7.runtime.sizes import Size
 from t7.runtime.storage import Converter
@@ -104,6 +105,16 @@ def has_state(module: Module) -> TypeGuard[Stateful]:
 
 def recurrent_layers(model: Module) -> list[Stateful]:
     return list(filter(has_state, dict.fromkeys(model.listModules())))
+
+
+def layers_in_own_passes(model: Module) -> set[Stateful]:
+    """Those below a layer that overrides Torch7's passes. Their state goes by their fields."""
+    return {
+        layer
+        for module in model.listModules()
+        if is_opaque(module)
+        for layer in recurrent_layers(module)
+    }
 
 
 def resuming_layers(model: Module) -> set[Module]:
