@@ -38,7 +38,10 @@ def assert_contained(function, x, place, poison):
 def test_forward_compiled_and_backward(make, shape, poison):
     t7.manual_seed(0)
     layer, rng = make(), np.random.default_rng(0)
-    x = rng.random(shape, np.float32)
+    # Products of eighths are exact in any order, and a plan sums in another one near a NaN.
+    for weight in layer.parameters()[0]:
+        weight[...] = rng.integers(1, 9, weight.shape) / 8
+    x = rng.integers(1, 9, shape).astype(np.float32) / 8
     for function in (t7.compile(layer), layer.forward):
         assert_contained(function, x, tuple(size // 2 for size in shape), poison)
     grad = rng.random(layer.forward(x).shape, np.float32)
