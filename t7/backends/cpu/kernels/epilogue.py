@@ -83,10 +83,6 @@ class Epilogue:
     slopes: PerChannel = 0.0
 
     @property
-    def activates(self) -> bool:
-        return (self.activation, self.limits) != (CLAMP, NO_LIMITS)
-
-    @property
     def keeps_order(self) -> bool:
         """Whether a larger value never gives a smaller result."""
         low, below, _ = self.limits
