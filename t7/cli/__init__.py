@@ -1,5 +1,8 @@
 """The `t7` command. Each subcommand has a file, and imports its machinery only when it runs."""
 
+import atexit
+import gc
+import importlib
 import sys
 import warnings
 from collections.abc import Iterator
@@ -11,26 +14,41 @@ from typer.core import TyperGroup
 
 from t7 import __version__
 from t7.cli import streams
-from t7.cli.bench import bench
-from t7.cli.check import check
 from t7.cli.console import BAD_INPUT, READER_LEFT, note, note_error
-from t7.cli.convert import convert
-from t7.cli.diff import diff
-from t7.cli.eval import eval
-from t7.cli.finetune import finetune
-from t7.cli.inspect import inspect
-from t7.cli.recipes import recipes
-from t7.cli.record import record
 from t7.cli.repeats import StrictCommand
-from t7.cli.run import run
-from t7.cli.warm import warm
 from t7.errors import T7Error
 from t7.limits import reporting_memory_errors
 from t7.text import printable
 
+_NAMES = [
+    "run",
+    "recipes",
+    "inspect",
+    "finetune",
+    "eval",
+    "record",
+    "check",
+    "diff",
+    "convert",
+    "bench",
+    "warm",
+]
+
 
 class _Commands(TyperGroup):
-    """Usage errors quote the arguments, which may be any file's name."""
+    """Builds only the command that is asked for, since building them all slows every start."""
+
+    def list_commands(self, context: Any) -> list[str]:
+        return _NAMES
+
+    def get_command(self, context: Any, name: str) -> Any:
+        for wanted in [name] if name in _NAMES else _NAMES:  # all, to suggest the nearest
+            if wanted not in self.commands:
+                alone = typer.Typer(add_completion=False)
+                module = importlib.import_module(f"t7.cli.{wanted}")
+                alone.command(cls=StrictCommand)(getattr(module, wanted))
+                self.commands[wanted] = typer.main.get_command(alone)
+        return self.commands.get(name)
 
     def make_context(self, *arguments: Any, **settings: Any) -> Any:
         with _printable_usage_errors():
@@ -43,6 +61,7 @@ class _Commands(TyperGroup):
 
 @contextmanager
 def _printable_usage_errors() -> Iterator[None]:
+    """They quote the arguments, which may be any file's name."""
     try:
         yield
     except Exception as error:  # typer does not export their base class
@@ -75,11 +94,8 @@ def _before_any_command(
     pass
 
 
-for command in (run, recipes, inspect, finetune, eval, record, check, diff, convert, bench, warm):
-    app.command(cls=StrictCommand)(command)
-
-
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python's last collections take a twentieth of a short run
     with streams.exiting_on_signals(), streams.guarded_notes(), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
         try:

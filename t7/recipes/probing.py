@@ -24,6 +24,8 @@ from t7.runtime.tensor import NotTraceable
 
 Shape = tuple[int, ...]
 
+# A network may take a flat input apart value by value, and tracing that is slow.
+_MOST_GUESSED_FLAT = 3 * 32 * 32
 _USUAL_SIDES = (224, 227, 256, 299, 32, 64, 96, 128, 112, 48, 28, 512)
 _USUAL_GREY_SIDES = (28, 32, 64, 48, 96, 128, 224, 256, 512)
 _OTHER_SIDES = range(8, 400)
@@ -220,7 +222,10 @@ def _candidates(
         may_have_rank = {1: planes is None, 2: count == 1 and planes != 2, 3: True}
         layouts = [layout for layout in _LAYOUTS if may_have_rank[layout.rank]]
         for height, width in [size] if size else zip(sides, sides, strict=True):
-            yield from ((layout, (count, height, width)) for layout in layouts)
+            values = count * height * width
+            may_be_flat = size or values <= _MOST_GUESSED_FLAT or values in np.shape(weight)
+            fitting = (layout for layout in layouts if layout.rank > 1 or may_be_flat)
+            yield from ((layout, (count, height, width)) for layout in fitting)
     if size is None and planes in channels and _has_linear(model):
         for side in _OTHER_SIDES:
             yield from ((layout, (planes, side, side)) for layout in _LAYOUTS[::3])

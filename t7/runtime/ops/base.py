@@ -84,6 +84,10 @@ class Op:
     shape: Callable[..., Any]
     evaluate: Callable[..., Any]
 
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={option!r}" for name, option in vars(self).items())
+        return f"{type(self).__name__}({options})"
+
     def result_type(self, input_type: np.dtype) -> np.dtype:
         return input_type
 
@@ -113,8 +117,11 @@ class SeveralResults(Op):
 
 @dataclass_transform(eq_default=False, frozen_default=True)
 def op(cls: OpClass) -> OpClass:
-    """Declare an op, whose annotated fields are its options."""
-    return dataclass(frozen=True, eq=False)(cls)  # type: ignore[return-value]
+    """Declare an op, whose annotated fields are its options.
+
+    Only type checkers hold them frozen: each generated method slows `import t7`.
+    """
+    return dataclass(eq=False, repr=False)(cls)  # type: ignore[return-value]
 
 
 def free_options(operation: Op) -> list[Symbolic]:
