@@ -75,13 +75,13 @@ def main() -> None:
             ours, theirs = contenders["t7"](), contenders["True"]().numpy()
             assert abs(ours - theirs).max() < 1e-4 * abs(ours).max()
             ours, *layouts = race(contenders, options.rounds).values()
-        row(f"{name} forward", ours, min(layouts), f"{min(layouts) / ours:.2f}", 0.8)
+        row(f"{name} forward", ours, min(layouts), f"{min(layouts) / ours:.2f}", 1)
     model, x = NETWORKS["resnet18"].build(BATCH)
     contenders = {"pytorch": their_step(*in_pytorch(model, x)), "t7": our_step(model, x)}
     for _ in range(2):  # the second loss shows the first step's effect
         assert np.isclose(*(step() for step in contenders.values()), rtol=1e-3)
     theirs, ours = race(contenders, options.rounds).values()
-    row(f"resnet18 training step, batch {BATCH}", ours, theirs, f"{theirs / ours:.2f}", 1)
+    row(f"resnet18 training step, batch {BATCH}", ours, theirs, f"{theirs / ours:.2f}", 1.5)
 
 
 if __name__ == "__main__":
