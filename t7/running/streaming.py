@@ -31,14 +31,18 @@ def in_background(
 ) -> Iterator[Outcome]:
     """`map` on other threads, which get no further ahead of the caller than they must.
 
-    No item is taken while those that wait would need too much memory, by `bytes_for`.
+    No item is taken or begun while it and those that wait would need too much, by `bytes_for`.
     """
     threads = min(get_num_threads(), _MOST_THREADS)
     most_items, most_bytes = max(ahead, threads), min(_MOST_BYTES, available_memory() // 4)
     pool, waiting, sizes = ThreadPoolExecutor(threads, "t7"), deque[Future[Outcome]](), deque[int]()
     try:
         for item in items:
-            sizes.append(bytes_for(item))
+            size = bytes_for(item)
+            while waiting and sum(sizes) + size > most_bytes:
+                sizes.popleft()
+                yield waiting.popleft().result()
+            sizes.append(size)
             waiting.append(pool.submit(function, item))
             del item  # or it would stay in memory while the next is made
             while waiting and (
