@@ -13,7 +13,7 @@ def require(path: str | os.PathLike[str]) -> Mapping[str, Any]:
     A file runs at once. Of a folder, only those run that define a class that t7 lacks, when it is
     needed, with what they require. Gives the classes by name: `t7.require(path)["nn.Gate"](64)`.
     """
-    require_extra("lupa", "running Lua source")
+    require_extra("lupa", f"running the Lua source in {path}")
     from t7.lua import host
 
     return host.require(path)
