@@ -223,7 +223,8 @@ def _candidates(
         layouts = [layout for layout in _LAYOUTS if may_have_rank[layout.rank]]
         for height, width in [size] if size else zip(sides, sides, strict=True):
             values = count * height * width
-            may_be_flat = size or values <= _MOST_GUESSED_FLAT or values in np.shape(weight)
+            fits_weight = weight is not None and values in weight.shape
+            may_be_flat = size or fits_weight or values <= _MOST_GUESSED_FLAT
             fitting = (layout for layout in layouts if layout.rank > 1 or may_be_flat)
             yield from ((layout, (count, height, width)) for layout in fitting)
     if size is None and planes in channels and _has_linear(model):
