@@ -9,13 +9,14 @@ from t7.files import replacing, write_bytes
 from tests.corpus import MODELS
 
 SAVE = """
-import sys
+import sys, time
 from t7.cli.streams import exiting_on_signals
 from t7.files import replacing
 with exiting_on_signals(), replacing(sys.argv[1]) as file:
     file.write(b"half")
     print(flush=True)
-    sys.stdin.read()
+    for _ in range(6000):  # Python would not see a signal that came just before a blocking read
+        time.sleep(0.01)
 """
 
 
