@@ -29,12 +29,12 @@ print(hashlib.sha256(code).hexdigest(), int(codegen.config.OPT), codegen.config.
 ASSEMBLY = """
 import sys
 from llvmlite import binding
+from t7.backends.cpu.jit.codegen import optimised
 from t7.backends.cpu.kernels.gemm.microkernel import microkernel
 binding.initialize_all_targets(), binding.initialize_all_asmprinters()
 module, (triple, cpu) = microkernel.translated(), sys.argv[1:]
 machine = binding.Target.from_triple(triple).create_target_machine(cpu, opt=3)
-module.triple, module.data_layout = triple, str(machine.target_data)
-print(machine.emit_assembly(module))
+print(machine.emit_assembly(optimised(module, machine)))
 """
 
 

@@ -12,8 +12,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from t7.backends.cpu.jit import emitters  # noqa: F401  (it defines the intrinsics)
+from t7.backends.cpu.jit.pipeline import Pipeline
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "pipeline_class": Pipeline}
 _register = cache(register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS))
 
 
@@ -42,7 +43,8 @@ def translate(
         _register(helper)
     compiled = numba.cfunc(numba.void(*[numba.int64] * arity), **_OPTIONS)(function)
     # numba keeps its wrapper apart, whose copying of many arguments would stall each call.
-    module = binding.parse_assembly(compiled.inspect_llvm().replace(" noinline", " alwaysinline"))
+    text = str(compiled._library.linked()).replace(" noinline", " alwaysinline")
+    module = binding.parse_assembly(text)
     module.get_function(compiled.native_name).name = name
     # numba's wrapper would report an exception through its own library, but kernels raise none.
     needed = [f.name for f in module.functions if f.is_declaration and f.name.startswith("numba")]
@@ -54,11 +56,12 @@ def translate(
     return module
 
 
+def optimised(module: binding.ModuleRef, machine: binding.TargetMachine) -> binding.ModuleRef:
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    builder = binding.create_pass_builder(machine, binding.PipelineTuningOptions(speed_level=3))
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
 def object_code(module: binding.ModuleRef, machine: binding.TargetMachine) -> bytes:
-    pruning = binding.create_new_module_pass_manager()
-    pruning.add_ipsccp_pass()
-    pruning.add_simplify_cfg_pass()
-    pruning.add_always_inliner_pass()
-    pruning.add_global_dead_code_eliminate_pass()
-    pruning.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
-    return machine.emit_object(module)
+    return machine.emit_object(optimised(module, machine))

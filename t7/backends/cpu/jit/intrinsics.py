@@ -44,6 +44,10 @@ def all_equal(a: Vector, b: Vector) -> bool:
     """Whether they are equal in every lane."""
 
 
+def nonzero_lanes(a: Vector) -> int:
+    """A bit for each lane, from the lowest up, which is set unless the lane is 0 or -0."""
+
+
 def permute(a: Vector, lanes: Vector) -> Vector:
     """The lanes of `a` with these numbers, modulo their count."""
 
@@ -54,6 +58,16 @@ def low_bits_as_exponent(a: Vector) -> Vector:
 
 def exponent_field(a: Vector) -> Vector:
     """As a number, for a positive a."""
+
+
+# Bits of an integer
+
+
+def bit_count(bits: int) -> int: ...
+
+
+def lowest_bit(bits: int) -> int:
+    """The position of the lowest one that is set. There must be one."""
 
 
 # Pairs of bfloat16 numbers, each pair in a float's lane

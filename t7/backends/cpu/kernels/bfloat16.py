@@ -67,9 +67,8 @@ class Bfloat16Convolver(Convolver):
         pairs, narrowing = _narrowed(x, placeholder)
         patches = patches_of(pairs, lookup, window, target.shape[1:3], 1)
         packed = self._prepare(filters, "direct bfloat16", _pack)
-        job = direct.convolution_job(patches, packed, target, epilogue.finish(target, residual))
-        record = job.record._replace(microkernel=microkernel.bfloat16_microkernel.address)
-        return [narrowing, job._replace(record=record)]
+        finish, multiplier = epilogue.finish(target, residual), microkernel.bfloat16_microkernel
+        return [narrowing, direct.convolution_job(patches, packed, target, finish, multiplier)]
 
     def _gains(self, filtering: Filtering) -> bool:
         groups, _, inputs, *window = filtering.filters.shape

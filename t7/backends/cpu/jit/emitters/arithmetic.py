@@ -10,6 +10,8 @@ from t7.backends.cpu.jit import intrinsics
 from t7.backends.cpu.jit.emitters.base import (
     F32,
     I32,
+    I64,
+    INT64,
     NATIVE_IR,
     VectorType,
     call_llvm,
@@ -104,6 +106,25 @@ def all_equal(a: Any, b: Any) -> Any:
         return builder.icmp_unsigned("==", differing, mask(0))
 
     return types.boolean(a, b), emitting(emit)
+
+
+@defines
+def nonzero_lanes(a: Any) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        lanes = builder.fcmp_unordered("!=", vector, vector.type(None))
+        return builder.zext(builder.bitcast(lanes, ir.IntType(vector.type.count)), I64)
+
+    return INT64(a), emitting(emit)
+
+
+@defines
+def bit_count(bits: Any) -> Any:
+    return INT64(INT64), emitting(lambda builder, bits: builder.ctpop(bits))
+
+
+@defines
+def lowest_bit(bits: Any) -> Any:
+    return INT64(INT64), emitting(lambda builder, bits: builder.cttz(bits, ir.IntType(1)(True)))
 
 
 _PERMUTES = {
