@@ -18,7 +18,7 @@ from t7.backends.cpu.kernels.filtering import Filtering, Operands
 from t7.backends.cpu.kernels.gemm import direct, gemv, microkernel
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.images import has_adjacent_channels, lookup_for
-from t7.backends.cpu.kernels.sparse import depthwise
+from t7.backends.cpu.kernels.sparse import depthwise, narrow_groups
 from t7.backends.cpu.kernels.sparse import forward as sparse
 from t7.backends.cpu.kernels.volumes import stacked
 from t7.backends.cpu.kernels.winograd import costs, forward
@@ -91,8 +91,11 @@ class Convolver:
         finish = epilogue.finish(target, residual)
         has_taps = filters.size > 0  # a transposed convolution may have phases with none
         if depthwise.suits(groups, outputs, inputs) and has_taps:
-            packed = self._prepare(filters, "depthwise", depthwise.pack)
-            return depthwise.convolution_job(x, lookup, window, inputs, packed, target, finish)
+            weights = self._prepare(filters.swapaxes(0, 2), "depthwise", _inputs_last)
+            return depthwise.convolution_job(x, lookup, window, weights, target, finish)
+        if narrow_groups.suits(groups, outputs, inputs) and has_taps:
+            packed = self._prepare(filters, "narrow groups", narrow_groups.pack)
+            return narrow_groups.convolution_job(x, lookup, window, inputs, packed, target, finish)
         if has_narrow_groups(groups, outputs, inputs) and has_taps:
             return self.convolve_sparsely(filtering, Connections.in_groups(groups, outputs, inputs))
         patches = patches_of(x, lookup, window, target.shape[1:3], groups)

@@ -116,9 +116,9 @@ def activate(finish: Finish, value: Vector, channel: int) -> Vector:
     if finish.activation == CLAMP:
         return _clamp(finish, value)
     if finish.activation == LEAKY:
-        return if_less(value, 0.0, value * load(finish.slopes, channel), value)
+        return if_less(value, 0.0, value * load_like(value, finish.slopes, channel), value)
     if finish.activation == ELU:
-        return if_less(value, 0.0, growth(value) * load(finish.slopes, channel), value)
+        return if_less(value, 0.0, growth(value) * load_like(value, finish.slopes, channel), value)
     return tanh(value) if finish.activation == TANH else sigmoid(value)
 
 
@@ -134,20 +134,31 @@ def finish_vector(
 
 
 @inlined
+def _finish_pair(
+    finish: Finish, values: int, stride: int, places: Places, count: int, first: int, clamps: bool
+) -> None:
+    """Two registers at a time: whole cache lines, and neither waits for its own results."""
+    pair = zeros(_PAIR)
+    scale, bias = load_like(pair, finish.scale, first), load_like(pair, finish.bias, first)
+    for index in range(count):
+        value = fma(load_like(pair, values + index * stride, 0), scale, bias)
+        if finish.residual.address:
+            value = value + load_like(pair, read_int(places.residuals, index), first)
+        value = _clamp(finish, value) if clamps else activate(finish, value, first)
+        store(read_int(places.targets, index), first, value)
+
+
+@inlined
 def finish_pixels(
     finish: Finish, values: int, stride: int, places: Places, count: int, first: int, end: int
 ) -> None:
     """`finish_vector` for the channels first..end of pixels that lie `stride` bytes apart."""
-    if finish.activation == CLAMP:  # the common case, with few branches and whole cache lines
-        while first + _PAIR <= end:
-            pair = zeros(_PAIR)
-            scale, bias = load_like(pair, finish.scale, first), load_like(pair, finish.bias, first)
-            for index in range(count):
-                value = fma(load_like(pair, values + index * stride, 0), scale, bias)
-                if finish.residual.address:
-                    value = value + load_like(pair, read_int(places.residuals, index), first)
-                store(read_int(places.targets, index), first, _clamp(finish, value))
-            first, values = first + _PAIR, values + _PAIR * FLOAT
+    while first + _PAIR <= end:
+        if finish.activation == CLAMP:  # the common case gets a loop with few branches
+            _finish_pair(finish, values, stride, places, count, first, True)
+        else:
+            _finish_pair(finish, values, stride, places, count, first, False)
+        first, values = first + _PAIR, values + _PAIR * FLOAT
     for channel in range(first, end, LANES):
         scale, bias = load(finish.scale, channel), load(finish.bias, channel)
         for index in range(count):

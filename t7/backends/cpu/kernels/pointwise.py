@@ -8,9 +8,11 @@ from t7.backends.cpu.executor import buffers
 from t7.backends.cpu.executor.jobs import Address, Job
 from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.jit.intrinsics import (
+    Vector,
     fma,
     load,
     load_before,
+    load_like,
     power,
     read_record,
     square_root,
@@ -18,7 +20,7 @@ from t7.backends.cpu.jit.intrinsics import (
     store_before,
     zeros,
 )
-from t7.backends.cpu.jit.object_cache import kernel
+from t7.backends.cpu.jit.object_cache import inlined, kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES
 from t7.backends.cpu.kernels.epilogue import Finish, activate
 from t7.backends.cpu.kernels.images import (
@@ -31,6 +33,8 @@ from t7.backends.cpu.kernels.images import (
     rows_of,
     source_pixel,
 )
+
+_PAIR = 2 * LANES
 
 
 class _Mapping(NamedTuple):
@@ -45,26 +49,32 @@ class _Mapping(NamedTuple):
     bias_step: int
 
 
+@inlined
+def _mapped(job: _Mapping, x: Vector, added: Vector, sample: int, channel: int) -> Vector:
+    at, finish = sample * job.sample_step + channel, job.finish
+    bias = load_like(x, finish.bias, sample * job.bias_step + channel)
+    value = fma(x - load_like(x, job.centre, at), load_like(x, finish.scale, at), bias)
+    if finish.residual.address:  # not fused: a normalisation's gradient has terms that must cancel
+        value = value + added * load_like(x, job.residual_scale, at)
+    return activate(finish, value, channel)
+
+
 @kernel
 def _map(address: int, task: int, scratch: int) -> None:
     job = read_record(_Mapping, address)
-    target, finish, end = job.rows.target, job.finish, job.rows.target.channels
+    target, end, pair = job.rows.target, job.rows.target.channels, zeros(_PAIR)
+    whole, has_residual = end - end % _PAIR, job.finish.residual.address
     for line in rows_of(job.rows, task):
         sample, y = line // target.height, line % target.height
-        offset, bias = (
-            sample * job.sample_step * FLOAT,
-            finish.bias + sample * job.bias_step * FLOAT,
-        )
         for x in range(target.width):
             origin, place = source_pixel(job.source, sample, y, x), pixel(target, sample, y, x)
-            residual = pixel(finish.residual, sample, y, x)
-            for c in range(0, end, LANES):
-                value = load_before(origin, c, end) - load(job.centre + offset, c)
-                value = fma(value, load(finish.scale + offset, c), load(bias, c))
-                if residual:  # not fused: a normalisation's gradient has terms that must cancel
-                    added = load_before(residual, c, end) * load(job.residual_scale + offset, c)
-                    value = value + added
-                store_before(place, c, end, activate(finish, value, c))
+            residual = pixel(job.finish.residual, sample, y, x) if has_residual else origin
+            for c in range(0, whole, _PAIR):
+                values, more = load_like(pair, origin, c), load_like(pair, residual, c)
+                store(place, c, _mapped(job, values, more, sample, c))
+            for c in range(whole, end, LANES):
+                value, added = load_before(origin, c, end), load_before(residual, c, end)
+                store_before(place, c, end, _mapped(job, value, added, sample, c))
 
 
 class Norm(NamedTuple):

@@ -41,6 +41,7 @@ _CACHED_BYTES = 160_000  # of weights, and as much again of inputs, that stay in
 _FEWEST_PIXELS, _MOST_PIXELS = 48, 240  # in a task
 _TASK_WORK = 200_000  # products, beside which the setting up of a task is slight
 _LEAST_WORK = 40_000  # products that are worth another thread
+_TASKS_PER_THREAD = 12  # that keep the threads level
 _FINISHED_TOGETHER = 8  # pixels
 
 
@@ -51,7 +52,9 @@ class _Convolution(NamedTuple):
     finish: Finish
     weights: Address
     group_size: int  # floats of packed weights
+    groups: int
     outputs: int  # in a group
+    groups_per_task: int
     pixels_per_task: int
     outputs_per_task: int
     splits_pixels: int  # whether threads, which take neighbouring tasks, should share weights
@@ -74,7 +77,7 @@ def _fetch_places(
 
 @inlined
 def _apply_panel(
-    job: _Convolution, scratch: int, count: int, panel: int, first: int, end: int
+    job: _Convolution, scratch: int, count: int, origin: int, panel: int, first: int, end: int
 ) -> None:
     """Compute the channels first..end of all the task's pixels."""
     listing, width = job.listing, panel_width(end - first)
@@ -85,7 +88,7 @@ def _apply_panel(
     while True:
         part = min(job.runs_per_pass, runs - run)
         product = Product(
-            panel, width, part, length, listing.line, FLOAT, 0, WIDE * FLOAT, run, step
+            panel, width, part, length, listing.line, FLOAT, origin, WIDE * FLOAT, run, step
         )
         panel += part * length * width * FLOAT
         ahead, table, done = panel, scratch + listing.table + run * listing.line, 0
@@ -105,10 +108,12 @@ def _apply_panel(
 
 
 @inlined
-def _apply_span(job: _Convolution, scratch: int, count: int, panel: int, first: int) -> bool:
+def _apply_span(
+    job: _Convolution, scratch: int, count: int, origin: int, panel: int, first: int
+) -> bool:
     """Compute SPAN channels from the inputs that are not zero, unless that would be wrong."""
     (targets, residuals), sums = targets_of(job.listing, scratch), scratch + job.sums
-    if not sum_nonzeros(job.skipping, job.listing, scratch, count, panel, job.runs_per_pass, sums):
+    if not sum_nonzeros(job.skipping, job.listing, scratch, count, origin, panel, sums):
         return False
     for done in range(0, count, _FINISHED_TOGETHER):
         places = Places(targets + done * INT, residuals + done * INT)
@@ -118,30 +123,55 @@ def _apply_span(job: _Convolution, scratch: int, count: int, panel: int, first: 
     return True
 
 
+@inlined
+def _apply_group(job: _Convolution, scratch: int, count: int, group: int, first: int) -> None:
+    """Compute a task's share of a group's outputs, from `first` on."""
+    patches, stop = job.listing.patches, min(first + job.outputs_per_task, job.outputs)
+    origin, base = group * patches.channels * FLOAT, group * job.outputs
+    skips = first + SPAN <= stop and mark_nonzeros(
+        job.skipping, job.listing, scratch, count, origin
+    )
+    while first < stop:
+        offset = group * job.group_size + first * patches.runs * patches.run_length
+        panel, end = job.weights + offset * FLOAT, min(first + WIDE, stop)
+        skips = skips and first + SPAN <= stop
+        skips = skips and _apply_span(job, scratch, count, origin, panel, base + first)
+        if not skips:
+            _apply_panel(job, scratch, count, origin, panel, base + first, base + end)
+        first += SPAN if skips else WIDE
+
+
 @kernel
 def _convolve(address: int, task: int, scratch: int) -> None:
     job = read_record(_Convolution, address)
-    target, patches = job.listing.target, job.listing.patches
+    target, ranges = job.listing.target, ceil_div(job.outputs, job.outputs_per_task)
     pixels = target.batch * target.height * target.width
     blocks = ceil_div(pixels, job.pixels_per_task)
-    ranges = ceil_div(job.outputs, job.outputs_per_task)
-    group, task = divmod(task, blocks * ranges)
+    parts = ceil_div(job.groups, job.groups_per_task) * ranges
     block, part = (
-        (task // ranges, task % ranges) if job.splits_pixels else (task % blocks, task // blocks)
+        (task // parts, task % parts) if job.splits_pixels else (task % blocks, task // blocks)
     )
-    first_pixel, start = block * job.pixels_per_task, part * job.outputs_per_task
+    first_pixel, first_group = block * job.pixels_per_task, part // ranges * job.groups_per_task
     count = min(job.pixels_per_task, pixels - first_pixel)
-    list_pixels(address, scratch, first_pixel, count, group)
-    terms, base = patches.runs * patches.run_length, group * job.outputs
-    first, stop = start, min(start + job.outputs_per_task, job.outputs)
-    skips = first + SPAN <= stop and mark_nonzeros(job.skipping, job.listing, scratch, count)
-    while first < stop:
-        panel = job.weights + (group * job.group_size + first * terms) * FLOAT
-        skips = skips and first + SPAN <= stop
-        skips = skips and _apply_span(job, scratch, count, panel, base + first)
-        if not skips:
-            _apply_panel(job, scratch, count, panel, base + first, base + min(first + WIDE, stop))
-        first += SPAN if skips else WIDE
+    list_pixels(address, scratch, first_pixel, count, 0)
+    for group in range(first_group, min(first_group + job.groups_per_task, job.groups)):
+        _apply_group(job, scratch, count, group, part % ranges * job.outputs_per_task)
+
+
+def _pixels_per_task(patches: Patches, weights: int, pixels: int, panels: int, threads: int) -> int:
+    most = min(max(_TASK_WORK // max(weights, 1), _FEWEST_PIXELS), _MOST_PIXELS)
+    if weights * FLOAT > _CACHED_BYTES:  # each task fetches them anew, so share them widely
+        most = min(max(_CACHED_BYTES // (patches.channels * FLOAT), 2 * most), _MOST_PIXELS)
+    blocks = ceil_div(pixels, most)
+    if blocks > 1 or panels == 1:
+        blocks = round_up(blocks, threads)
+    return round_up(ceil_div(pixels, blocks), ROWS if pixels > blocks * _FEWEST_PIXELS else 2)
+
+
+def _runs_per_pass(patches: Patches) -> int:
+    if patches.channels <= MOST_CHANNELS_TO_MERGE:  # whether taps merge must not change the sum
+        return max(patches.runs, 1)
+    return even_share(max(patches.runs, 1), _CACHED_BYTES // (patches.run_length * WIDE * FLOAT))
 
 
 def convolution_job(
@@ -153,36 +183,33 @@ def convolution_job(
 ) -> Job:
     groups, group_size = packed.shape
     pixels, outputs = target[..., 0].size, target.shape[3] // groups
-    most = min(max(_TASK_WORK // max(group_size, 1), _FEWEST_PIXELS), _MOST_PIXELS)
-    if group_size * FLOAT > _CACHED_BYTES:  # each task fetches them anew, so share them widely
-        most = min(max(_CACHED_BYTES // (patches.channels * FLOAT), 2 * most), _MOST_PIXELS)
-    threads = get_num_threads() if group_size * pixels > 2 * _LEAST_WORK else 1
-    blocks = ceil_div(pixels, most)
-    if blocks > 1 or outputs <= WIDE:
-        blocks = round_up(blocks, threads)
-    per_task = round_up(ceil_div(pixels, blocks), ROWS if pixels > blocks * _FEWEST_PIXELS else 2)
-    blocks = groups * ceil_div(pixels, per_task)
-    wanted = 1 if threads == 1 else 12 * threads
-    outputs_per_task = max(outputs // ceil_div(wanted, blocks) // WIDE, 1) * WIDE
-    skips = multiplier is microkernel and suits_skipping(patches, per_task, outputs)
-    if skips and blocks * (outputs // SPAN) >= 2 * threads:
+    threads = get_num_threads() if packed.size * pixels > 2 * _LEAST_WORK else 1
+    panels = groups * ceil_div(outputs, WIDE)
+    per_task, scratch = _pixels_per_task(patches, packed.size, pixels, panels, threads), Scratch()
+    blocks = ceil_div(pixels, per_task)
+    parts = 1 if threads == 1 else ceil_div(_TASKS_PER_THREAD * threads, blocks)
+    groups_per_task = max(groups // parts, 1)
+    outputs_per_task = ceil_div(outputs, WIDE) // ceil_div(parts, groups) * WIDE or WIDE
+    runs_per_pass, skipping = _runs_per_pass(patches), NO_SKIPPING
+    has_spans_for_all = blocks * groups * (outputs // SPAN) >= 2 * threads
+    if multiplier is microkernel and has_spans_for_all and suits_skipping(patches, per_task):
         outputs_per_task = round_up(outputs_per_task, SPAN)
-    most_runs = _CACHED_BYTES // (patches.run_length * WIDE * FLOAT)
-    if patches.channels <= MOST_CHANNELS_TO_MERGE:  # whether taps merge must not change the sum
-        most_runs = patches.runs
-    scratch = Scratch()
+        skipping = skipping_for(patches, per_task, runs_per_pass, scratch)
     record = _Convolution(
         listing_of(patches, target, finish.residual, per_task, scratch),
         multiplier.address,
-        skipping_for(patches, per_task, scratch) if skips else NO_SKIPPING,
+        skipping,
         finish,
         Address.of(packed),
         group_size,
+        groups,
         outputs,
+        groups_per_task,
         per_task,
         outputs_per_task,
-        pixels * (patches.channels + outputs) > group_size,
-        even_share(max(patches.runs, 1), most_runs),
+        pixels * groups * (patches.channels + outputs) > packed.size,
+        runs_per_pass,
         sums=scratch.reserve((per_task + ROWS) * SPAN * FLOAT),
     )
-    return Job(_convolve, record, blocks * ceil_div(outputs, outputs_per_task), scratch.size)
+    tasks = blocks * ceil_div(groups, groups_per_task) * ceil_div(outputs, outputs_per_task)
+    return Job(_convolve, record, tasks, scratch.size)

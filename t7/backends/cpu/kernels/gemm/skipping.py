@@ -44,22 +44,24 @@ _FEWEST_PIXELS, _FEWEST_TERMS = 12, 32  # in a task, and in a run
 class Skipping(NamedTuple):
     marker: int  # or 0, if no zeros are skipped
     multiplier: int
+    runs_per_pass: int  # as the microkernel's sum is split
     # Offsets in scratch:
     masks: int  # (runs, blocks, pixels): a bit for each term that is to be multiplied
     partial: int  # (pixels, SPAN): the sums of one pass
 
 
-NO_SKIPPING = Skipping(0, 0, 0, 0)
+NO_SKIPPING = Skipping(0, 0, 0, 0, 0)
 
 
-def suits_skipping(patches: Patches, pixels: int, outputs: int) -> bool:
-    is_long = patches.runs > 0 and patches.run_length >= _FEWEST_TERMS
-    return is_long and pixels >= _FEWEST_PIXELS and outputs >= SPAN
+def suits_skipping(patches: Patches, pixels: int) -> bool:
+    """For tasks of so many pixels."""
+    return patches.runs > 0 and patches.run_length >= _FEWEST_TERMS and pixels >= _FEWEST_PIXELS
 
 
-def skipping_for(patches: Patches, pixels: int, scratch: Scratch) -> Skipping:
+def skipping_for(patches: Patches, pixels: int, runs_per_pass: int, scratch: Scratch) -> Skipping:
     masks = scratch.reserve(patches.runs * ceil_div(patches.run_length, _BLOCK) * pixels * INT)
-    return Skipping(_mark.address, _multiply.address, masks, scratch.reserve(pixels * SPAN * FLOAT))
+    partial = scratch.reserve(pixels * SPAN * FLOAT)
+    return Skipping(_mark.address, _multiply.address, runs_per_pass, masks, partial)
 
 
 @inlined
@@ -73,12 +75,14 @@ def _mask(row: int, start: int, length: int) -> int:
 
 
 @kernel_in("zero-skipping")
-def _mark(table: int, line: int, runs: int, length: int, count: int, step: int, masks: int) -> None:
+def _mark(
+    table: int, line: int, runs: int, length: int, origin: int, count: int, step: int, masks: int
+) -> None:
     """Write the masks of every `step`th pixel, and how many bits they have in place of the first."""
     total, blocks = 0, ceil_div(length, _BLOCK)
     for run in range(runs):
         for index in range(step >> 1, count, step):
-            row = read_int(table + run * line, index)
+            row = read_int(table + run * line, index) + origin
             for block in range(blocks):
                 mask = _mask(row, block * _BLOCK, length)
                 write_int(masks, (run * blocks + block) * count + index, mask)
@@ -87,16 +91,16 @@ def _mark(table: int, line: int, runs: int, length: int, count: int, step: int, 
 
 
 @inlined
-def mark_nonzeros(job: Skipping, listing: Listing, scratch: int, count: int) -> bool:
+def mark_nonzeros(job: Skipping, listing: Listing, scratch: int, count: int, origin: int) -> bool:
     """Mark those of the listed pixels, if a sample shows that they are few enough."""
     if not job.marker:
         return False
     runs, length, masks = listing.patches.runs, listing.patches.run_length, scratch + job.masks
     table, step = scratch + listing.table, ceil_div(count, _SAMPLED_PIXELS)
-    call_address(job.marker, (table, listing.line, runs, length, count, step, masks))
+    call_address(job.marker, (table, listing.line, runs, length, origin, count, step, masks))
     if read_int(masks, 0) > _MOST_DENSITY * ceil_div(count - (step >> 1), step) * runs * length:
         return False
-    call_address(job.marker, (table, listing.line, runs, length, count, 1, masks))
+    call_address(job.marker, (table, listing.line, runs, length, origin, count, 1, masks))
     return True
 
 
@@ -111,7 +115,7 @@ def _multiply(
     table: int,
     masks: int,
     count: int,
-    start: int,
+    origin: int,
     terms: int,
     panel: int,
     panel_stride: int,
@@ -119,12 +123,12 @@ def _multiply(
     resumes: int,
     ahead: int,
 ) -> None:
-    """Add a block of so many terms from `start` on. The first pixel skips none: see below."""
+    """Add so many terms, which start `origin` bytes into each run. The first pixel skips none."""
     zero, share = zeros(_QUARTER), ceil_div(_BLOCK * _TERM // CACHE_LINE, count) * CACHE_LINE
     first, second = _quarter(panel, panel_stride, 0), _quarter(panel, panel_stride, 1)
     third, fourth = _quarter(panel, panel_stride, 2), _quarter(panel, panel_stride, 3)
     for index in range(count):
-        row = read_int(table, index) + start * FLOAT
+        row = read_int(table, index) + origin
         mask = read_int(masks, index) if index else ~(-2 << (terms - 1))
         for line in range(index * share, min((index + 1) * share, _BLOCK * _TERM), CACHE_LINE):
             for across in range(SPAN // WIDE):
@@ -151,8 +155,8 @@ def sum_nonzeros(
     listing: Listing,
     scratch: int,
     count: int,
+    origin: int,
     panel: int,
-    runs_per_pass: int,
     sums: int,
 ) -> bool:
     """Write (pixels, SPAN) sums, and say whether they hold.
@@ -162,15 +166,15 @@ def sum_nonzeros(
     runs, length, masks = listing.patches.runs, listing.patches.run_length, scratch + job.masks
     panel_stride = runs * length * _TERM
     following = panel + SPAN // WIDE * panel_stride
-    for first in range(0, runs, runs_per_pass):
+    for first in range(0, runs, job.runs_per_pass):
         partial = scratch + job.partial if first else sums
-        for run in range(first, min(first + runs_per_pass, runs)):
+        for run in range(first, min(first + job.runs_per_pass, runs)):
             table = scratch + listing.table + run * listing.line
             for start in range(0, length, _BLOCK):
                 terms, resumes = min(_BLOCK, length - start), run - first + start
                 is_last = run + 1 == runs and start + terms == length
                 ahead = following if is_last else panel + terms * _TERM
-                block = start, terms, panel, panel_stride
+                block = origin + start * FLOAT, terms, panel, panel_stride
                 call_address(job.multiplier, (table, masks, count, *block, partial, resumes, ahead))
                 panel, masks = panel + terms * _TERM, masks + count * INT
         for index in range(0, count * SPAN if first else 0, LANES):

@@ -1,8 +1,4 @@
-"""Convolution whose groups each lie within a register: depthwise, or of 4, 8 or 16 planes.
-
-Such groups need no staging. Turn j of a group joins each input to the output j places on. That is
-a depthwise convolution, whose sums are moved to their lanes only once, at the end.
-"""
+"""Depthwise convolution: each plane has a filter of its own."""
 
 import math
 from typing import NamedTuple
@@ -12,7 +8,6 @@ import numpy as np
 from t7.backends.cpu.executor.jobs import (
     INT,
     Address,
-    Allocator,
     Job,
     Scratch,
     ceil_div,
@@ -23,8 +18,7 @@ from t7.backends.cpu.executor.jobs import (
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
     fma,
-    load,
-    permute,
+    load_like,
     read_int,
     read_record,
     store,
@@ -41,12 +35,10 @@ from t7.backends.cpu.kernels.gemm.patches import (
     targets_of,
 )
 from t7.backends.cpu.kernels.images import Lookup
-from t7.backends.cpu.kernels.sparse.forward import pack_lanes
-from t7.backends.cpu.kernels.sparse.staging import FAMILY, VECTOR
 from t7.runtime.window import Window
 
-_SUMS = 4  # for each of two pixels: those of four vectors of planes, or of four turns
-_PIXELS_PER_PASS = 8
+_PLANES, _PIXELS = 2 * LANES, 4  # that are summed together
+_PIXELS_PER_PASS = 2 * _PIXELS
 _MOST_LISTED = 1024  # addresses, in a task
 
 Four = tuple[Vector, Vector, Vector, Vector]
@@ -55,142 +47,109 @@ Four = tuple[Vector, Vector, Vector, Vector]
 class _Convolution(NamedTuple):
     listing: Listing
     finish: Finish
-    weights: Address  # (blocks, turns or vectors, taps, lanes)
-    group: int  # planes
-    returns: Address  # (turns, lanes): the lane that holds each output's sum
+    weights: Address  # (taps, planes)
+    slides: int  # whether a window is three wide, and its neighbour's starts a column on
     pixels_per_task: int
     result_stride: int
     results: int  # offset in scratch
 
 
 @inlined
-def _add_products(origin: int, step: int, weights: Four, sums: Four) -> Four:
-    return (
-        fma(load(origin, 0), weights[0], sums[0]),
-        fma(load(origin, step), weights[1], sums[1]),
-        fma(load(origin, 2 * step), weights[2], sums[2]),
-        fma(load(origin, 3 * step), weights[3], sums[3]),
-    )
+def _at(address: int, channel: int) -> Vector:
+    return load_like(zeros(_PLANES), address, channel)
 
 
 @inlined
-def _sum_taps(
-    listing: Listing, table: int, channel: int, step: int, weights: int
-) -> tuple[Four, Four]:
-    """For two pixels, four sums, whose inputs lie `step` floats apart."""
-    taps, offset = listing.patches.runs, channel * FLOAT
-    a = b = (zeros(LANES), zeros(LANES), zeros(LANES), zeros(LANES))
-    for _ in range(taps):
-        four = (
-            load(weights, 0),
-            load(weights, taps * LANES),
-            load(weights, 2 * taps * LANES),
-            load(weights, 3 * taps * LANES),
-        )
-        first, second = read_int(table, 0) + offset, read_int(table, 1) + offset
-        a, b = _add_products(first, step, four, a), _add_products(second, step, four, b)
-        table, weights = table + listing.line, weights + VECTOR
-    return a, b
+def _sum_taps(job: _Convolution, table: int, channel: int) -> Four:
+    a = b = c = d = zeros(_PLANES)
+    for tap in range(job.listing.patches.runs):
+        weights = _at(job.weights, tap * job.listing.target.channels + channel)
+        a = fma(_at(read_int(table, 0), channel), weights, a)
+        b = fma(_at(read_int(table, 1), channel), weights, b)
+        c = fma(_at(read_int(table, 2), channel), weights, c)
+        d = fma(_at(read_int(table, 3), channel), weights, d)
+        table += job.listing.line
+    return a, b, c, d
 
 
 @inlined
-def _store_four(place: int, sums: Four) -> None:
-    store(place, 0, sums[0])
-    store(place, LANES, sums[1])
-    store(place, 2 * LANES, sums[2])
-    store(place, 3 * LANES, sums[3])
+def _sum_sliding(job: _Convolution, table: int, channel: int) -> Four:
+    """`_sum_taps` for neighbours in a row, with half the loads."""
+    planes, line, weights = job.listing.target.channels, job.listing.line, job.weights + 0
+    a = b = c = d = zeros(_PLANES)
+    for _ in range(job.listing.patches.taps.height):
+        left, middle = _at(weights, channel), _at(weights, planes + channel)
+        right, ends = _at(weights, 2 * planes + channel), table + 2 * line
+        a = fma(_at(read_int(table, 0), channel), left, a)
+        x = _at(read_int(table + line, 0), channel)
+        a, b = fma(x, middle, a), fma(x, left, b)
+        x = _at(read_int(ends, 0), channel)
+        a, b, c = fma(x, right, a), fma(x, middle, b), fma(x, left, c)
+        x = _at(read_int(ends, 1), channel)
+        b, c, d = fma(x, right, b), fma(x, middle, c), fma(x, left, d)
+        x = _at(read_int(ends, 2), channel)
+        c, d = fma(x, right, c), fma(x, middle, d)
+        d = fma(_at(read_int(ends, 3), channel), right, d)
+        table, weights = table + 3 * line, weights + 3 * planes * FLOAT
+    return a, b, c, d
 
 
 @inlined
-def _turned_back(sums: Four, returns: int) -> Vector:
-    a, b = permute(sums[0], load(returns, 0)), permute(sums[1], load(returns, LANES))
-    c, d = permute(sums[2], load(returns, 2 * LANES)), permute(sums[3], load(returns, 3 * LANES))
-    return (a + b) + (c + d)
+def _convolve_four(job: _Convolution, table: int, results: int) -> None:
+    planes, stride = job.listing.target.channels, job.result_stride
+    for start in range(0, planes, _PLANES):
+        channel = min(start, planes - _PLANES)  # the last block overlaps the one before
+        sums = _sum_sliding(job, table, channel) if job.slides else _sum_taps(job, table, channel)
+        store(results, channel, sums[0])
+        store(results + stride, channel, sums[1])
+        store(results + 2 * stride, channel, sums[2])
+        store(results + 3 * stride, channel, sums[3])
 
 
-@inlined
-def _convolve_pair(job: _Convolution, table: int, channel: int, weights: int, place: int) -> None:
-    if job.group == 1:
-        a, b = _sum_taps(job.listing, table, channel, LANES, weights)
-        _store_four(place, a)
-        _store_four(place + job.result_stride, b)
-        return
-    first = second = zeros(LANES)
-    for turn in range(0, job.group, _SUMS):
-        turned, returns = (
-            weights + turn * job.listing.patches.runs * VECTOR,
-            job.returns + turn * VECTOR,
-        )
-        a, b = _sum_taps(job.listing, table, channel, 0, turned)
-        first, second = first + _turned_back(a, returns), second + _turned_back(b, returns)
-    store(place, 0, first)
-    store(place + job.result_stride, 0, second)
-
-
-@inlined
-def _block_width(group: int) -> int:
-    return _SUMS * LANES if group == 1 else LANES
-
-
-@kernel_in(FAMILY)
+@kernel_in("depthwise")
 def _convolve_depthwise(address: int, task: int, scratch: int) -> None:
     job = read_record(_Convolution, address)
     target, first, results = job.listing.target, task * job.pixels_per_task, scratch + job.results
     count = min(job.pixels_per_task, target.batch * target.height * target.width - first)
     list_pixels(address, scratch, first, count, 0)
-    (targets, residuals), width = targets_of(job.listing, scratch), _block_width(job.group)
-    block_size = max(job.group, _SUMS) * job.listing.patches.runs * VECTOR
-    for start in range(0, count, _PIXELS_PER_PASS):
-        pixels, weights, done = min(_PIXELS_PER_PASS, count - start), job.weights + 0, 0
-        while done < target.channels:
-            channel = min(done, target.channels - width)  # the last block overlaps the one before
-            for index in range(0, pixels, 2):
-                table = scratch + job.listing.table + (start + index) * INT
-                place = results + index * job.result_stride + channel * FLOAT
-                _convolve_pair(job, table, channel, weights, place)
-            weights, done = weights + block_size, done + width
-        places = Places(targets + start * INT, residuals + start * INT)
+    (targets, residuals), done = targets_of(job.listing, scratch), 0
+    while done < count:
+        pixels = min(_PIXELS_PER_PASS, count - done)
+        if job.slides:
+            pixels = min(pixels, target.width - (first + done) % target.width)
+        for index in range(0, pixels, _PIXELS):
+            table = scratch + job.listing.table + (done + index) * INT
+            _convolve_four(job, table, results + index * job.result_stride)
+        places = Places(targets + done * INT, residuals + done * INT)
         finish_pixels(job.finish, results, job.result_stride, places, pixels, 0, target.channels)
+        done += pixels
 
 
 def suits(groups: int, outputs: int, inputs: int) -> bool:
-    fits = inputs == 1 or (inputs % _SUMS == 0 and LANES % inputs == 0)
-    return groups > 1 and outputs == inputs and fits and groups * inputs >= _block_width(inputs)
-
-
-def _turned(planes: np.ndarray, turns: np.ndarray, group: int) -> np.ndarray:
-    return planes - planes % group + (planes + turns) % group
-
-
-def pack(filters: np.ndarray, allocate: Allocator) -> tuple[np.ndarray, Job]:
-    group, width = filters.shape[1], _block_width(filters.shape[1])
-    starts = np.arange(0, len(filters) * group, width).clip(max=len(filters) * group - width)
-    inputs = starts[:, None, None] + np.arange(width).reshape(-1, LANES)
-    outputs = _turned(inputs, np.arange(group)[:, None], group)
-    return pack_lanes(filters, allocate, outputs * group + inputs % group)
+    return outputs == inputs == 1 and groups >= _PLANES
 
 
 def convolution_job(
     x: np.ndarray,
     lookup: Lookup,
     window: Window,
-    group: int,
-    packed: np.ndarray,
+    weights: np.ndarray,
     target: np.ndarray,
     finish: Finish,
 ) -> Job:
-    pixels, taps, channels = target[..., 0].size, math.prod(window.size), target.shape[3]
-    most = min(items_per_task(pixels, taps * channels), _MOST_LISTED // taps)
-    per_task, scratch = even_share(pixels, most, _PIXELS_PER_PASS), Scratch()
+    """The weights are (*window, planes), in C order."""
+    pixels, taps, (width, planes) = target[..., 0].size, math.prod(window.size), target.shape[2:]
+    across, scratch = window.axes()[1], Scratch()
+    slides = across.size == 3 and across.stride == across.dilation == 1 and width >= _PIXELS
+    most = min(items_per_task(pixels, taps * planes // _PIXELS + 1), _MOST_LISTED // taps)
+    per_task = even_share(pixels, most, width if slides and width <= most else _PIXELS_PER_PASS)
     patches = single_taps(lookup.under(window, target.shape[1:3]).source(x), window)
-    returns = _turned(np.arange(LANES), -np.arange(group)[:, None], group).astype(np.float32)
-    stride = odd_lines(channels * FLOAT)
+    stride = odd_lines(planes * FLOAT)
     record = _Convolution(
         listing_of(patches, target, finish.residual, per_task, scratch),
         finish,
-        Address.of(packed),
-        group,
-        Address.of(returns),
+        Address.of(weights),
+        slides,
         per_task,
         stride,
         results=scratch.reserve(_PIXELS_PER_PASS * stride),

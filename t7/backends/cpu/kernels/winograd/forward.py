@@ -15,6 +15,7 @@ from t7.backends.cpu.executor.jobs import (
     Scratch,
     ceil_div,
     round_up,
+    size_of,
 )
 from t7.backends.cpu.jit.intrinsics import (
     call_address,
@@ -23,6 +24,7 @@ from t7.backends.cpu.jit.intrinsics import (
     read_record,
     store,
     write_int,
+    zeros,
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel_in, plan_kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
@@ -46,10 +48,11 @@ from t7.backends.cpu.kernels.winograd.fallback import Fallback, convolve_directl
 from t7.backends.cpu.kernels.winograd.filters import Weights, has_outliers, interleaved, weights_of
 from t7.backends.cpu.kernels.winograd.grid import Grid, grid_for, tile_at, tile_count
 from t7.backends.cpu.kernels.winograd.guards import (
+    REJECTED,
     Guard,
     guard_for,
     is_blank,
-    is_uneven,
+    screen,
     tile_energy,
 )
 from t7.backends.cpu.kernels.winograd.schemes import (
@@ -64,17 +67,16 @@ from t7.backends.cpu.kernels.winograd.tiles import Tiles, tiles_in, transform_in
 from t7.backends.cpu.kernels.winograd.transforms import output_line
 from t7.thread_count import get_num_threads
 
-_DIRECT = -1  # in place of a tile's row in the GEMMs
-
 
 class _Listed(NamedTuple):
     tile: Block
     top: int  # in the target
     left: int
-    row: int
+    row: int  # in the GEMMs
+    blanks: int  # as `screen` gives them
 
 
-_LISTED_SIZE = (len(Block._fields) + 3) * INT
+_LISTED_SIZE = size_of(_Listed)
 
 
 class _Convolution(NamedTuple):
@@ -153,6 +155,14 @@ def _transform_output(
 
 
 @inlined
+def _clear_blanks(listed: _Listed, pixels: int, row_stride: int, line: int, width: int) -> None:
+    for index in range(listed.tile.rows * listed.tile.columns):
+        y, x = divmod(index, listed.tile.columns)
+        for channel in range(0, width if listed.blanks >> index & 1 else 0, LANES):
+            store(pixels + y * row_stride + x * line, channel, zeros(LANES))
+
+
+@inlined
 def _store_tile(job: _Convolution, scratch: int, listed: _Listed, start: int, end: int) -> None:
     """Pool the tile's sums if asked to, and write them out through the epilogue."""
     (down, across), line, halvings = job.scheme, job.tiles.tile_stride, job.pool - 1
@@ -197,17 +207,21 @@ def _transform_inputs(address: int, scratch: int, first: int, count: int) -> Non
     channels = max(source.image.channels * part_count(job.scheme), LANES)
     is_usable, rows = not has_outliers(job.weights), 0
     for index in range(count):
-        (tile, top, left), row = tile_at(job.grid, first + index), _DIRECT
+        (tile, top, left), blanks = tile_at(job.grid, first + index), REJECTED
         if is_usable:
             place = scratch + tiles.start + tiles.point_stride + rows * tiles.tile_stride
             transform_input(source, job.scheme, tile, tiles, scratch, place)
             energy = tile_energy(down.points, across.points, place, tiles.point_stride, channels)
-            if is_blank(energy) or not (
-                is_uneven(source, job.guard, tile, energy) or _is_tied(job, address, scratch, tile)
+            blanks = 0 if is_blank(energy) else screen(source, job.guard, tile, energy)
+            if (
+                blanks != REJECTED
+                and not is_blank(energy)
+                and _is_tied(job, address, scratch, tile)
             ):
-                row, rows = rows, rows + 1
-        for field, number in enumerate((*tile[:], top, left, row)):
+                blanks = REJECTED
+        for field, number in enumerate((*tile[:], top, left, rows, blanks)):
             write_int(scratch + job.listed + index * _LISTED_SIZE, field, number)
+        rows += blanks != REJECTED
     write_int(scratch + job.row_count, 0, rows)
 
 
@@ -229,7 +243,7 @@ def _convolve(address: int, task: int, scratch: int) -> None:
         listed = read_record(_Listed, scratch + job.listed + index * _LISTED_SIZE)
         row_stride = (across.size if job.pool == 2 else listed.tile.columns) * line
         origin = scratch + tiles.start + listed.row * line
-        if listed.row == _DIRECT:
+        if listed.blanks == REJECTED:
             source, pixels, strides = job.grid.source, scratch + job.pixels, (row_stride, line)
             convolve_directly(
                 job.fallback, source, listed.tile, (start, end), scratch, pixels, strides
@@ -238,6 +252,8 @@ def _convolve(address: int, task: int, scratch: int) -> None:
             _transform_output(job, COMMONEST, scratch, origin, row_stride, end - start)
         else:
             _transform_output(job, job.scheme, scratch, origin, row_stride, end - start)
+        if listed.blanks > 0:
+            _clear_blanks(listed, scratch + job.pixels, row_stride, line, end - start)
         _store_tile(job, scratch, listed, start, end)
 
 

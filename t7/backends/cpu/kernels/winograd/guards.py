@@ -19,6 +19,7 @@ from t7.backends.cpu.jit.intrinsics import (
     lane_sum,
     load,
     load_before,
+    nonzero_lanes,
     splat,
 )
 from t7.backends.cpu.jit.object_cache import inlined
@@ -34,6 +35,7 @@ MOST_ENERGY = 1e30  # a larger tile is near to overflowing
 # A tile's energy over a window's. The transform's own gain makes it about 30 on even data; at this
 # limit an output's error is about 1e-5 of what its window holds.
 _MOST_CONTRAST = 2.0**13
+REJECTED = -1
 
 
 class Guard(NamedTuple):
@@ -99,12 +101,29 @@ def _is_faint(source: Source, sample: int, top: int, left: int, taps: Taps, leas
 
 
 @inlined
-def _has_faint_window(source: Source, taps: Taps, block: Block, least: float) -> bool:
+def _is_zero(source: Source, sample: int, top: int, left: int, taps: Taps) -> bool:
+    channels = source.image.channels
+    for y in range(top, top + taps.height):
+        for x in range(left, left + taps.width):
+            address = source_pixel(source, sample, y, x)
+            for channel in range(0, channels, LANES):
+                if nonzero_lanes(load_before(address, channel, channels)):
+                    return False
+    return True
+
+
+@inlined
+def _faint_windows(source: Source, taps: Taps, tile: Block, block: Block, least: float) -> int:
+    """`screen` for a block of the tile."""
+    blanks = 0
     for y in range(block.top, block.top + block.rows):
         for x in range(block.left, block.left + block.columns):
-            if _is_faint(source, block.sample, y * taps.stride_y, x * taps.stride_x, taps, least):
-                return True
-    return False
+            top, left = y * taps.stride_y, x * taps.stride_x
+            if _is_faint(source, tile.sample, top, left, taps, least):
+                if not _is_zero(source, tile.sample, top, left, taps):
+                    return REJECTED
+                blanks |= 1 << ((y - tile.top) * tile.columns + x - tile.left)
+    return blanks
 
 
 @inlined
@@ -157,17 +176,21 @@ def is_blank(energy: float) -> bool:
 
 
 @inlined
-def is_uneven(source: Source, guard: Guard, tile: Block, energy: float) -> bool:
-    """Whether a tile of the output, whose input has this `tile_energy`, would spoil a window."""
+def screen(source: Source, guard: Guard, tile: Block, energy: float) -> int:
+    """REJECTED if a tile of the output, whose input has this `tile_energy`, would spoil a window.
+
+    Otherwise a bit for each of its pixels, row by row, whose sums must be set to zero.
+    """
     if not energy < MOST_ENERGY:  # or is NaN
-        return True
-    least = energy * (1 / _MOST_CONTRAST)
+        return REJECTED
+    least, blanks = energy * (1 / _MOST_CONTRAST), 0
     if is_common(source, guard, tile) and _has_bright_pivots(source, tile, least):
-        return False
+        return 0
     for y in range(tile.top, tile.top + tile.rows, guard.rows_per_pivot):
         for x in range(tile.left, tile.left + tile.columns, guard.columns_per_pivot):
             block, pivot = pivot_of(guard, tile, y, x)
-            is_faint = lane_sum(_pixel_energy(source, tile.sample, pivot.top, pivot.left)) < least
-            if is_faint and _has_faint_window(source, guard.taps, block, least):
-                return True
-    return False
+            if lane_sum(_pixel_energy(source, tile.sample, pivot.top, pivot.left)) < least:
+                blanks |= _faint_windows(source, guard.taps, tile, block, least)
+                if blanks == REJECTED:
+                    return REJECTED
+    return blanks
