@@ -134,6 +134,22 @@ def finish_vector(
 
 
 @inlined
+def _with_residual(
+    finish: Finish, value: Vector, places: Places, index: int, channel: int
+) -> Vector:
+    if finish.residual.address:
+        return value + load_like(value, read_int(places.residuals, index), channel)
+    return value
+
+
+@inlined
+def store_clamped(finish: Finish, value: Vector, places: Places, index: int, channel: int) -> None:
+    """The rest of an epilogue that clamps, for a pixel's value that is already scaled."""
+    value = _with_residual(finish, value, places, index, channel)
+    store(read_int(places.targets, index), channel, _clamp(finish, value))
+
+
+@inlined
 def _finish_pair(
     finish: Finish, values: int, stride: int, places: Places, count: int, first: int, clamps: bool
 ) -> None:
@@ -142,10 +158,11 @@ def _finish_pair(
     scale, bias = load_like(pair, finish.scale, first), load_like(pair, finish.bias, first)
     for index in range(count):
         value = fma(load_like(pair, values + index * stride, 0), scale, bias)
-        if finish.residual.address:
-            value = value + load_like(pair, read_int(places.residuals, index), first)
-        value = _clamp(finish, value) if clamps else activate(finish, value, first)
-        store(read_int(places.targets, index), first, value)
+        if clamps:
+            store_clamped(finish, value, places, index, first)
+        else:
+            value = _with_residual(finish, value, places, index, first)
+            store(read_int(places.targets, index), first, activate(finish, value, first))
 
 
 @inlined

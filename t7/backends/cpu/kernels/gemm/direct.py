@@ -4,17 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
+from t7.backends.cpu.executor.jobs import (
+    INT,
+    Address,
+    Job,
+    Scratch,
+    ceil_div,
+    even_share,
+    round_up,
+    size_of,
+)
 from t7.backends.cpu.jit.intrinsics import prefetch, read_int, read_record
 from t7.backends.cpu.jit.object_cache import Kernel, inlined, kernel
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, WIDE
-from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
+from t7.backends.cpu.kernels.epilogue import CLAMP, Finish, Places, finish_pixels
 from t7.backends.cpu.kernels.gemm.microkernel import (
-    FEWER_ROWS,
     ROWS,
+    Outlet,
     Product,
     microkernel,
-    multiply,
+    multiply_into,
     panel_width,
     prefetch_step,
 )
@@ -47,9 +56,9 @@ _FINISHED_TOGETHER = 8  # pixels
 
 class _Convolution(NamedTuple):
     listing: Listing
+    finish: Finish
     microkernel: int
     skipping: Skipping
-    finish: Finish
     weights: Address
     group_size: int  # floats of packed weights
     groups: int
@@ -62,83 +71,69 @@ class _Convolution(NamedTuple):
     sums: int  # offset in scratch
 
 
-@inlined
-def _fetch_places(
-    job: _Convolution, scratch: int, start: int, stop: int, first: int, end: int
-) -> None:
-    """The targets and residuals of the pixels start..stop, for the channels first..end."""
-    targets, residuals = targets_of(job.listing, scratch)
-    for line in range(first * FLOAT, end * FLOAT, CACHE_LINE):
-        for index in range(start, stop):
-            prefetch(read_int(targets, index) + line)
-            if job.listing.residual.address:
-                prefetch(read_int(residuals, index) + line)
+class _Task(NamedTuple):
+    record: int
+    scratch: int
+    pixels: int
+    origin: int  # of the group's channels in a pixel
+
+
+_FINISH = size_of(Listing)  # its offset in the record
 
 
 @inlined
-def _apply_panel(
-    job: _Convolution, scratch: int, count: int, origin: int, panel: int, first: int, end: int
-) -> None:
-    """Compute the channels first..end of all the task's pixels."""
-    listing, width = job.listing, panel_width(end - first)
+def _finish(job: _Convolution, task: _Task, sums: int, width: int, first: int, end: int) -> None:
+    """Write out the channels first..end of all the task's pixels, from (pixels, width) sums."""
+    targets, residuals = targets_of(job.listing, task.scratch)
+    for done in range(0, task.pixels, _FINISHED_TOGETHER):
+        stop = min(done + _FINISHED_TOGETHER, task.pixels)
+        for index in range(stop, min(stop + _FINISHED_TOGETHER, task.pixels)):
+            for line in range(first * FLOAT, end * FLOAT, CACHE_LINE):
+                prefetch(read_int(targets, index) + line)
+                if job.listing.residual.address:
+                    prefetch(read_int(residuals, index) + line)
+        places, stride = Places(targets + done * INT, residuals + done * INT), width * FLOAT
+        finish_pixels(job.finish, sums + done * stride, stride, places, stop - done, first, end)
+
+
+@inlined
+def _apply_panel(job: _Convolution, task: _Task, panel: int, first: int, end: int) -> bool:
+    """Sum the channels first..end of all the task's pixels. Says if that has finished them too."""
+    listing, width, sums = job.listing, panel_width(end - first), task.scratch + job.sums
     runs, length = listing.patches.runs, listing.patches.run_length
-    targets, residuals = targets_of(listing, scratch)
-    step, run = prefetch_step(width, count), 0
-    most = 2 * ROWS if width == WIDE else 4 * ROWS  # one tile is too little work for a call
-    while True:
-        part = min(job.runs_per_pass, runs - run)
+    targets, residuals = targets_of(listing, task.scratch)
+    finishes = job.finish.activation == CLAMP and end - first == width
+    step, stride = prefetch_step(width, task.pixels), WIDE * FLOAT
+    for run in range(0, max(runs, 1), job.runs_per_pass):
+        part, table = min(job.runs_per_pass, runs - run), listing.table + run * listing.line
         product = Product(
-            panel, width, part, length, listing.line, FLOAT, origin, WIDE * FLOAT, run, step
+            panel, width, part, length, listing.line, FLOAT, task.origin, stride, run, step
         )
+        finish = task.record + _FINISH if finishes and run + part == runs else 0
+        outlet = Outlet(finish, targets, residuals if listing.residual.address else targets, first)
         panel += part * length * width * FLOAT
-        ahead, table, done = panel, scratch + listing.table + run * listing.line, 0
-        run += part
-        while done < count:
-            rows = count - done if count - done < most + FEWER_ROWS else most
-            stop = min(done + rows, count) if run == runs else done
-            _fetch_places(job, scratch, done, stop, first, end)
-            sums = scratch + job.sums + (done * WIDE * FLOAT if part < runs else 0)
-            multiply(job.microkernel, product, rows, table + done * INT, sums, ahead)
-            ahead += step * part * length * ceil_div(rows, ROWS)
-            places = Places(targets + done * INT, residuals + done * INT)
-            finish_pixels(job.finish, sums, WIDE * FLOAT, places, stop - done, first, end)
-            done += rows
-        if run == runs:
-            return
+        multiply_into(
+            job.microkernel, product, outlet, task.pixels, task.scratch + table, sums, panel
+        )
+    return finishes
 
 
 @inlined
-def _apply_span(
-    job: _Convolution, scratch: int, count: int, origin: int, panel: int, first: int
-) -> bool:
-    """Compute SPAN channels from the inputs that are not zero, unless that would be wrong."""
-    (targets, residuals), sums = targets_of(job.listing, scratch), scratch + job.sums
-    if not sum_nonzeros(job.skipping, job.listing, scratch, count, origin, panel, sums):
-        return False
-    for done in range(0, count, _FINISHED_TOGETHER):
-        places = Places(targets + done * INT, residuals + done * INT)
-        rows, values = min(_FINISHED_TOGETHER, count - done), sums + done * SPAN * FLOAT
-        _fetch_places(job, scratch, done + rows, min(done + 2 * rows, count), first, first + SPAN)
-        finish_pixels(job.finish, values, SPAN * FLOAT, places, rows, first, first + SPAN)
-    return True
-
-
-@inlined
-def _apply_group(job: _Convolution, scratch: int, count: int, group: int, first: int) -> None:
+def _apply_group(job: _Convolution, task: _Task, group: int, first: int) -> None:
     """Compute a task's share of a group's outputs, from `first` on."""
-    patches, stop = job.listing.patches, min(first + job.outputs_per_task, job.outputs)
-    origin, base = group * patches.channels * FLOAT, group * job.outputs
-    skips = first + SPAN <= stop and mark_nonzeros(
-        job.skipping, job.listing, scratch, count, origin
-    )
+    listing, (_, scratch, pixels, origin) = job.listing, task
+    base, stop = group * job.outputs, min(first + job.outputs_per_task, job.outputs)
+    terms, sums = listing.patches.runs * listing.patches.run_length, scratch + job.sums
+    skips = first + SPAN <= stop and mark_nonzeros(job.skipping, listing, scratch, pixels, origin)
     while first < stop:
-        offset = group * job.group_size + first * patches.runs * patches.run_length
-        panel, end = job.weights + offset * FLOAT, min(first + WIDE, stop)
+        panel = job.weights + (group * job.group_size + first * terms) * FLOAT
         skips = skips and first + SPAN <= stop
-        skips = skips and _apply_span(job, scratch, count, origin, panel, base + first)
-        if not skips:
-            _apply_panel(job, scratch, count, origin, panel, base + first, base + end)
-        first += SPAN if skips else WIDE
+        skips = skips and sum_nonzeros(job.skipping, listing, scratch, pixels, origin, panel, sums)
+        width = SPAN if skips else WIDE
+        end = min(first + width, stop)
+        if skips or not _apply_panel(job, task, panel, base + first, base + end):
+            _finish(job, task, sums, width, base + first, base + end)
+        first = end
 
 
 @kernel
@@ -155,7 +150,8 @@ def _convolve(address: int, task: int, scratch: int) -> None:
     count = min(job.pixels_per_task, pixels - first_pixel)
     list_pixels(address, scratch, first_pixel, count, 0)
     for group in range(first_group, min(first_group + job.groups_per_task, job.groups)):
-        _apply_group(job, scratch, count, group, part % ranges * job.outputs_per_task)
+        share = _Task(address, scratch, count, group * job.listing.patches.channels * FLOAT)
+        _apply_group(job, share, group, part % ranges * job.outputs_per_task)
 
 
 def _pixels_per_task(patches: Patches, weights: int, pixels: int, panels: int, threads: int) -> int:
@@ -197,9 +193,9 @@ def convolution_job(
         skipping = skipping_for(patches, per_task, runs_per_pass, scratch)
     record = _Convolution(
         listing_of(patches, target, finish.residual, per_task, scratch),
+        finish,
         multiplier.address,
         skipping,
-        finish,
         Address.of(packed),
         group_size,
         groups,

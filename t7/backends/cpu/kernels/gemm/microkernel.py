@@ -29,10 +29,13 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel, kernel_in
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES, WIDE
+from t7.backends.cpu.kernels.epilogue import Finish, Places, store_clamped
 
 ROWS, FEWER_ROWS = 6, 4
 SURPLUS = ROWS - 1  # rows past the last that may be read from a table and written to the result
 HALF = WIDE // 2
+
+Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
 
 class Product(NamedTuple):
@@ -48,6 +51,15 @@ class Product(NamedTuple):
     sums_stride: int  # bytes between the rows of the result
     accumulate: int  # add to the result, rather than overwrite it
     prefetch_step: int  # bytes of the next panel to fetch with each term
+
+
+class Outlet(NamedTuple):
+    """Where a panel's sums go through an epilogue that clamps, straight from the registers."""
+
+    finish: int  # the address of a Finish, or 0 to leave the sums as they are
+    targets: int  # these two are tables, with an address for each row
+    residuals: int
+    channel: int
 
 
 @inlined
@@ -67,9 +79,28 @@ def tile_rows(rows_left: int) -> int:
 
 
 @inlined
-def _put(product: Product, sums: int, row: int, value: Vector) -> None:
-    address = sums + row * product.sums_stride
-    store(address, 0, value + load_like(value, address, 0) if product.accumulate else value)
+def _put(product: Product, outlet: Outlet, tile: Tile, size: int, rows: int, sums: int) -> None:
+    """Store a tile of `size` rows, of which only `rows` may be the result's own."""
+    if product.accumulate:
+        step, like = product.sums_stride, tile[0]
+        tile = (
+            tile[0] + load_like(like, sums, 0),
+            tile[1] + load_like(like, sums + step, 0),
+            tile[2] + load_like(like, sums + 2 * step, 0),
+            tile[3] + load_like(like, sums + 3 * step, 0),
+            tile[4] + load_like(like, sums + 4 * step, 0) if size == ROWS else like,
+            tile[5] + load_like(like, sums + 5 * step, 0) if size == ROWS else like,
+        )
+    if not outlet.finish:
+        for row in range(size):
+            store(sums + row * product.sums_stride, 0, tile[row])
+        return
+    finish, places = read_record(Finish, outlet.finish), Places(outlet.targets, outlet.residuals)
+    scale = load_like(tile[0], finish.scale, outlet.channel)
+    bias = load_like(tile[0], finish.bias, outlet.channel)
+    for row in range(size):
+        if row < rows:
+            store_clamped(finish, fma(tile[row], scale, bias), places, row, outlet.channel)
 
 
 @inlined
@@ -79,8 +110,8 @@ def _add(x: float, weights: Vector, total: Vector, is_narrow: bool) -> Vector:
 
 @inlined
 def _multiply(
-    product: Product, is_narrow: bool, zero: Vector, rows: int, table: int, sums: int, ahead: int
-) -> None:
+    product: Product, is_narrow: bool, zero: Vector, rows: int, table: int, ahead: int
+) -> Tile:
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
     panel, wide = product.panel, product.width * FLOAT > CACHE_LINE
     for _ in range(product.runs):
@@ -103,13 +134,25 @@ def _multiply(
             ahead += product.prefetch_step
             panel += product.width * FLOAT
             term += product.term_stride
-    _put(product, sums, 0, sum0)
-    _put(product, sums, 1, sum1)
-    _put(product, sums, 2, sum2)
-    _put(product, sums, 3, sum3)
-    if rows == ROWS:
-        _put(product, sums, 4, sum4)
-        _put(product, sums, 5, sum5)
+    return sum0, sum1, sum2, sum3, sum4, sum5
+
+
+@inlined
+def _tile(
+    product: Product,
+    outlet: Outlet,
+    is_narrow: bool,
+    zero: Vector,
+    size: int,
+    given: tuple[int, int, int, int],
+) -> None:
+    rows, table, sums, ahead = given
+    if outlet.finish:
+        for row in range(size):
+            for line in range(0, product.width * FLOAT, CACHE_LINE):
+                prefetch(read_int(outlet.targets, row) + outlet.channel * FLOAT + line)
+                prefetch(read_int(outlet.residuals, row) + outlet.channel * FLOAT + line)
+    _put(product, outlet, _multiply(product, is_narrow, zero, size, table, ahead), size, rows, sums)
 
 
 def _microkernel(name: str, is_narrow: bool) -> Callable[..., None]:
@@ -130,6 +173,10 @@ def _microkernel(name: str, is_narrow: bool) -> Callable[..., None]:
         sums_stride: int,
         accumulate: int,
         prefetch_step: int,
+        finish: int,
+        targets: int,
+        residuals: int,
+        channel: int,
     ) -> None:
         product = Product(
             panel,
@@ -144,18 +191,20 @@ def _microkernel(name: str, is_narrow: bool) -> Callable[..., None]:
             prefetch_step,
         )
         while rows > 0:
-            tile = tile_rows(rows) if width > LANES else ROWS
-            if width == WIDE and tile == ROWS:
-                _multiply(product, is_narrow, zeros(WIDE), ROWS, table, sums, ahead)
+            size = tile_rows(rows) if width > LANES else ROWS
+            outlet, given = Outlet(finish, targets, residuals, channel), (rows, table, sums, ahead)
+            if width == WIDE and size == ROWS:
+                _tile(product, outlet, is_narrow, zeros(WIDE), ROWS, given)
             elif width == WIDE:
-                _multiply(product, is_narrow, zeros(WIDE), FEWER_ROWS, table, sums, ahead)
-            elif HALF > LANES and width == HALF and tile == ROWS:
-                _multiply(product, is_narrow, zeros(HALF), ROWS, table, sums, ahead)
+                _tile(product, outlet, is_narrow, zeros(WIDE), FEWER_ROWS, given)
+            elif HALF > LANES and width == HALF and size == ROWS:
+                _tile(product, outlet, is_narrow, zeros(HALF), ROWS, given)
             elif HALF > LANES and width == HALF:
-                _multiply(product, is_narrow, zeros(HALF), FEWER_ROWS, table, sums, ahead)
+                _tile(product, outlet, is_narrow, zeros(HALF), FEWER_ROWS, given)
             else:
-                _multiply(product, is_narrow, zeros(LANES), ROWS, table, sums, ahead)
-            rows, table, sums = rows - tile, table + tile * INT, sums + tile * sums_stride
+                _tile(product, outlet, is_narrow, zeros(LANES), ROWS, given)
+            rows, table, sums = rows - size, table + size * INT, sums + size * sums_stride
+            targets, residuals = targets + size * INT, residuals + size * INT
             ahead += prefetch_step * runs * run_length
 
     multiply_tiles.__name__ = multiply_tiles.__qualname__ = name
@@ -170,7 +219,14 @@ bfloat16_microkernel = kernel_in("bfloat16")(_microkernel("bfloat16_microkernel"
 @inlined
 def multiply(function: int, product: Product, rows: int, table: int, sums: int, ahead: int) -> None:
     """Write so many rows of the result, while prefetching from `ahead` on."""
-    call_address(function, (table, sums, ahead, rows, *product[:]))
+    multiply_into(function, product, Outlet(0, 0, 0, 0), rows, table, sums, ahead)
+
+
+@inlined
+def multiply_into(
+    function: int, product: Product, outlet: Outlet, rows: int, table: int, sums: int, ahead: int
+) -> None:
+    call_address(function, (table, sums, ahead, rows, *product[:], *outlet[:]))
 
 
 @inlined

@@ -78,7 +78,7 @@ def _mask(row: int, start: int, length: int) -> int:
 def _mark(
     table: int, line: int, runs: int, length: int, origin: int, count: int, step: int, masks: int
 ) -> None:
-    """Write the masks of every `step`th pixel, and how many bits they have in place of the first."""
+    """Write the masks of every `step`th pixel. Their count of bits replaces the first pixel's."""
     total, blocks = 0, ceil_div(length, _BLOCK)
     for run in range(runs):
         for index in range(step >> 1, count, step):

@@ -189,11 +189,13 @@ def _find_ties(
 
 
 @inlined
-def _is_tied(job: _Convolution, address: int, scratch: int, tile: Block) -> bool:
-    if not job.find_ties:
-        return False
+def _screen(job: _Convolution, address: int, scratch: int, tile: Block, energy: float) -> int:
+    """`screen`, which also rejects a tile with ties if those must be kept."""
+    blanks = screen(job.grid.source, job.guard, tile, energy)
+    if blanks == REJECTED or not job.find_ties:
+        return blanks
     call_address(job.find_ties, (address, scratch + job.verdict, *tile[:]))
-    return read_int(scratch + job.verdict, 0) != 0
+    return REJECTED if read_int(scratch + job.verdict, 0) else blanks
 
 
 @plan_kernel
@@ -212,13 +214,7 @@ def _transform_inputs(address: int, scratch: int, first: int, count: int) -> Non
             place = scratch + tiles.start + tiles.point_stride + rows * tiles.tile_stride
             transform_input(source, job.scheme, tile, tiles, scratch, place)
             energy = tile_energy(down.points, across.points, place, tiles.point_stride, channels)
-            blanks = 0 if is_blank(energy) else screen(source, job.guard, tile, energy)
-            if (
-                blanks != REJECTED
-                and not is_blank(energy)
-                and _is_tied(job, address, scratch, tile)
-            ):
-                blanks = REJECTED
+            blanks = 0 if is_blank(energy) else _screen(job, address, scratch, tile, energy)
         for field, number in enumerate((*tile[:], top, left, rows, blanks)):
             write_int(scratch + job.listed + index * _LISTED_SIZE, field, number)
         rows += blanks != REJECTED
