@@ -19,8 +19,9 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from xxhash import xxh3_64_intdigest as hash_of
 
+from t7.runtime.base_module import BaseModule
 from t7.runtime.loans import Loan, layout_of, loan_of
-from t7.runtime.module import Module
+from t7.runtime.locations import walk
 from t7.runtime.protocol import is_built_in, overridden
 from t7.runtime.recording import enclosing
 from t7.runtime.storage import gradient_name
@@ -42,8 +43,8 @@ class Watch:
     any other reference has them hashed at each check. What `ignored` modules hold may change.
     """
 
-    def __init__(self, model: Module, ignored: Collection[Module] = ()) -> None:
-        model.listModules()  # refuses one that contains itself
+    def __init__(self, model: BaseModule, ignored: Collection[BaseModule] = ()) -> None:
+        list(walk(model))  # refuses one that contains itself
         self._modules: dict[int, _ModuleRecord] = {}
         self._storages: dict[int, _Storage] = {}
         self._open: set[_Storage] = set()  # those that are not sealed
@@ -65,6 +66,15 @@ class Watch:
         if self._has_changed or self._tables_differ() or self._fields_differ():
             self._has_changed = True
         return self._has_changed
+
+    def vouches_for(self, twin: np.ndarray) -> bool:
+        """Whether a `borrowed` array, or a view of one, is known unchanged without being read."""
+        *_, whole = _lineage(twin)
+        if not isinstance(whole.base, Loan):
+            return False
+        *_, whole = _lineage(whole.base.array)
+        storage = self._storages.get(id(whole))
+        return storage is not None and not storage.parts and not self._has_changed
 
     def _tables_differ(self) -> bool:
         items = itertools.chain.from_iterable(self._tables)
@@ -123,7 +133,7 @@ class Watch:
 
     # Finding all that the model holds
 
-    def _record(self, model: Module, ignored: Collection[Module]) -> list[Collection[Any]]:
+    def _record(self, model: BaseModule, ignored: Collection[BaseModule]) -> list[Collection[Any]]:
         """Take note of modules and arrays, and give the lists, dicts and sets among the fields."""
         tables: list[Collection[Any]] = []
         pending: list[Any] = [model]
@@ -133,7 +143,7 @@ class Watch:
             if isinstance(item, str | int | float | None) or id(item) in seen:
                 continue
             seen.add(id(item))
-            if isinstance(item, Module):
+            if isinstance(item, BaseModule):
                 pending += self._record_module(item)
             elif isinstance(item, np.ndarray):
                 self._storage_of(item)
@@ -146,7 +156,7 @@ class Watch:
                 pending.append(vars(item))
         return tables
 
-    def _record_module(self, module: Module) -> Iterable[Any]:
+    def _record_module(self, module: BaseModule) -> Iterable[Any]:
         module._add_watcher(self)
         record = self._modules[id(module)] = _ModuleRecord(module)
         fields = _lasting_fields(module)
@@ -164,7 +174,7 @@ class Watch:
         return self._storages[id(whole)]
 
 
-def _is_only_read(module: Module) -> bool:
+def _is_only_read(module: BaseModule) -> bool:
     """Whether one of t7's layers is computing. Outside training those write only by `assign`."""
     recording = enclosing()
     if recording is None or not recording.stack or module._peek().get("train"):
@@ -177,7 +187,7 @@ def _is_only_read(module: Module) -> bool:
     return recording.notes[key]
 
 
-def _lasting_fields(module: Module) -> dict[str, Any]:
+def _lasting_fields(module: BaseModule) -> dict[str, Any]:
     passing = set(map(gradient_name, module.parameter_names))
     if is_built_in(type(module)):
         passing.add("state")  # of a recurrent layer, which is an input of the plans that read it
@@ -185,7 +195,7 @@ def _lasting_fields(module: Module) -> dict[str, Any]:
 
 
 class _ModuleRecord:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: BaseModule) -> None:
         self._module = weakref.ref(module)  # so that a module may keep a watch on itself
         self._box = module._box
         self._kind = type(module), module.frozen
@@ -193,7 +203,7 @@ class _ModuleRecord:
         self.storages: dict[str, _Storage] = {}
 
     @staticmethod
-    def _current_fields(module: Module) -> dict[str, Any]:
+    def _current_fields(module: BaseModule) -> dict[str, Any]:
         fields = _lasting_fields(module).items()
         return {name: loan_of(f) if isinstance(f, np.ndarray) else f for name, f in fields}
 
@@ -215,7 +225,7 @@ def _references_to_fields(box: tuple[dict[str, Any]]) -> int:
     return sys.getrefcount(box[0])
 
 
-_UNHELD = _references_to_fields((_unheld := Module())._box)
+_UNHELD = _references_to_fields((_unheld := BaseModule())._box)
 
 
 def _is_same_value(first: Any, second: Any) -> bool:
@@ -251,7 +261,7 @@ class _Storage:
             if isinstance(link.base, np.ndarray):
                 self._references[loan_of(link.base)] += 1
 
-    def add_field(self, module: Module, array: np.ndarray) -> None:
+    def add_field(self, module: BaseModule, array: np.ndarray) -> None:
         self._references[loan_of(array)] += 1
         self._holders.add(id(module))
 

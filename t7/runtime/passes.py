@@ -11,6 +11,7 @@ import numpy as np
 from t7.errors import MALFORMED, T7Error
 from t7.limits import reporting_memory_errors
 from t7.runtime.base_module import BaseModule
+from t7.runtime.changes import Watch
 from t7.runtime.locations import LayerError
 from t7.runtime.nested import leaves, map_nested
 from t7.runtime.ops.base import Array
@@ -85,8 +86,9 @@ def _values(tensors: Any) -> Any:
 
 @reporting_memory_errors
 def forward(model: BaseModule, input: Any) -> Any:
-    memo = Memo(model._call and model._call.tape.memo)
+    earlier = model._call and model._call.tape.memo
     forget(model)
+    memo = _memo_after(earlier, model)
     dtype = model._floating_type()
     arrays = map_nested(lambda item: detached(as_array(item, dtype)), input)
     tape = ModuleTape(working_type(arrays, dtype))
@@ -101,6 +103,14 @@ def forward(model: BaseModule, input: Any) -> Any:
         call.given, call.inner, call.output_arrays = arrays, called, result
     _drop_own(model, "output")
     return result
+
+
+def _memo_after(earlier: Memo | None, model: BaseModule) -> Memo:
+    """Where a pass found the weights as they were, a watch spares later ones from reading them."""
+    memo = Memo(earlier)
+    if earlier and earlier.is_settled and earlier.is_used and not model.train:
+        memo.watch = earlier.watch or Watch(model)
+    return memo
 
 
 def _continue_enclosing_pass(tape: Tape, model: BaseModule) -> bool:

@@ -75,14 +75,24 @@ class Memo:
     def __init__(self, earlier: Memo | None) -> None:
         self._earlier: dict[Any, Any] = earlier._current if earlier else {}
         self._current: dict[Any, Any] = {}
+        self.is_settled = earlier is not None  # nothing has been noted anew
+        self.watch: Any = None  # on the model, once it has settled
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self._current)
 
     def recall(self, key: Any) -> Any:
         if (found := self._earlier.get(key)) is not None:
             self._current.setdefault(key, found)
         return self._current.get(key)
 
+    def keep(self, key: Any, value: Any) -> Any:
+        """Like `note`, for what is no sign of a change."""
+        return self._current.setdefault(key, value)
+
     def note(self, key: Any, value: Any) -> None:
-        self._current[key] = value
+        self._current[key], self.is_settled = value, False
 
     def forget_earlier(self) -> None:
         self._earlier = {}

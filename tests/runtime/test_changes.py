@@ -11,6 +11,7 @@ import pytest
 
 import t7
 from t7 import nn, ops
+from t7.backends.cpu import routine
 from t7.backends.cpu.routine import Routine
 from t7.runtime import changes
 from t7.runtime.changes import Watch
@@ -203,6 +204,22 @@ def test_edits_while_other_threads_call():
     finally:
         done.set()
         other.join()
+
+
+@pytest.mark.parametrize("is_taken_first", [True, False])
+@pytest.mark.parametrize("route", ROUTES)
+def test_forward_sees_a_change_by_any_route(model, route, is_taken_first):
+    reach = ROUTES[route](model) if is_taken_first else None
+    before = [model.forward(X) for _ in range(6)][-1]
+    (reach or ROUTES[route](model))()[...] *= 2
+    after = model.forward(X)
+    assert not np.allclose(after, before) and np.array_equal(after, model.clone().forward(X))
+
+
+def test_forward_stops_reading_weights_that_nobody_touches(model, monkeypatch):
+    first, *_ = (model.forward(X) for _ in range(6))
+    monkeypatch.setattr(routine, "xxh3_64_intdigest", lambda _: pytest.fail("weights were read"))
+    assert np.array_equal(model.forward(X), first)
 
 
 def test_forward_keeps_packed_weights_only_while_they_stay_the_same(monkeypatch):

@@ -14,7 +14,7 @@ from t7.backends.cpu.lowering.steps import Frame, PackingStep, Step, stages_for
 from t7.backends.cpu.rules.fusion import fuse, lower
 from t7.runtime.graph import Graph, Node
 from t7.runtime.ops.base import Op, SeveralResults
-from t7.runtime.recording import Value, enclosing
+from t7.runtime.recording import Memo, Value, enclosing
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype]  # with the strides after the shape
 
@@ -57,7 +57,7 @@ class Routine:
         memo = recording.memo if recording else None
         if memo is None or not all(array.flags.c_contiguous for array in weights):
             return self._pack(given)
-        key = self, *(xxh3_64_intdigest(array.data) for array in weights)
+        key = self, *(_digest(array, memo) for array in weights)
         packed = memo.recall(key)
         if packed:
             return packed
@@ -71,6 +71,15 @@ class Routine:
         for stage in self._packing:
             stage(frame)
         return packed
+
+
+def _digest(array: np.ndarray, memo: Memo) -> int:
+    """Memory that a watch vouches for is read only once."""
+    if not (memo.watch and memo.watch.vouches_for(array)):
+        return xxh3_64_intdigest(array.data)
+    key = memo.watch, array.__array_interface__["data"][0], array.nbytes
+    digest = memo.recall(key)
+    return memo.keep(key, xxh3_64_intdigest(array.data)) if digest is None else digest
 
 
 def _is_kept(step: PackingStep, given: list[Buffer]) -> bool:
