@@ -20,10 +20,11 @@ from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.steps import Frame, KernelStep, stages_for, with_late_checks
 from t7.backends.cpu.plan.decisions import deciding_values
 from t7.backends.cpu.plan.memory import check_memory, lay_out
+from t7.backends.cpu.plan.subpixels import convolve_subpixels
 from t7.backends.cpu.rules.fusion import fuse, lower
 from t7.limits import require_memory
 from t7.runtime import rewriting
-from t7.runtime.graph import Graph, Node
+from t7.runtime.graph import Graph
 from t7.runtime.nested import leaves
 from t7.runtime.recording import Value
 
@@ -36,16 +37,14 @@ def _rewritten(graph: Graph, shared: Any) -> Graph:
     check_memory(graph.largest_result())
     deciding = deciding_values(graph)
 
-    def keep_batched(rewriter: rewriting.Rewriter, node: Node) -> Value | None:
-        """An op's rank may decide its kernel, and so its rounding."""
-        return None if node.result in deciding else rewriting.keep_samples_batched(rewriter, node)
-
-    def as_linear(rewriter: rewriting.Rewriter, node: Node) -> Value | None:
-        return None if node.result in deciding else rewriting.multiply_as_linear(rewriter, node)
+    def unless_deciding(rewrite: rewriting.Rewrite) -> rewriting.Rewrite:
+        """For one that may change an op's kernel, and so its rounding."""
+        return lambda rewriter, node: None if node.result in deciding else rewrite(rewriter, node)
 
     sharing = rewriting.share_joined_weights(graph, shared)
     folding = rewriting.drop_custom_gradients, sharing, rewriting.fold_constants()
-    fusing = keep_batched, as_linear, rewriting.take_maxima_directly
+    recasting = rewriting.keep_samples_batched, rewriting.multiply_as_linear, convolve_subpixels
+    fusing = *map(unless_deciding, recasting), rewriting.take_maxima_directly
     joining = (
         rewriting.pad_planes_by_concatenation,
         rewriting.take_runs_by_concatenation,

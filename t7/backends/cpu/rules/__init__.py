@@ -7,6 +7,7 @@ from t7.backends.cpu.rules import (
     normalization,
     pointwise,
     pooling,
+    products,
     recurrent,
     reductions,
     resampling,
@@ -15,7 +16,6 @@ from t7.backends.cpu.rules.base import RULES, Rule, rule
 from t7.runtime.ops import custom, sources
 from t7.runtime.ops.indexing import ArgMax, ArgSort, Gather, Offset
 from t7.runtime.ops.layout import Alias
-from t7.runtime.ops.reductions import MatMul
 
 __all__ = [
     "RULES",
@@ -25,6 +25,7 @@ __all__ = [
     "normalization",
     "pointwise",
     "pooling",
+    "products",
     "recurrent",
     "reductions",
     "resampling",
@@ -36,7 +37,6 @@ __all__ = [
     ArgMax,
     ArgSort,
     Gather,
-    MatMul,
     Offset,
     custom.CustomGradient,
     sources.Count,
