@@ -1,6 +1,5 @@
 """Plain `forward` and a training step against PyTorch's: `python -m benchmarks.eager`."""
 
-import argparse
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 import t7
 from benchmarks.networks import NETWORKS
-from benchmarks.timing import heading, race, restart_tuned, row
+from benchmarks.timing import heading, race, racing_parser, restart_tuned, row
 
 BATCH = 16
 _TARGETS = np.arange(BATCH)
@@ -57,10 +56,7 @@ def their_step(twin: Any, x: Any) -> Callable[[], float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
+    options = racing_parser(__doc__).parse_args()
     restart_tuned()
     import torch
 

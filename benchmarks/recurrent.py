@@ -3,7 +3,7 @@
 `python -m benchmarks.recurrent` times their training steps against PyTorch's own cells.
 """
 
-import argparse
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,8 +12,9 @@ import numpy as np
 
 import t7
 from benchmarks.networks import Module, chain, convolution, unit
-from benchmarks.timing import heading, race, restart_tuned, row
+from benchmarks.timing import heading, race, racing_parser, restart_tuned, row
 from t7 import nn
+from t7.export import to_onnx
 
 VOCABULARY = 65  # of tiny-shakespeare
 
@@ -64,6 +65,27 @@ def crnn() -> Module:
     model.add(chain(nn.View(512, -1).setNumInputDims(3), nn.Transpose([2, 3]), nn.SplitTable(2, 3)))
     scores = nn.SharedParallelTable(nn.LogSoftMax(), 26), nn.JoinTable(1, 1)
     return model.add(chain(both_ways(512, 256), both_ways(256, 37), *scores))
+
+
+def with_onnx_peepholes(model: Module, shapes: list[tuple[int, ...]]) -> bytes | None:
+    """ONNX Runtime's best form of nn.LSTM. OpenVINO would ignore the peepholes, so gets a loop."""
+    from onnx import numpy_helper
+
+    twin = model.clone()
+    cells = [cell for cell in twin.findModules("nn.LSTM") if cell.cell2gate]
+    gates = [(cell.inputGate, cell.outputGate, cell.forgetGate) for cell in cells]
+    weights = [[gate.findModules("nn.CMul")[0].weight for gate in three] for three in gates]
+    if not cells:
+        return None
+    for gate in itertools.chain(*gates):
+        gate[0].remove(3)
+    file = to_onnx(twin, shapes, fixed=True)
+    nodes = [node for node in file.graph.node if node.op_type == "LSTM"]
+    for node, three in zip(nodes, weights, strict=True):
+        node.input.append(f"{node.name}/peepholes")
+        peepholes = np.reshape(three, (1, -1))
+        file.graph.initializer.append(numpy_helper.from_array(peepholes, node.input[-1]))
+    return file.SerializeToString()
 
 
 def tokens(*shape: int) -> np.ndarray:
@@ -133,10 +155,7 @@ def their_step(cell: str, x: np.ndarray, target: np.ndarray) -> Callable[[], Non
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
+    options = racing_parser(__doc__).parse_args()
     restart_tuned()
     import torch
 

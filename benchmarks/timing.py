@@ -1,5 +1,6 @@
 """A fair race: contenders take turns in one process, in an environment that suits them all."""
 
+import argparse
 import os
 import sys
 import time
@@ -11,6 +12,13 @@ _TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_
 _OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _SECONDS_PER_TURN = 0.25
 _SECONDS_TO_FALL_ASLEEP = 0.1  # each runtime's workers spin for a while after a call
+
+
+def racing_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    return parser
 
 
 def restart_tuned() -> None:

@@ -24,22 +24,27 @@ _CELLS: dict[str, tuple[str, dict[str, Any], tuple[int, ...]]] = {
 }
 
 
+def _block(add: Builder, value: Value, index: int, units: int) -> Operand:
+    """A gate's rows: a constant, if the whole is one."""
+    start, array = index * units, add.graph.constants.get(value)
+    end = start + units
+    return sliced(add, value, 0, start, end) if array is None else array[start:end]
+
+
 @rule(RNN)
 def _rnn(
     add: Builder, op: RNN, x: Value, weight: Value, feedback: Value, bias: Value, *state: Value
 ) -> list[str | None]:
+    if op.cell == "peephole_lstm":
+        return _peephole_lstm(add, x, weight, feedback, bias, state)
     (kind, options, order), units = _CELLS[op.cell], int(feedback.shape[1])
 
     def stacked(value: Value, blocks: Sequence[int | None]) -> Operand:
         """These blocks of rows, with zeros for None, under an axis for the one direction."""
         zeros = np.zeros(units, value.dtype)
-        if (array := add.graph.constants.get(value)) is not None:
-            known = [zeros if n is None else array[n * units : (n + 1) * units] for n in blocks]
-            return np.concatenate(known)[None]
-        parts = [
-            zeros if n is None else sliced(add, value, 0, n * units, (n + 1) * units)
-            for n in blocks
-        ]
+        parts: Any = [zeros if n is None else _block(add, value, n, units) for n in blocks]
+        if value in add.graph.constants:
+            return np.concatenate(parts)[None]
         return add("Unsqueeze", add("Concat", *parts, axis=0), add.sizes([0]))
 
     recurrent_biases = [None, None, 3] if op.cell == "gru_reset_after" else [None] * op.gates
@@ -54,6 +59,32 @@ def _rnn(
     )
     last_cell = [add("Squeeze", name, add.sizes([0])) for name in cell]
     return [add("Squeeze", outputs, add.sizes([1])), None, *last_cell]
+
+
+def _peephole_lstm(
+    add: Builder, x: Value, weight: Value, feedback: Value, bias: Value, state: Sequence[Value]
+) -> list[str | None]:
+    """As a loop, since OpenVINO silently ignores the peepholes of ONNX's LSTM."""
+    rows, units = map(int, feedback.shape)
+    driven = add("Add", add("MatMul", x, add("Transpose", weight)), sliced(add, bias, 0, 0, rows))
+    peepholes = [_block(add, bias, n, units) for n in (4, 5, 6)]
+    recalling, body = add.name_of(feedback), add.nested(add.graph)
+    hidden, old_cell, sums = names = [add.fresh("step") for _ in range(3)]
+    total = body("Gemm", hidden, recalling, sums, transB=1)
+    blocks = body.several(4, "Split", total, add.sizes([units] * 4), axis=1)
+
+    def gate(index: int, cell: str) -> str:
+        return body("Sigmoid", body("Add", blocks[index], body("Mul", peepholes[index], cell)))
+
+    admitted = body("Mul", gate(0, old_cell), body("Tanh", blocks[3]))
+    cell = body("Add", body("Mul", gate(1, old_cell), old_cell), admitted)
+    output = body("Mul", gate(2, cell), body("Tanh", cell))
+    results = [body("Max", v, v) for v in (output, cell, output)]  # see `_scan`
+    given = map(_declared, names, [*state, Value((x.shape[1], rows), x.dtype)])
+    taken = [_declared(name, state[0]) for name in results]
+    graph = helper.make_graph(body.nodes, add.fresh("body"), list(given), taken)
+    _, last_cell, outputs = add.several(3, "Scan", *state, driven, body=graph, num_scan_inputs=1)
+    return [outputs, None, last_cell]
 
 
 @rule(Scan)

@@ -27,6 +27,13 @@ class Term(NamedTuple):
     column: int
 
 
+class Peephole(NamedTuple):
+    """A product of each of the source's units with a weight of its own."""
+
+    source: Value
+    weight: Value
+
+
 class Gate(NamedTuple):
     driven: Term  # by the step's input
     recalled: Term
@@ -36,6 +43,7 @@ class Match(NamedTuple):
     cell: Cell
     gates: list[Gate]  # in the order of the op
     state: list[Value]
+    peepholes: list[Value]  # their weights
 
 
 class _Activation(NamedTuple):
@@ -99,13 +107,16 @@ class CellFinder:
         if len(hidden.shape) not in (1, 2):
             return None
         self._samples, self._units = (1, *examples(hidden.shape))[-2:]
-        for cell, sums, recalled, state in self._candidates(hidden):
+        for cell, all_terms, recalled, state in self._candidates(hidden):
+            sums = [[term for term in terms if isinstance(term, Term)] for terms in all_terms]
+            peepholes = [term.weight for terms in all_terms for term in _peepholes(terms)]
             gates = [_gate(terms, source) for terms, source in zip(sums, recalled, strict=True)]
             found = [gate for gate in gates if gate and gate.driven.source in inputs]
             weights = [v for terms in sums for term in terms for v in (term.weight, term.bias) if v]
             is_whole = len(found) == len(gates) and len({gate.driven.source for gate in found}) == 1
-            if is_whole and all(weight in fixed for weight in weights):
-                return Match(cell, found, state)
+            is_standard = is_whole and bool(peepholes) == (cell == "peephole_lstm")
+            if is_standard and all(weight in fixed for weight in weights):
+                return Match(cell, found, state, peepholes)
         return None
 
     def _candidates(
@@ -118,7 +129,10 @@ class CellFinder:
                 successor = self._successors.get(found["cell"])
                 if successor and self.unreshaped(successor) is found["new cell"]:
                     sums = [found[name] for name in ("input", "forget", "output", "candidate")]
-                    yield "lstm", sums, [hidden] * 4, [hidden, found["cell"]]
+                    seen = [[term.source for term in _peepholes(terms)] for terms in sums]
+                    peeps = seen == [[found["cell"]], [found["cell"]], [found["new cell"]], []]
+                    state = [hidden, found["cell"]]
+                    yield "peephole_lstm" if peeps else "lstm", sums, [hidden] * 4, state
         for outer in self._matches(_GRU_OUTPUT, output, {"hidden": hidden}):
             for term in (
                 outer["candidate"] if np.all(self._constants.get(outer["one"]) == 1) else ()
@@ -149,7 +163,7 @@ class CellFinder:
                 for partial in self._matches(pattern[1], first, found):
                     yield from self._matches(pattern[2], rest[0], partial) if rest else [partial]
 
-    def _terms(self, value: Value, positions: Array, function: str | None = None) -> list[Term]:
+    def _terms(self, value: Value, positions: Array, function: str | None = None) -> list[Any]:
         """The products of whose sum these elements are the function. None if they are not."""
         value = self.unreshaped(value)
         node = self._producers.get(value)
@@ -164,7 +178,14 @@ class CellFinder:
         if isinstance(node.op, pointwise.Add) and {*map(_size, node.inputs)} == {_size(value)}:
             left, right = (self._terms(operand, positions) for operand in node.inputs)
             return left + right if left and right else []
+        if _function_of(node) == "multiply" and np.array_equal(positions, range(_size(value))):
+            return self._peephole(*node.inputs) or self._peephole(*node.inputs[::-1])
         return self._products(node, positions) if isinstance(node.op, Linear) else []
+
+    def _peephole(self, x: Value, weight: Value) -> list[Peephole]:
+        is_per_unit = _size(weight) == self._units and examples(weight.shape[-1:]) == (self._units,)
+        source, weight = self.unreshaped(x), self.unreshaped(weight)
+        return [Peephole(source, weight)] if is_per_unit and weight in self._constants else []
 
     def _products(self, linear: Node, positions: Array) -> list[Term]:
         (x, weight, bias), row = linear.inputs, int(positions[0])
@@ -181,6 +202,10 @@ class CellFinder:
             terms.append(Term(self.unreshaped(part), weight, None if terms else bias, row, column))
             column += _size(part) // self._samples
         return terms
+
+
+def _peepholes(terms: list[Any]) -> list[Peephole]:
+    return [term for term in terms if isinstance(term, Peephole)]
 
 
 def _gate(terms: list[Term], recalled: Value) -> Gate | None:

@@ -125,7 +125,8 @@ class Hoister:
             return sum(parts[1:], parts[0]) if parts else ops.full([units], 0, x)
 
         weights = stacked(driven, example(x.shape[2])), stacked(recalled, units)
-        biases = ops.concatenate(list(map(bias, match.gates)), 0)
+        peepholes = [_handle(weight).reshape(units) for weight in match.peepholes]
+        biases = ops.concatenate([*map(bias, match.gates), *peepholes], 0)
         first = [self._first[part].reshape(samples, units) for part in match.state]
         outputs, last = ops.rnn(match.cell, x, *weights, biases, first)
         for part, tensor in zip(match.state, last, strict=True):

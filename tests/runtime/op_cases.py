@@ -35,7 +35,7 @@ def _rnn(cell):
         outputs, last = ops.rnn(cell, x, weight, feedback, bias, state)
         return outputs + last[-1]
 
-    rows, state = 3 * RNN(cell).gates, [(2, 3)] * (1 + (cell == "lstm"))
+    rows, state = 3 * RNN(cell).gates, [(2, 3)] * RNN(cell).states
     return function, (4, 2, 5), (rows, 5), (rows, 3), (3 * RNN(cell).biases,), *state
 
 

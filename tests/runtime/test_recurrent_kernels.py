@@ -9,9 +9,10 @@ from t7.backends.cpu import eager
 from t7.backends.cpu.kernels.recurrent import stepping
 from t7.backends.cpu.rules import recurrent
 from t7.runtime import functions as ops
-from t7.runtime.ops.recurrent import GATES, RNN, RNNGradient
+from t7.runtime.ops.recurrent import GATES, RNN, OuterProducts, RNNGradient
 from t7.thread_count import get_num_threads
 from tests.gradients import Function
+from tests.runtime.test_kernels import assert_twins_agree
 
 
 @pytest.fixture(params=["by samples", "by units"])
@@ -47,7 +48,7 @@ def drawn(op, rng, guarded):
         map(int, (steps, samples, inputs, units)),
     )
     weights = array(rows, inputs, scale=inputs**-0.5), array(rows, units, scale=units**-0.5)
-    state = [array(samples, units) for _ in range(1 + (op.cell == "lstm"))]
+    state = [array(samples, units) for _ in range(op.states)]
     return [array(steps, samples, inputs), *weights, array(op.biases * units), *state], array
 
 
@@ -65,9 +66,8 @@ def test_random_sequences(cell, division, guarded):
         print("seed", seed)
         inputs, array = drawn(RNN(cell), np.random.default_rng(seed), guarded)
         outputs, activations, *last = by_kernel(RNN(cell), *inputs)
-        if "gru" not in cell:
-            grads = [array(*result.shape) for result in (outputs, *last)]
-            by_kernel(RNNGradient(cell), activations, outputs, inputs[2], *grads, *inputs[5:])
+        grads = [array(*result.shape) for result in (outputs, *last)]
+        by_kernel(RNNGradient(cell), activations, outputs, *inputs[2:4], *grads, *inputs[5:])
 
 
 @pytest.mark.parametrize("cell", GATES)
@@ -91,6 +91,25 @@ def test_a_nan_spreads_as_in_the_reference(cell, division, guarded):
     inputs[0][0, 0, 0] = np.nan
     got, exact = eager.evaluate(RNN(cell), *inputs)[0], RNN(cell).evaluate(*inputs)[0]
     assert np.array_equal(np.isnan(got), np.isnan(exact))
+
+
+@pytest.mark.parametrize("cell", GATES)
+@pytest.mark.parametrize("weight", [1, np.inf])
+def test_a_first_state_of_zeros_still_meets_an_infinite_weight(cell, weight, division, guarded):
+    (x, *weights), _ = drawn(RNN(cell), np.random.default_rng(5), guarded)
+    weights[1][0, 0], weights[3][...] = weight, 0
+    model = Function(lambda x: ops.rnn(cell, x, *weights[:3], weights[3:])[0]).float()
+    with np.errstate(invalid="ignore"):
+        exact = RNN(cell).evaluate(*(a.astype(float) for a in (x, *weights)))[0]
+    np.testing.assert_allclose(t7.compile(model)([x]), exact, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_outer_products(seed, guarded):
+    rng = np.random.default_rng(seed)
+    rows, *widths = rng.choice([1, 1, 2, 7, 16, 65, 200, 700], 3)
+    matrices = [guarded.copy(rng.standard_normal((rows, width + 3)))[:, 3:] for width in widths]
+    assert_twins_agree(OuterProducts(), *matrices)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -41,7 +41,13 @@ def crnn():
 
 def outputs_feed_another_state():
     """So the first cell's outputs are a sequence for a Scan."""
-    return nn.Sequencer(series(nn.FastLSTM(3, 4), nn.LSTM(4, 2)))
+    return nn.Sequencer(series(nn.FastLSTM(3, 4), nn.FastLSTM(4, 2).maskZero(1)))
+
+
+def one_peephole_fewer():
+    cell = nn.LSTM(3, 4)
+    cell.forgetGate[0].remove(3)
+    return nn.Sequencer(cell)
 
 
 MODELS = {
@@ -49,6 +55,7 @@ MODELS = {
     "masked SeqLSTM": lambda: nn.SeqLSTM(3, 4).maskZero(),
     "masked SeqGRU": lambda: nn.SeqGRU(3, 4).maskZero(),
     "masked FastLSTM": lambda: nn.Sequencer(nn.FastLSTM(3, 4).maskZero(1)),
+    "one peephole fewer": one_peephole_fewer,
     "no peepholes": lambda: nn.Sequencer(nn.LSTM(3, 4, cell2gate=False)),
     "dropout in a cell": lambda: nn.Sequencer(nn.FastLSTM(3, 4, p=0.3)),
     "tagger": tagger,
@@ -62,11 +69,13 @@ MODELS = {
 }
 # What runs each of them, where it is not a single LSTM.
 RUN_BY = {
-    **dict.fromkeys(["LSTM", "SeqLSTMP", "dropout in a cell", "across the batch"], "scan"),
+    **dict.fromkeys(["SeqLSTMP", "dropout in a cell", "across the batch"], "scan"),
     **dict.fromkeys(["masked SeqLSTM", "masked SeqGRU", "masked FastLSTM"], "scan"),
     **dict.fromkeys(["GRU", "SeqGRU"], "gru"),
     **dict.fromkeys(["Recurrence", "VanillaRNN"], "tanh"),
     **dict.fromkeys(["SeqBRNN", "CRNN"], "lstm lstm"),
+    "LSTM": "peephole_lstm",
+    "one peephole fewer": "scan",
     "Recurrent": "sigmoid",
     "Recursor": "gru lstm",
     "tagger": "lstm gru",

@@ -97,9 +97,12 @@ def _step(
     hidden, units = state[0], feedback.shape[1]
     if op.gates == 1:
         return [getattr(torch, op.cell)(sums + F.linear(hidden, feedback))]
-    if op.cell == "lstm":
+    if op.gates == 4:
         admit, retain, emit, candidate = (sums + F.linear(hidden, feedback)).chunk(4, 1)
+        if peepholes := own_bias.chunk(3) if op.cell == "peephole_lstm" else ():
+            admit, retain = admit + peepholes[0] * state[1], retain + peepholes[1] * state[1]
         cell = retain.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
+        emit = emit + peepholes[2] * cell if peepholes else emit
         return [emit.sigmoid() * cell.tanh(), cell]
     reset, update = (sums[:, :-units] + F.linear(hidden, feedback[:-units])).sigmoid().chunk(2, 1)
     if op.cell == "gru":

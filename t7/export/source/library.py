@@ -108,6 +108,20 @@ def run_lstm(sums: Tensor, feedback: Tensor, hidden: Tensor, cell: Tensor) -> tu
     return torch.stack(outputs), cell
 
 
+def run_peephole_lstm(
+    sums: Tensor, feedback: Tensor, hidden: Tensor, cell: Tensor, peepholes: Tensor
+) -> tuple:
+    """An LSTM along the first axis, whose gates also see the cell."""
+    outputs, (to_admit, to_retain, to_emit) = [], peepholes.chunk(3)
+    for step in sums:
+        admit, retain, emit, new = (step + F.linear(hidden, feedback)).chunk(4, 1)
+        admit, retain = admit + to_admit * cell, retain + to_retain * cell
+        cell = retain.sigmoid() * cell + admit.sigmoid() * new.tanh()
+        hidden = (emit + to_emit * cell).sigmoid() * cell.tanh()
+        outputs.append(hidden)
+    return torch.stack(outputs), cell
+
+
 def run_gru(sums: Tensor, feedback: Tensor, hidden: Tensor, bias=None) -> Tensor:
     """A GRU along the first axis. Unlike nn.GRU, it resets the state before its
     product, unless that has a `bias`.

@@ -40,16 +40,15 @@ def _rnn(s: Speller, op: RNN, x: Value, *others: Value) -> None:
             s.add(f"{s.name(both)}[1][1][0]", noun="cell", results=cell)
         return
     rows, sums = weight.shape[0], Value((), FLOAT32)
-    has_own_bias = op.cell == "gru_reset_after"
-    code = f"F.linear({s.tensors(x, weight)}, {s.tensor(bias)}{f'[:{rows}]' * has_own_bias})"
+    has_more = op.biases > op.gates
+    code = f"F.linear({s.tensors(x, weight)}, {s.tensor(bias)}{f'[:{rows}]' * has_more})"
     s.add(code, noun="sums", results=[sums])
     given = f"{s.name(sums)}, {s.tensors(feedback, *state)}"
+    given += f", {s.tensor(bias)}[{rows}:]" * has_more
     if op.gates == 1:
         code = f"run_rnn({given}, torch.{op.cell})"
-    elif op.cell == "lstm":
-        code = f"run_lstm({given})"
     else:
-        code = f"run_gru({given}{f', {s.tensor(bias)}[{rows}:]' * has_own_bias})"
+        code = f"run_{op.cell if op.gates == 4 else 'gru'}({given})"
     s.add(code, noun="hidden", results=[outputs, *cell])
 
 

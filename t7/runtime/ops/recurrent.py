@@ -6,17 +6,18 @@ from typing import Any, Literal
 import numpy as np
 
 from t7.runtime import blas
-from t7.runtime.ops.base import Array, Gradients, Keep, Saved, SeveralResults, op
-from t7.runtime.ops.convolution import WeightGradient
+from t7.runtime.ops.base import Array, Gradients, Keep, Op, Saved, SeveralResults, op
 from t7.runtime.ops.dispatch import run
+from t7.runtime.ops.layout import Contiguous
 from t7.runtime.ops.pointwise import FUNCTIONS
 from t7.runtime.ops.reductions import Linear
 from t7.runtime.sizes import Shape, examples, require, require_same
-from t7.runtime.window import Window
 
-Cell = Literal["lstm", "gru", "gru_reset_after", "tanh", "sigmoid", "relu"]
-GATES = {"lstm": 4, "gru": 3, "gru_reset_after": 3, "tanh": 1, "sigmoid": 1, "relu": 1}
+Cell = Literal["lstm", "peephole_lstm", "gru", "gru_reset_after", "tanh", "sigmoid", "relu"]
+GATES = {"lstm": 4, "peephole_lstm": 4, "gru": 3, "gru_reset_after": 3}
+GATES |= {"tanh": 1, "sigmoid": 1, "relu": 1}
 
+_FURTHER_BIASES = {"peephole_lstm": 3, "gru_reset_after": 1}
 _sigmoid = FUNCTIONS["sigmoid"].value
 _PLAIN: dict[str, Any] = {  # each function, and its slope in terms of its output
     "tanh": (np.tanh, lambda y: 1 - y * y),
@@ -68,6 +69,8 @@ class RNN(SeveralResults):
     The rows of `weight`, `feedback` and `bias` are a block for each gate: input, forget, output and
     candidate in an LSTM; reset, update and candidate in a GRU. "gru" resets the state before its
     product. "gru_reset_after" resets the product, whose own bias is a fourth block of `bias`.
+    In "peephole_lstm", three more blocks weigh the cell in the gates' sums: the old cell for the
+    input and forget gates, and the new one for the output gate.
 
     It gives the outputs, the activations, and an LSTM's last cell. Only the gradient reads the
     activations: each step's gates and then, in an LSTM or a GRU, one more block.
@@ -82,7 +85,11 @@ class RNN(SeveralResults):
 
     @property
     def biases(self) -> int:
-        return self.gates + (self.cell == "gru_reset_after")
+        return self.gates + _FURTHER_BIASES.get(self.cell, 0)
+
+    @property
+    def states(self) -> int:
+        return 2 if self.gates == 4 else 1
 
     def shape(
         self, x: Shape, weight: Shape, feedback: Shape, bias: Shape, *state: Shape
@@ -93,7 +100,7 @@ class RNN(SeveralResults):
         require_same(weight, (self.gates * units, inputs), "a weight")
         require_same(feedback, (self.gates * units, units), "a recurrent weight")
         require_same(bias, (self.biases * units,), "a bias")
-        require(len(state) == 1 + (self.cell == "lstm"), f"a state cannot have {len(state)} parts")
+        require(len(state) == self.states, f"a state cannot have {len(state)} parts")
         for part in state:
             require_same(part, (samples, units), "a state")
         blocks = self.gates + (self.gates > 1)
@@ -115,12 +122,8 @@ class RNN(SeveralResults):
         hidden, units = state[0], len(feedback)
         if self.cell in _PLAIN:
             return ([_PLAIN[self.cell][0](sums + blas.matmul(hidden, feedback))],) * 2
-        if self.cell == "lstm":
-            sums = sums + blas.matmul(hidden, feedback)
-            gates, candidate = _sigmoid(sums[:, :-units]), np.tanh(sums[:, -units:])
-            admit, retain, emit = _blocks(gates, units)
-            cell = retain * state[1] + admit * candidate
-            return [emit * np.tanh(cell), cell], [gates, candidate, cell]
+        if self.gates == 4:
+            return _lstm(sums + blas.matmul(hidden, feedback), own_bias, state[1])
         gates = _sigmoid(sums[:, :-units] + blas.matmul(hidden, feedback[:, :-units]))
         reset, update = _blocks(gates, units)
         if self.cell == "gru":
@@ -132,27 +135,53 @@ class RNN(SeveralResults):
         return [candidate + update * (hidden - candidate)], [gates, candidate, recalled]
 
     def gradient(self, grad: Any, saved: Saved) -> Gradients:
-        (x, weight, feedback, _, *state), (outputs, activations, *_) = saved.inputs, saved.output
+        x, weight, feedback, bias, hidden, *cell = saved.inputs
+        (outputs, activations, *_), inputs = saved.output, x.shape[2]
         given = [
             np.zeros_like(like) if part is None else part
-            for part, like in zip((grad[0], *grad[2:]), (outputs, *state[1:]), strict=True)
+            for part, like in zip((grad[0], *grad[2:]), (outputs, *cell), strict=True)
         ]
-        earlier = np.concatenate([state[0][None], outputs[:-1]])
+        factors = np.empty((*x.shape[:2], inputs + 1 + hidden.shape[1]), x.dtype)
+        earlier = factors[..., inputs + 1 :]
+        factors[..., :inputs], factors[..., inputs] = x, 1
+        earlier[0], earlier[1:] = hidden, outputs[:-1]
         deltas, *to_state = run(
-            RNNGradient(self.cell), activations, earlier, feedback, *given, *state[1:]
+            RNNGradient(self.cell), activations, earlier, feedback, bias, *given, *cell
         )
-        rows, units = _rows(deltas), feedback.shape[1]
-        driven = rows[:, : len(weight)]
-        to_x = run(Linear(), driven, weight.T, None).reshape(x.shape) if saved.wanted[0] else None
-        to_weight = _outer(driven, _rows(x), weight) if saved.wanted[1] else None
-        to_feedback = None
-        if saved.wanted[2] and self.gates != 3:
-            to_feedback = _outer(rows, _rows(earlier), feedback)
-        elif saved.wanted[2]:
-            recalled = activations[..., -units:] if self.cell == "gru" else earlier
-            parts = (rows[:, : 2 * units], _rows(earlier)), (rows[:, -units:], _rows(recalled))
-            to_feedback = np.concatenate([_outer(*part, feedback) for part in parts])
-        return [to_x, to_weight, to_feedback, rows.sum(0), *to_state]
+        to_x, to_weights = None, [None] * 3
+        if saved.wanted[0]:
+            to_x = run(Linear(), _rows(deltas)[:, : len(weight)], weight.T, None).reshape(x.shape)
+        if any(saved.wanted[1:4]):
+            to_weights = self._weight_gradients(_rows(factors), _rows(deltas), saved)
+        return [to_x, *to_weights, *to_state]
+
+    def _weight_gradients(self, factors: Array, deltas: Array, saved: Saved) -> list[Any]:
+        """The factors are what the weight, the bias and the feedback multiplied, side by side."""
+        (_, weight, feedback, _, *state), activations = saved.inputs, _rows(saved.output[1])
+        inputs, units, further = weight.shape[1], feedback.shape[1], []
+        if self.gates != 3:
+            total = run(OuterProducts(), factors, deltas)
+        else:
+            gates = run(OuterProducts(), factors, deltas[:, : 2 * units])
+            to_candidate, to_own = deltas[:, 2 * units : 3 * units], deltas[:, 3 * units :]
+            if self.cell == "gru":
+                factors[:, -units:] = activations[:, -units:]
+                candidate = run(OuterProducts(), factors, to_candidate)
+            else:
+                recalled = run(OuterProducts(), factors[:, inputs:], to_own)
+                driven = run(OuterProducts(), factors[:, : inputs + 1], to_candidate)
+                candidate, further = np.concatenate([driven, recalled[1:]]), [recalled[0]]
+            total = np.concatenate([gates, candidate], 1)
+        if self.cell == "peephole_lstm":
+            cells = activations[:, -units:]
+            old_cells = np.concatenate([state[1], cells[: -len(state[1])]])
+            pairs = zip(_blocks(deltas, units), (old_cells, old_cells, cells), strict=False)
+            further = [np.einsum("ru,ru->u", *pair) for pair in pairs]
+        return [
+            _laid_out_like(weight, total[:inputs].T),
+            _laid_out_like(feedback, total[inputs + 1 :].T),
+            np.concatenate([total[inputs], *further]),
+        ]
 
     def flops(self, result: tuple[int, ...], *inputs: Any) -> int:
         (steps, samples, units), (rows, features) = result, inputs[1]
@@ -164,27 +193,32 @@ class RNNGradient(SeveralResults):
     """Goes back through an RNN's steps, given the output before each and the outputs' gradient.
 
     An LSTM's also takes its last cell's gradient and its first cell. It gives the gradients of the
-    sums at each step, in blocks like those of the bias, and of the first state.
+    sums at each step, with a block for each bias, and of the first state.
     """
 
     cell: Cell
     is_traced = False
 
     def shape(self, activations: Shape, earlier: Shape, *others: Shape) -> list[Shape]:
-        steps, samples, units = earlier
-        state = [(samples, units)] * (1 + (self.cell == "lstm"))
-        return [(steps, samples, RNN(self.cell).biases * units), *state]
+        (steps, samples, units), cell = earlier, RNN(self.cell)
+        return [(steps, samples, min(cell.biases, 4) * units), *[(samples, units)] * cell.states]
 
     def evaluate(
-        self, activations: Array, earlier: Array, feedback: Array, grad: Array, *cells: Array
+        self,
+        activations: Array,
+        earlier: Array,
+        feedback: Array,
+        bias: Array,
+        grad: Array,
+        *cells: Array,
     ) -> list[Array]:
         units, deltas = earlier.shape[2], []
-        carried = [np.zeros_like(grad[0]), *cells[:1]]
+        carried, peepholes = [np.zeros_like(grad[0]), *cells[:1]], bias[4 * units :]
         for time in reversed(range(len(grad))):
             blocks, to_hidden = _blocks(activations[time], units), grad[time] + carried[0]
-            if self.cell == "lstm":
+            if cells:
                 old_cell = activations[time - 1, :, -units:] if time else cells[1]
-                delta, to_cell = _lstm_gradient(blocks, old_cell, to_hidden, carried[1])
+                delta, to_cell = _lstm_gradient(blocks, peepholes, old_cell, to_hidden, carried[1])
                 carried = [blas.matmul(delta, feedback), to_cell]
             elif self.cell in _PLAIN:
                 delta = to_hidden * _PLAIN[self.cell][1](blocks[0])
@@ -211,19 +245,46 @@ class RNNGradient(SeveralResults):
         return delta, to_hidden + grad * update + through_gates
 
 
+@op
+class OuterProducts(Op):
+    """The sum of the outer products of two matrices' rows: left.T @ right."""
+
+    is_traced = False
+
+    def shape(self, left: Shape, right: Shape) -> Shape:
+        require(left[0] == right[0], f"shapes {left} and {right} differ in their rows")
+        return left[1], right[1]
+
+    def evaluate(self, left: Array, right: Array) -> Array:
+        return blas.matmul(left.T, right)
+
+
+def _peeping(total: Array, peepholes: Array, gate: int, cell: Array) -> Array:
+    """Adds what passes through a gate's peepholes, if it has any."""
+    return total + peepholes.reshape(3, -1)[gate] * cell if peepholes.size else total
+
+
+def _lstm(sums: Array, peepholes: Array, old_cell: Array) -> tuple[list[Array], list[Array]]:
+    admit, retain, emit, candidate = _blocks(sums, old_cell.shape[1])
+    admit = _sigmoid(_peeping(admit, peepholes, 0, old_cell))
+    retain, candidate = _sigmoid(_peeping(retain, peepholes, 1, old_cell)), np.tanh(candidate)
+    cell = retain * old_cell + admit * candidate
+    emit = _sigmoid(_peeping(emit, peepholes, 2, cell))
+    return [emit * np.tanh(cell), cell], [admit, retain, emit, candidate, cell]
+
+
 def _lstm_gradient(
-    blocks: list[Array], old_cell: Array, to_hidden: Array, to_cell: Array
+    blocks: list[Array], peepholes: Array, old_cell: Array, to_hidden: Array, to_cell: Array
 ) -> tuple[Array, Array]:
     admit, retain, emit, candidate, cell = blocks
     squashed = np.tanh(cell)
-    to_cell = to_cell + to_hidden * emit * (1 - squashed * squashed)
-    to_sums = [
-        to_cell * candidate * admit * (1 - admit),
-        to_cell * old_cell * retain * (1 - retain),
-        to_hidden * squashed * emit * (1 - emit),
-        to_cell * admit * (1 - candidate * candidate),
-    ]
-    return np.concatenate(to_sums, 1), to_cell * retain
+    to_emit = to_hidden * squashed * emit * (1 - emit)
+    to_cell = _peeping(to_cell + to_hidden * emit * (1 - squashed**2), peepholes, 2, to_emit)
+    to_admit = to_cell * candidate * admit * (1 - admit)
+    to_retain = to_cell * old_cell * retain * (1 - retain)
+    to_sums = [to_admit, to_retain, to_emit, to_cell * admit * (1 - candidate * candidate)]
+    to_old_cell = _peeping(to_cell * retain, peepholes, 0, to_admit)
+    return np.concatenate(to_sums, 1), _peeping(to_old_cell, peepholes, 1, to_retain)
 
 
 def _rows(sequence: Array) -> Array:
@@ -234,8 +295,6 @@ def _blocks(rows: Array, units: int) -> list[Array]:
     return [rows[:, start : start + units] for start in range(0, rows.shape[1], units)]
 
 
-def _outer(grad: Array, x: Array, like: Array) -> Array:
-    """The gradient of a weight, in that weight's order in memory."""
-    if like.strides[0] < like.strides[1]:
-        return _outer(x, grad, like.T).T
-    return run(WeightGradient(Window.of([1]), 1), x.T[None], grad.T[None])[..., 0]
+def _laid_out_like(weight: Array, transposed: Array) -> Array:
+    """A gradient is added up quickest in its weight's order in memory."""
+    return transposed if weight.strides[0] < weight.strides[1] else run(Contiguous(), transposed)

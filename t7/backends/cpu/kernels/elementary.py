@@ -19,7 +19,10 @@ _LOG_2_HIGH = 0.693359375  # so short that its whole multiples are exact
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 # Of x**2 to x**6: those with the least relative error in exp(x) - 1, for |x| <= log(2) / 2.
 _SERIES = 0.499999981, 0.166665432, 0.0416672018, 0.00836658053, 0.00138825103
+_COTH = 1 / 3, -0.02216  # of x**2 and x**4 in x * coth(x); the second stands for later terms too
 _LEAST, _MOST = -87.0, 88.0  # between these, exp is a normal number
+_OVERFLOWING = 89.0  # the nearest power of two to its exp is infinite
+_SATURATED = 10.0  # its tanh rounds to 1
 
 
 @inlined
@@ -34,10 +37,15 @@ def smaller(a: Vector, b: Vector) -> Vector:
 
 
 @inlined
+def _clamp(x: Vector, low: float, high: float) -> Vector:
+    x = if_less(x, low, low, x)
+    return if_less(high, x, high, x)
+
+
+@inlined
 def _exp_parts(x: Vector, low: float, high: float) -> tuple[Vector, Vector]:
     """n + _ROUNDER and a small fraction, such that exp(x) = 2**n * (1 + fraction) in the range."""
-    x = if_less(x, low, low, x)
-    x = if_less(high, x, high, x)
+    x = _clamp(x, low, high)
     rounded = fma(x, 1 / math.log(2), _ROUNDER)
     whole = rounded - _ROUNDER
     rest = fma(whole, -_LOG_2_LOW, fma(whole, -_LOG_2_HIGH, x))
@@ -76,14 +84,32 @@ def elu(x: Vector) -> Vector:
 
 
 @inlined
+def _over_tanh(x: Vector, divisor: float) -> Vector:
+    """x / tanh(x / divisor), for |x / divisor| <= log(2) / 4."""
+    square = x * x
+    return fma(fma(square, _COTH[1] / divisor**3, _COTH[0] / divisor), square, divisor)
+
+
+@inlined
 def tanh(x: Vector) -> Vector:
-    grown = growth(x + x)
-    return grown / (grown + 2.0)
+    """By the addition theorem, from a multiple of log(2) / 2, whose tanh is a simple fraction."""
+    x = _clamp(x, -_SATURATED, _SATURATED)
+    rounded = fma(x, 2 / math.log(2), _ROUNDER)
+    rest = fma(rounded - _ROUNDER, -math.log(2) / 2, x)
+    scale, ratio = low_bits_as_exponent(rounded), _over_tanh(rest, 1.0)
+    less, more = scale - 1.0, scale + 1.0
+    return fma(less, ratio, more * rest) / fma(more, ratio, less * rest)
 
 
 @inlined
 def sigmoid(x: Vector) -> Vector:
-    return if_less(x, _LEAST, 0.0, 1.0) / (growth(0.0 - x) + 2.0)
+    """It divides anyway, so exp(-x) is a short fraction: 2**n * (ratio - rest) / (ratio + rest)."""
+    x = _clamp(x, -_OVERFLOWING, -_LEAST)
+    rounded = fma(x, -1 / math.log(2), _ROUNDER)
+    whole = rounded - _ROUNDER
+    rest = fma(whole, _LOG_2_LOW, fma(whole, _LOG_2_HIGH, x))
+    ratio = _over_tanh(rest, 2.0)
+    return (ratio + rest) / fma(low_bits_as_exponent(rounded), ratio - rest, ratio + rest)
 
 
 @inlined

@@ -1,6 +1,6 @@
 """Where each value lives, the copies that bring it into the form a kernel needs, and the steps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ class Builder:
         self.places: dict[Any, Any] = {None: None, **constants}  # each value's Place
         self.deferred: dict[Value, tuple[Value, Lookup]] = {}  # padding that a reader may apply
         self.homes: dict[Value, tuple[Value, Any]] = {}  # the value that holds it, and where
+        self.read: Container[Value] = ()  # the values that a node or the caller reads
         self._targets: dict[Value, Any] = {}
         self._outputs: dict[Value, Any] = {}
 

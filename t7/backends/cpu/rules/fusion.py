@@ -25,8 +25,10 @@ def fuse(graph: Graph, builder: Builder, deciding: Container[Value] = ()) -> lis
 
     The nodes that give the `deciding` values round exactly as they do in eager mode.
     """
+    fuser = _Fuser(graph)
+    builder.read = fuser.uses
     with np.errstate(all="ignore"):
-        units = _Fuser(graph).run(deciding)
+        units = fuser.run(deciding)
     for unit in units:
         if isinstance(unit, Chain) and unit.head:
             RULES[type(unit.head.op)].reserve(unit.head, builder)

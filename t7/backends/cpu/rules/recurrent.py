@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from t7.backends.cpu.executor import buffers
+from t7.backends.cpu.executor.jobs import odd_lines
 from t7.backends.cpu.executor.placeholders import placeholder
+from t7.backends.cpu.jit.target import FLOAT
 from t7.backends.cpu.kernels.convolution import POINT, Convolver
 from t7.backends.cpu.kernels.epilogue import Epilogue
 from t7.backends.cpu.kernels.filtering import Filtering, Operands
 from t7.backends.cpu.kernels.images import has_adjacent_channels, lookup_for
 from t7.backends.cpu.kernels.recurrent.backward import gradient_job
-from t7.backends.cpu.kernels.recurrent.forward import cell_job
+from t7.backends.cpu.kernels.recurrent.forward import Drive, cell_job
+from t7.backends.cpu.kernels.recurrent.outer_products import outer_products_job
 from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.chain import Chain, Fusable
 from t7.backends.cpu.lowering.steps import PackingStep
@@ -24,8 +27,10 @@ from t7.runtime.graph import Node
 from t7.runtime.ops import base, recurrent
 from t7.runtime.ops.base import Array
 from t7.runtime.recording import Value
+from t7.runtime.sizes import Shape
 
 _WORTH_PACKING = 8  # steps times samples
+_WORTH_STEPPING = 8  # samples, with which the input's product is as quick a step at a time
 
 
 @base.op
@@ -47,6 +52,10 @@ class _PlannedScan(recurrent.Scan):
         before, after = ([history[part] for history in histories] for part in np.s_[:-1, 1:])
         self.step.run_along(before + sequences + repeated, after + outputs)
         return [history[-1, ...] for history in histories] + outputs
+
+    def flops(self, result: tuple[int, ...], *inputs: Any) -> int:
+        nodes = (node for step in self.step.steps for node in step.nodes)
+        return inputs[self.states][0] * sum(node.flops for node in nodes)
 
 
 @rule(recurrent.Scan)
@@ -82,37 +91,67 @@ class RNN(Rule):
     def lower(self, chain: Chain, op: recurrent.RNN, builder: Builder) -> None:
         node = chain.nodes[0]
         x, bias, *state = (_rows(v, builder) for v in (node.inputs[0], *node.inputs[3:]))
-        outputs, activations = (placeholder(value.shape) for value in node.results[:2])
-        steps, samples, units = outputs.shape
+        steps, samples, units = node.results[0].shape
+        outputs = placeholder((steps, samples, units))
         if abs(x.strides[0]) < abs(x.strides[1]):  # the next layer likely wants the samples first
             outputs = outputs.reshape(samples, steps, units).swapaxes(0, 1)
+        is_kept = node.results[1] in builder.read
+        activations = _spread(node.results[1].shape[not is_kept :])
         with _packing(node.inputs[1], builder) as (convolver, weight):
-            sums = activations[None, ..., : len(weight)]
-            operands = Operands(x[None], lookup_for(x[None]), sums, Epilogue())
-            jobs = convolver.convolve(Filtering(operands, weight[None, ..., None, None], POINT))
+            if samples >= _WORTH_STEPPING:
+                drive, jobs = Drive(x, convolver.panels(weight.reshape(op.gates, units, -1))), []
+            else:
+                drive = Drive(placeholder((steps, samples, len(weight))))
+                rows, sums = (array.swapaxes(0, 1)[None] for array in (x, drive.x))
+                operands = Operands(rows, lookup_for(rows), sums, Epilogue())
+                jobs = convolver.convolve(Filtering(operands, weight[None, ..., None, None], POINT))
         with _packing(node.inputs[2], builder) as (convolver, feedback):
             panels = convolver.panels(feedback.reshape(op.gates, units, units))
-        jobs.append(cell_job(op.cell, panels, bias, activations, outputs, state))
+        idles = _recalls_nothing(node, builder.constants)
+        jobs.append(cell_job(op.cell, drive, panels, bias, state, (outputs, activations), idles))
         builder.add(chain, op.cell, *jobs)
-        last_cell = activations[-1, :, 4 * units :]
+        last_cell = (activations[-1] if is_kept else activations)[:, 4 * units :]
         builder.places.update(zip(node.results, (outputs, activations, last_cell), strict=False))
+
+
+def _recalls_nothing(node: Node, constants: Constants) -> bool:
+    """Whether the first state is zero, and no weight would make a NaN of that."""
+    feedback, hidden = constants.get(node.inputs[2]), constants.get(node.inputs[4])
+    if feedback is None or hidden is None:
+        return False
+    return not hidden.any() and bool(np.isfinite(feedback).all())
 
 
 @rule(recurrent.RNNGradient)
 class RNNGradient(RNN):
-    def accepts(self, node: Any, constants: Constants) -> Fusable | None:
-        return None if "gru" in node.op.cell else super().accepts(node, constants)
-
     def lower(self, chain: Chain, op: Any, builder: Builder) -> None:
         node = chain.nodes[0]
-        activations, grad, *cells = (_rows(v, builder) for v in (node.inputs[0], *node.inputs[3:]))
+        given = [_rows(value, builder) for value in (*node.inputs[:2], *node.inputs[3:])]
         with _packing(node.inputs[2], builder) as (convolver, feedback):
-            panels = convolver.panels(feedback.T[None])
-        results = [placeholder(value.shape) for value in node.results]
-        builder.add(
-            chain, op.cell, gradient_job(op.cell, panels, activations, grad, *results, *cells)
-        )
+            units = feedback.shape[1]
+            panels = convolver.panels(feedback.reshape(-1, units, units).swapaxes(1, 2))
+        results = [
+            _spread(node.results[0].shape),
+            *(placeholder(v.shape) for v in node.results[1:]),
+        ]
+        builder.add(chain, op.cell, gradient_job(op.cell, panels, *given[:4], *results, *given[4:]))
         builder.places.update(zip(node.results, results, strict=True))
+
+
+@rule(recurrent.OuterProducts)
+class OuterProducts(Rule):
+    ranks = (2,)
+
+    def lower(self, chain: Chain, op: recurrent.OuterProducts, builder: Builder) -> None:
+        left, right = (_rows(value, builder) for value in chain.nodes[0].inputs)
+        target = builder.places[chain.result] = placeholder(chain.result.shape)
+        builder.add(chain, "outer products", outer_products_job(left, right, target))
+
+
+def _spread(shape: Shape) -> Any:
+    """A placeholder whose rows do not crowd into a few of the cache's sets."""
+    *rows, width = map(int, shape)
+    return placeholder((*rows, odd_lines(width * FLOAT) // FLOAT))[..., :width]
 
 
 def _rows(value: Value, builder: Builder) -> Any:

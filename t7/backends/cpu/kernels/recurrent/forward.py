@@ -1,221 +1,129 @@
-"""A cell's steps: the last output's product and then the gates, a panel of units at a time."""
+"""A cell's steps, a panel of units at a time: its products, and its gates while those are in L1."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from t7.backends.cpu.executor.jobs import Address, Job
-from t7.backends.cpu.jit.intrinsics import (
-    Vector,
-    fma,
-    if_less,
-    load,
-    load_before,
-    read_record,
-    store_before,
-)
+from t7.backends.cpu.executor.jobs import Job
+from t7.backends.cpu.jit.intrinsics import load_before, read_record, store
 from t7.backends.cpu.jit.object_cache import inlined, kernel_in
 from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
-from t7.backends.cpu.kernels.elementary import sigmoid, tanh
+from t7.backends.cpu.kernels.recurrent.gates import Gating, gru_gates, gru_output, lstm, plain
 from t7.backends.cpu.kernels.recurrent.stepping import (
     CELLS,
     GRU,
-    LSTM,
-    SIGMOID,
-    TANH,
+    GRU_RESET_AFTER,
+    LINE,
     Layout,
+    Panels,
     Share,
     Steps,
+    column_of,
     fetch,
     first_unit,
     multiply_panel,
     panel_of,
+    panels_of,
     row_of,
     share_of,
     stepping_job,
     steps_of,
-    sums_of,
 )
+
+
+class Drive(NamedTuple):
+    """Where the input's share of the gates' sums comes from."""
+
+    x: np.ndarray  # that share itself, unless there is a weight
+    weight: np.ndarray | None = None  # panels to multiply x by
 
 
 class _Running(NamedTuple):
     layout: Layout
-    cell: int
+    gating: Gating
     gates: int
-    bias: Address
-    activations: Steps  # the input's share of each gate's sum, until the gate takes its place
-    outputs: Steps
-    first_hidden: Steps
-    first_cell: Steps
-
-
-class _Lanes(NamedTuple):
-    """One register of a sample's units, as addresses."""
-
-    sums: int
-    bias: int
-    activations: int
-    units: int  # from these on
+    x: Steps
+    weight: Panels
+    feedback: Panels
+    first_terms: int  # of the first step's product with the feedback
 
 
 @inlined
-def _read(job: _Running, lanes: _Lanes, address: int, block: int) -> Vector:
-    return load_before(address + block * job.layout.units * FLOAT, 0, lanes.units)
-
-
-@inlined
-def _kept(job: _Running, lanes: _Lanes, block: int) -> Vector:
-    return _read(job, lanes, lanes.activations, block)
-
-
-@inlined
-def _keep(job: _Running, lanes: _Lanes, block: int, value: Vector) -> Vector:
-    store_before(lanes.activations + block * job.layout.units * FLOAT, 0, lanes.units, value)
-    return value
-
-
-@inlined
-def _driven(job: _Running, lanes: _Lanes, gate: int) -> Vector:
-    return _kept(job, lanes, gate) + _read(job, lanes, lanes.bias, gate)
-
-
-@inlined
-def _recalled(job: _Running, lanes: _Lanes, gate: int) -> Vector:
-    return load(lanes.sums + gate * job.layout.gate_size, 0)
-
-
-@inlined
-def _sum(job: _Running, lanes: _Lanes, gate: int) -> Vector:
-    return _driven(job, lanes, gate) + _recalled(job, lanes, gate)
-
-
-@inlined
-def _lstm_gates(job: _Running, lanes: _Lanes) -> None:
-    sums = _sum(job, lanes, 0), _sum(job, lanes, 1), _sum(job, lanes, 2), _sum(job, lanes, 3)
-    gates = sigmoid(sums[0]), sigmoid(sums[1]), sigmoid(sums[2]), tanh(sums[3])
-    _keep(job, lanes, 0, gates[0])
-    _keep(job, lanes, 1, gates[1])
-    _keep(job, lanes, 2, gates[2])
-    _keep(job, lanes, 3, gates[3])
-
-
-@inlined
-def _lstm_output(job: _Running, lanes: _Lanes, old_cell: Vector) -> Vector:
-    admitted = _kept(job, lanes, 0) * _kept(job, lanes, 3)
-    cell = _keep(job, lanes, 4, fma(_kept(job, lanes, 1), old_cell, admitted))
-    return _kept(job, lanes, 2) * tanh(cell)
-
-
-@inlined
-def _gru_gates(job: _Running, lanes: _Lanes, hidden: Vector) -> None:
-    reset, update = sigmoid(_sum(job, lanes, 0)), sigmoid(_sum(job, lanes, 1))
-    _keep(job, lanes, 0, reset)
-    _keep(job, lanes, 1, update)
-    if job.cell == GRU:
-        _keep(job, lanes, 3, reset * hidden)
-    else:
-        _keep(job, lanes, 3, _recalled(job, lanes, 2) + _read(job, lanes, lanes.bias, 3))
-
-
-@inlined
-def _gru_output(job: _Running, lanes: _Lanes, hidden: Vector) -> Vector:
-    if job.cell == GRU:
-        recalled = _recalled(job, lanes, 2)
-    else:
-        recalled = _kept(job, lanes, 0) * _kept(job, lanes, 3)
-    candidate = _keep(job, lanes, 2, tanh(_driven(job, lanes, 2) + recalled))
-    return fma(_kept(job, lanes, 1), hidden - candidate, candidate)
-
-
-@inlined
-def _plain(job: _Running, lanes: _Lanes) -> Vector:
-    total = _sum(job, lanes, 0)
-    if job.cell == TANH:
-        return _keep(job, lanes, 0, tanh(total))
-    value = sigmoid(total) if job.cell == SIGMOID else if_less(total, 0.0, 0.0, total)
-    return _keep(job, lanes, 0, value)
-
-
-@inlined
-def _lanes(job: _Running, sums: int, time: int, sample: int, unit: int) -> _Lanes:
-    at = unit * FLOAT
-    activations = row_of(job.activations, time, sample) + at
-    return _Lanes(sums + unit % WIDE * FLOAT, job.bias + at, activations, job.layout.units - unit)
-
-
-@inlined
-def _hidden_before(job: _Running, time: int, sample: int, unit: int) -> Vector:
-    row = row_of(job.outputs if time else job.first_hidden, time - 1, sample)
-    return load_before(row, unit, job.layout.units)
-
-
-@inlined
-def _output(job: _Running, lanes: _Lanes, time: int, sample: int, unit: int) -> Vector:
-    if job.gates == 1:
-        return _plain(job, lanes)
-    if job.cell != LSTM:
-        return _gru_output(job, lanes, _hidden_before(job, time, sample, unit))
-    kept = row_of(job.activations, time - 1, sample) + 4 * job.layout.units * FLOAT
-    cell = kept if time else row_of(job.first_cell, 0, sample)
-    return _lstm_output(job, lanes, load_before(cell, unit, job.layout.units))
-
-
-@inlined
-def _finish(job: _Running, scratch: int, share: Share, time: int, phase: int, start: int) -> None:
-    """From a panel's sums to its gates, and on to its outputs. Two short loops overlap best."""
-    stop = min(start + WIDE, job.layout.units)
-    for index in range(share.samples if job.gates > 1 and phase == 0 else 0):
-        sums, sample = sums_of(job.layout, scratch, 0, index), share.first_sample + index
-        for unit in range(start, stop, LANES):
-            lanes = _lanes(job, sums, time, sample, unit)
-            if job.cell == LSTM:
-                _lstm_gates(job, lanes)
-            else:
-                _gru_gates(job, lanes, _hidden_before(job, time, sample, unit))
-    for index in range(share.samples if phase or job.cell != GRU else 0):
-        sums, sample = sums_of(job.layout, scratch, 0, index), share.first_sample + index
-        for unit in range(start, stop, LANES):
-            output = _output(job, _lanes(job, sums, time, sample, unit), time, sample, unit)
-            store_before(row_of(job.outputs, time, sample), unit, stop, output)
+def _copy_sums(x: Steps, share: Share, time: int, gate: int, unit: int) -> None:
+    for sample in range(share.samples):
+        row = row_of(x, time, share.first_sample + sample) + (gate * share.units + unit) * FLOAT
+        sums = share.sums + gate * share.slot_size + sample * LINE
+        for lane in range(0, WIDE, LANES):
+            store(sums, lane, load_before(row, lane, share.units - unit))
 
 
 @kernel_in("recurrent")
 def _run_cell(address: int, task: int, scratch: int) -> None:
     job = read_record(_Running, address)
-    layout, share = job.layout, share_of(job.layout, task)
-    for turn in range(share.first_round, share.first_round + layout.rounds_per_task):
+    gating, share = job.gating, share_of(job.layout, task, scratch)
+    cell, weight, feedback = gating.cell, job.weight, job.feedback
+    for turn in range(share.first_round, share.first_round + job.layout.rounds_per_task):
         # A GRU's candidate needs the reset gates of all units, and so has a round of its own.
-        time, phase = (turn >> 1, turn & 1) if job.cell == GRU else (turn, 0)
-        first_gate, end_gate = 2 * phase, 2 + phase if job.cell == GRU else job.gates
-        source = job.activations if phase else job.outputs if time else job.first_hidden
-        origin = row_of(source, time - 1 + phase, share.first_sample)
-        rows = origin + phase * 3 * layout.units * FLOAT, source.sample_stride, share.samples
+        time, phase = (turn >> 1, turn & 1) if cell == GRU else (turn, 0)
+        first_gate, end_gate = 2 * phase, 2 + phase if cell == GRU else job.gates
+        source = gating.activations if phase else gating.outputs if time else gating.first_hidden
+        recalled = column_of(source, share, time - 1 + phase, 3 * phase, 0)
+        x, terms = column_of(job.x, share, time, 0, 0), feedback.terms if time else job.first_terms
         for panel in range(share.panels):
-            unit = first_unit(share, time, panel)
-            following = panel_of(layout, first_gate, first_unit(share, time, panel + 1))
-            fetch(job.outputs, share, time, unit)
-            fetch(job.activations, share, time, job.gates * layout.units + unit)
+            start, following = first_unit(share, time, panel), first_unit(share, time, panel + 1)
+            fetch(column_of(gating.outputs, share, time, 0, start), share.samples)
+            if gating.keeps and job.gates > 1:
+                fetch(column_of(gating.activations, share, time, job.gates, start), share.samples)
             for gate in range(first_gate, end_gate):
-                fetch(job.activations, share, time, gate * layout.units + unit)
-                ahead = panel_of(layout, gate + 1, unit) if gate + 1 < end_gate else following
-                multiply_panel(layout, scratch, rows, gate, unit, ahead)
-            _finish(job, scratch, share, time, phase, unit)
+                if gating.keeps:
+                    fetch(column_of(gating.activations, share, time, gate, start), share.samples)
+                recalling = panel_of(feedback, gate, start)
+                if weight.address:
+                    driving = panel_of(weight, gate, start)
+                    multiply_panel(share, x, weight.terms, driving, start, gate, 0, recalling)
+                else:
+                    _copy_sums(job.x, share, time, gate, start)
+                next_gate, unit = (
+                    (gate + 1, start) if gate + 1 < end_gate else (first_gate, following)
+                )
+                ahead = panel_of(weight if weight.address else feedback, next_gate, unit)
+                slot = 3 if cell == GRU_RESET_AFTER and gate == 2 else gate
+                multiply_panel(
+                    share, recalled, terms, recalling, start, slot, int(slot == gate), ahead
+                )
+            for unit in range(start, min(start + WIDE, share.units), LANES):
+                if job.gates == 4:
+                    lstm(gating, share, time, unit)
+                elif job.gates == 1:
+                    plain(gating, share, time, unit)
+                if job.gates == 3 and not phase:
+                    gru_gates(gating, share, time, unit)
+                if phase or cell == GRU_RESET_AFTER:
+                    gru_output(gating, share, time, unit)
 
 
 def cell_job(
     cell: str,
-    panels: np.ndarray,
+    drive: Drive,
+    feedback: np.ndarray,
     bias: np.ndarray,
-    activations: np.ndarray,
-    outputs: np.ndarray,
     state: list[np.ndarray],
+    results: tuple[np.ndarray, np.ndarray],
+    recalls_nothing: bool,
 ) -> Job:
-    """The panels hold the recurrent weights, with a group for each gate."""
-    steps, samples, units = outputs.shape
-    arrays = [*map(steps_of, (activations, outputs, *state, None))][:4]
+    """The results are the outputs and the activations, of which the last step's may be enough.
+
+    `recalls_nothing` says that the first step's product with the feedback is known to be zero.
+    """
+    (outputs, activations), (steps, samples, units) = results, results[0].shape
+    arrays = [*map(steps_of, (bias, activations, outputs, *state, None))][:5]
+    gating = Gating(CELLS.index(cell), activations.ndim == 3, *arrays)
+    driving = steps_of(drive.x), panels_of(drive.weight, drive.x.shape[2])
+    recalling = panels_of(feedback, units), 0 if recalls_nothing else units
 
     def record(layout: Layout) -> _Running:
-        return _Running(layout, CELLS.index(cell), len(panels), Address.of(bias), *arrays)
+        return _Running(layout, gating, len(feedback), *driving, *recalling)
 
+    weights = feedback.size + (0 if drive.weight is None else drive.weight.size)
     rounds = steps * (2 if cell == "gru" else 1)
-    return stepping_job(_run_cell, record, panels, (rounds, samples, units, units))
+    return stepping_job(_run_cell, record, weights, (rounds, samples, units))

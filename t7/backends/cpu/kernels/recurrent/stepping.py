@@ -1,15 +1,27 @@
-"""What both directions share: the product at each step, and how threads divide it.
+"""What both directions share: the products at each step, and how threads divide them.
 
-Threads take samples of their own where the weights fit one core's cache, and never wait. Otherwise
-each takes some units, whose weights stay in its cache, and all meet after each round of a step.
+Threads take samples of their own where they have enough to share each weight, and never wait.
+Otherwise each takes some units, whose weights stay in its cache, and all meet after each round.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
-from t7.backends.cpu.jit.intrinsics import Vector, fma, load_like, prefetch, read, store, zeros
+from t7.backends.cpu.jit.intrinsics import (
+    Vector,
+    fma,
+    load,
+    load_before,
+    load_like,
+    prefetch,
+    read,
+    store,
+    store_before,
+    zeros,
+)
 from t7.backends.cpu.jit.object_cache import Kernel, inlined
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES, WIDE
 from t7.backends.cpu.kernels.gemm.microkernel import (
@@ -26,17 +38,20 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
 from t7.backends.cpu.kernels.images import has_adjacent_channels
 from t7.thread_count import get_num_threads
 
-CELLS = ("lstm", "gru", "gru_reset_after", "tanh", "sigmoid", "relu")
-LSTM, GRU, GRU_RESET_AFTER, TANH, SIGMOID, RELU = range(len(CELLS))
+CELLS = ("lstm", "peephole_lstm", "gru", "gru_reset_after", "tanh", "sigmoid", "relu")
+LSTM, PEEPHOLE_LSTM, GRU, GRU_RESET_AFTER, TANH, SIGMOID, RELU = range(len(CELLS))
+LINE = WIDE * FLOAT  # bytes of one sample's sums for a panel
 
+_SLOTS = 4  # panels of sums in scratch
 _CACHED_BYTES = 400_000  # of weights that stay in a core's L2
 _MANY_SAMPLES = 48  # that share a panel so well that it may come from further away
+_MOST_SAMPLES = 48  # in a task
 _WORTH_MEETING = 16_000  # products in a round, for each thread
 _MOST_SINGLE_ROWS = 2  # more are quicker as a tile, even if that is not full
 
 
 class Steps(NamedTuple):
-    """A (steps, samples, units) array. A state has one step."""
+    """A (steps, samples, blocks * units) array. A state has one step, and a bias one sample."""
 
     address: Address
     step_stride: int
@@ -47,7 +62,7 @@ def steps_of(array: np.ndarray | None) -> Steps:
     if array is None:
         return Steps(Address.of(None), 0, 0)
     assert array.dtype == np.float32 and has_adjacent_channels(array)
-    return Steps(Address.of(array), *(0, *array.strides[:-1])[-2:])
+    return Steps(Address.of(array), *(0, 0, *array.strides[:-1])[-2:])
 
 
 @inlined
@@ -55,21 +70,42 @@ def row_of(steps: Steps, time: int, sample: int) -> int:
     return steps.address + time * steps.step_stride + sample * steps.sample_stride
 
 
-class Layout(NamedTuple):
-    microkernel: int
-    panels: Address  # a group for each gate
+class Panels(NamedTuple):
+    """Packed weights, with a group for each gate."""
+
+    address: Address
     group_size: int  # floats
     terms: int
+
+
+def panels_of(packed: np.ndarray | None, terms: int) -> Panels:
+    return Panels(Address.of(packed), 0 if packed is None else packed.shape[1], terms)
+
+
+@inlined
+def panel_of(panels: Panels, gate: int, unit: int) -> int:
+    return panels.address + (gate * panels.group_size + unit * panels.terms) * FLOAT
+
+
+class Layout(NamedTuple):
+    microkernel: int
     samples: int
     units: int
     rounds_per_task: int
     samples_per_task: int
     units_per_task: int
     sums: int  # offset in scratch, which starts with the table of rows
-    gate_size: int  # bytes of one gate's sums
+    slot_size: int  # bytes of one panel's sums
 
 
 class Share(NamedTuple):
+    """A task's part of the work."""
+
+    microkernel: int
+    table: int
+    sums: int
+    slot_size: int
+    units: int  # of all tasks
     first_round: int
     first_sample: int
     samples: int
@@ -78,13 +114,22 @@ class Share(NamedTuple):
 
 
 @inlined
-def share_of(layout: Layout, task: int) -> Share:
+def share_of(layout: Layout, task: int, scratch: int) -> Share:
     task, across = divmod(task, ceil_div(layout.units, layout.units_per_task))
     turn, down = divmod(task, ceil_div(layout.samples, layout.samples_per_task))
     sample, unit = down * layout.samples_per_task, across * layout.units_per_task
-    samples = min(layout.samples_per_task, layout.samples - sample)
-    panels = ceil_div(min(layout.units_per_task, layout.units - unit), WIDE)
-    return Share(turn * layout.rounds_per_task, sample, samples, unit, panels)
+    return Share(
+        layout.microkernel,
+        scratch,
+        scratch + layout.sums,
+        layout.slot_size,
+        layout.units,
+        turn * layout.rounds_per_task,
+        sample,
+        min(layout.samples_per_task, layout.samples - sample),
+        unit,
+        ceil_div(min(layout.units_per_task, layout.units - unit), WIDE),
+    )
 
 
 @inlined
@@ -93,26 +138,47 @@ def first_unit(share: Share, time: int, panel: int) -> int:
     return share.first_unit + (share.panels - 1 - panel if time & 1 else panel) * WIDE
 
 
-@inlined
-def panel_of(layout: Layout, gate: int, unit: int) -> int:
-    return layout.panels + (gate * layout.group_size + unit * layout.terms) * FLOAT
+class Column(NamedTuple):
+    """The same units of each of a task's samples."""
+
+    address: int
+    stride: int
+    units: int  # from the first of these to the end of their block
 
 
 @inlined
-def sums_of(layout: Layout, scratch: int, gate: int, sample: int) -> int:
-    return scratch + layout.sums + gate * layout.gate_size + sample * WIDE * FLOAT
+def column_of(steps: Steps, share: Share, time: int, block: int, unit: int) -> Column:
+    address = row_of(steps, time, share.first_sample) + (block * share.units + unit) * FLOAT
+    return Column(address, steps.sample_stride, share.units - unit)
 
 
 @inlined
-def fetch(steps: Steps, share: Share, time: int, column: int) -> None:
+def get(column: Column, sample: int) -> Vector:
+    return load_before(column.address + sample * column.stride, 0, column.units)
+
+
+@inlined
+def put(column: Column, sample: int, value: Vector) -> None:
+    store_before(column.address + sample * column.stride, 0, column.units, value)
+
+
+@inlined
+def fetch(column: Column, samples: int) -> None:
     """A panel's width of each sample. The CPU does not foresee such strides."""
-    for sample in range(share.first_sample, share.first_sample + share.samples):
-        for line in range(0, WIDE * FLOAT, CACHE_LINE):
-            prefetch(row_of(steps, time, sample) + column * FLOAT + line)
+    for sample in range(samples):
+        for line in range(0, LINE, CACHE_LINE):
+            prefetch(column.address + sample * column.stride + line)
 
 
 @inlined
-def _multiply_row(zero: Vector, row: int, terms: int, panel: int, width: int, sums: int) -> None:
+def sum_of(share: Share, slot: int, sample: int, unit: int) -> Vector:
+    return load(share.sums + slot * share.slot_size + sample * LINE, unit & (WIDE - 1))
+
+
+@inlined
+def _multiply_row(
+    zero: Vector, row: int, terms: int, panel: int, width: int, sums: int, adds: int
+) -> None:
     """Four sums, so that none waits for another."""
     a = b = c = d = zero
     for term in range(0, terms - 3, 4):
@@ -122,47 +188,49 @@ def _multiply_row(zero: Vector, row: int, terms: int, panel: int, width: int, su
         d = fma(read(row, term + 3), load_like(zero, panel, (term + 3) * width), d)
     for term in range(terms - terms % 4, terms):
         a = fma(read(row, term), load_like(zero, panel, term * width), a)
-    store(sums, 0, (a + b) + (c + d))
+    total = (a + b) + (c + d)
+    store(sums, 0, total + load_like(zero, sums, 0) if adds else total)
 
 
 @inlined
 def multiply_panel(
-    layout: Layout, scratch: int, rows: tuple[int, int, int], gate: int, unit: int, ahead: int
+    share: Share, rows: Column, terms: int, panel: int, unit: int, slot: int, adds: int, ahead: int
 ) -> None:
-    """The sums of a gate's units from `unit` on. `rows` is their address, stride and number."""
-    (origin, stride, count), width = rows, panel_width(layout.units - unit)
-    panel, sums = panel_of(layout, gate, unit), sums_of(layout, scratch, gate, 0)
+    """Write the rows' product with the panel for `unit` to a slot, or add it to what is there."""
+    count, width = share.samples, panel_width(share.units - unit)
+    sums, step = share.sums + slot * share.slot_size, prefetch_step(width, count)
     if count > _MOST_SINGLE_ROWS:
-        list_rows(scratch, count, stride)
-        step = prefetch_step(width, count)
-        product = Product(panel, width, 1, layout.terms, 0, FLOAT, origin, WIDE * FLOAT, 0, step)
-        multiply(layout.microkernel, product, count, scratch, sums, ahead)
+        list_rows(share.table, count, rows.stride)
+        product = Product(panel, width, 1, terms, 0, FLOAT, rows.address, LINE, adds, step)
+        multiply(share.microkernel, product, count, share.table, sums, ahead)
         return
     for sample in range(count):
-        row, place = origin + sample * stride, sums + sample * WIDE * FLOAT
+        row, place = rows.address + sample * rows.stride, sums + sample * LINE
         if width == WIDE:
-            _multiply_row(zeros(WIDE), row, layout.terms, panel, WIDE, place)
+            _multiply_row(zeros(WIDE), row, terms, panel, WIDE, place, adds)
             continue
         for lane in range(0, width * FLOAT, LANES * FLOAT):
-            _multiply_row(zeros(LANES), row, layout.terms, panel + lane, width, place + lane)
+            _multiply_row(zeros(LANES), row, terms, panel + lane, width, place + lane, adds)
 
 
 def stepping_job(
-    kernel: Kernel, record: Any, panels: np.ndarray, shape: tuple[int, int, int, int]
+    kernel: Kernel,
+    record: Callable[[Layout], Any],
+    weights: int,
+    shape: tuple[int, int, int],
 ) -> Job:
-    """`record` makes the kernel's from a Layout. The shape is rounds, samples, units and terms."""
-    (rounds, samples, units, terms), threads, scratch = shape, get_num_threads(), Scratch()
-    least_samples = FEWER_ROWS if panels.nbytes <= _CACHED_BYTES else _MANY_SAMPLES
-    meeting = min(threads, panels.size * samples // _WORTH_MEETING, ceil_div(units, WIDE))
+    """For so many weights in a step. The shape is rounds, samples and units."""
+    (rounds, samples, units), threads, scratch = shape, get_num_threads(), Scratch()
+    least_samples = FEWER_ROWS if weights * FLOAT <= _CACHED_BYTES else _MANY_SAMPLES
+    meeting = min(threads, weights * samples // _WORTH_MEETING, ceil_div(units, WIDE))
     if meeting > 1 and samples < least_samples * threads:
         shares = 1, samples, round_up(ceil_div(units, meeting), WIDE)
     else:
-        most = min(max(ceil_div(samples, threads), FEWER_ROWS), _MANY_SAMPLES)
+        most = min(max(ceil_div(samples, threads), FEWER_ROWS), _MOST_SAMPLES)
         shares = rounds, even_share(samples, most), units
     scratch.reserve((shares[1] + SURPLUS) * INT)
-    gate_size = (shares[1] + ROWS) * WIDE * FLOAT
-    sums = scratch.reserve(len(panels) * gate_size)
-    weights = microkernel.address, Address.of(panels), panels.shape[1]
-    layout = Layout(*weights, terms, samples, units, *shares, sums, gate_size)
+    slot_size = (shares[1] + ROWS) * LINE
+    sums = scratch.reserve(_SLOTS * slot_size)
+    layout = Layout(microkernel.address, samples, units, *shares, sums, slot_size)
     tasks = ceil_div(samples, shares[1]) * ceil_div(units, shares[2])
     return Job(kernel, record(layout), tasks, scratch.size, rounds // shares[0])
