@@ -27,6 +27,11 @@ def _layer(m: Any) -> nn.Module:
             return nn.Conv2d(
                 m.nInputPlane, m.nOutputPlane, m.kW, m.dW, m.padW, bias=m.bias is not None
             )
+        case "VolumetricConvolution":
+            return nn.Conv3d(m.nInputPlane, m.nOutputPlane, m.kW, m.dW, m.padW)
+        case "VolumetricMaxPooling":
+            options = (m.per_axis(option) for option in ("k", "d", "pad"))
+            return nn.MaxPool3d(*options, ceil_mode=m.ceil_mode)
         case "Linear":
             return nn.Linear(*m.weight.shape[::-1])
         case "BatchNormalization":

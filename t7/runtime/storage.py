@@ -1,5 +1,6 @@
 """Arrays that share memory, as Torch7's tensors share storages, and must go on sharing it."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -23,7 +24,9 @@ def gradient_of(fields: dict[str, Any], name: str) -> Array:
 
 
 def address(array: Array) -> int:
-    return array.__array_interface__["data"][0]
+    """What numpy's PyArray_DATA reads. `ctypes.data` would take a tenth of a small op's time."""
+    assert isinstance(array, np.ndarray)
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def identity(array: Array) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ from t7.backends.cpu.kernels.convolution import Convolver
 from t7.backends.cpu.lowering.builder import Builder
 from t7.backends.cpu.lowering.steps import Frame, PackingStep, Step, stages_for
 from t7.backends.cpu.rules.fusion import fuse, lower
+from t7.runtime import storage
 from t7.runtime.graph import Graph, Node
 from t7.runtime.ops.base import Op, SeveralResults
 from t7.runtime.recording import Memo, Value, enclosing
@@ -77,7 +78,7 @@ def _digest(array: np.ndarray, memo: Memo) -> int:
     """Memory that a watch vouches for is read only once."""
     if not (memo.watch and memo.watch.vouches_for(array)):
         return xxh3_64_intdigest(array.data)
-    key = memo.watch, array.__array_interface__["data"][0], array.nbytes
+    key = memo.watch, storage.address(array), array.nbytes
     digest = memo.recall(key)
     return memo.keep(key, xxh3_64_intdigest(array.data)) if digest is None else digest
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from t7.errors import FormatError
 from t7.loaders.format.layout import ELEMENT_TYPES
-from t7.runtime.storage import used_strides
+from t7.runtime.storage import address, used_strides
 
 # Unused bytes that are worth writing to keep two views of one array in one storage.
 _SLACK = 4096
@@ -71,11 +71,7 @@ def _neighbours(arrays: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
 
 
 def _kind(array: np.ndarray) -> tuple[str, int]:
-    return array.dtype.str, _address(array) % array.itemsize
-
-
-def _address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+    return array.dtype.str, address(array) % array.itemsize
 
 
 def _owner(array: Any) -> Any:
@@ -85,7 +81,7 @@ def _owner(array: Any) -> Any:
 
 
 def _span(group: list[np.ndarray]) -> int:
-    return max(byte_bounds(array)[1] for array in group) - _address(group[0])
+    return max(byte_bounds(array)[1] for array in group) - address(group[0])
 
 
 def _strides(array: np.ndarray) -> tuple[int, ...]:
@@ -97,7 +93,7 @@ def _unexpanded(array: np.ndarray) -> np.ndarray:
 
 
 def _signature(array: np.ndarray) -> tuple[Any, ...]:
-    return _address(array), array.shape, array.strides
+    return address(array), array.shape, array.strides
 
 
 def _is_better_apart(group: list[np.ndarray]) -> bool:
@@ -112,7 +108,7 @@ def _is_better_apart(group: list[np.ndarray]) -> bool:
 def _addresses(array: np.ndarray) -> np.ndarray:
     grid: Any = np.indices(array.shape, np.int64, sparse=True)
     steps = (index * step for index, step in zip(grid, array.strides, strict=True))
-    return np.ravel(sum(steps, _address(array)))
+    return np.ravel(sum(steps, address(array)))
 
 
 def _place_together(group: list[np.ndarray]) -> dict[int, Placement]:
@@ -120,7 +116,7 @@ def _place_together(group: list[np.ndarray]) -> dict[int, Placement]:
     elements = as_strided(first, [_span(group) // width], [width], writeable=False)
     return {
         id(array): Placement(
-            elements, (_address(array) - _address(first)) // width, _strides(array)
+            elements, (address(array) - address(first)) // width, _strides(array)
         )
         for array in group
     }

@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from t7.limits import limits, memory_releasers, require_memory
+from t7.runtime import storage
 
 ALIGNMENT = 64
 FLOAT32 = np.dtype(np.float32)
@@ -19,7 +20,7 @@ _MOST_KEPT = 1 << 30  # bytes
 
 def _aligned(size: int) -> np.ndarray:
     raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
+    start = -storage.address(raw) % ALIGNMENT
     return raw[start : start + size]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from t7.backends.cpu.jit.object_cache import Kernel, inlined
 from t7.backends.cpu.jit.target import CACHE_LINE
+from t7.runtime import storage
 from t7.thread_count import get_num_threads
 
 INT = 8  # bytes
@@ -24,7 +25,7 @@ class Address(int):
 
     @classmethod
     def of(cls, array: np.ndarray | None) -> Self:
-        address = cls(0 if array is None else array.ctypes.data)
+        address = cls(0 if array is None else storage.address(array))
         address.array = array
         return address
 

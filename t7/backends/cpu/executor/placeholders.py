@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from t7.backends.cpu.executor.buffers import FLOAT32
 from t7.backends.cpu.executor.jobs import Address, Job
 from t7.backends.cpu.executor.pool import Program
+from t7.runtime import storage
 
 ARENA = 0  # the region of new placeholders
 _ANCHOR = np.zeros(8, np.uint8)  # where every buffer seems to start
@@ -100,7 +101,7 @@ class MovableProgram(Program):
 
     def moved(self, regions: Sequence[np.ndarray]) -> Address:
         """What to call this program with, so that it works on these arrays."""
-        words, bases = self.words.copy(), np.array([region.ctypes.data for region in regions])
+        words, bases = self.words.copy(), np.array(list(map(storage.address, regions)))
         words[self._positions] = bases[self._regions] + self._starts
         return Address.of(words)
 

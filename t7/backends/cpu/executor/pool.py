@@ -27,6 +27,7 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT
+from t7.runtime import storage
 from t7.thread_count import get_num_threads
 
 _SPINS_BEFORE_YIELDING = 200
@@ -245,7 +246,7 @@ class Program:
 
     def __call__(self, moved: Address | None = None) -> None:
         """Run the jobs or, given a copy of `words` with other addresses, the same jobs on those."""
-        program = moved or self.words.ctypes.data
+        program = moved or storage.address(self.words)
         team, memory = _team(), _working_memory(self._memory_size)
         if not (1 < team.size == self._threads and team.free.acquire(False)):
             team.lead(program, memory, 0, _YIELD_CORE)

@@ -24,6 +24,7 @@ from t7.backends.cpu.kernels.volumes import stacked
 from t7.backends.cpu.kernels.winograd import costs, forward
 from t7.backends.cpu.kernels.winograd.filters import pack as transform_filters
 from t7.backends.cpu.kernels.winograd.schemes import Scheme
+from t7.runtime import storage
 from t7.runtime.connections import Connections
 from t7.runtime.window import Window
 
@@ -57,7 +58,7 @@ class Convolver:
         return replace(self, allow_winograd=self.allow_winograd and is_large, **choices)
 
     def _prepare(self, filters: Array, algorithm: str, prepare: Any, *options: Any) -> Array:
-        key = filters.ctypes.data, filters.shape, filters.strides, algorithm, options
+        key = storage.address(filters), filters.shape, filters.strides, algorithm, options
         prepared = self._prepared.get(key) or (self.shared or {}).get(key)
         if prepared is None:
             allocate = placeholder if self.shared is None else buffers.empty

@@ -24,11 +24,12 @@ from t7.backends.cpu.jit.intrinsics import (
     read_int,
     read_record,
     store,
+    transpose_square,
     write_int,
     zeros,
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel, kernel_in
-from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES, WIDE
+from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES, SQUARE, WIDE
 from t7.backends.cpu.kernels.epilogue import Finish, Places, store_clamped
 
 ROWS, FEWER_ROWS = 6, 4
@@ -291,6 +292,24 @@ class _Packing(NamedTuple):
     inputs_per_task: int
 
 
+@inlined
+def _lies_in_rows(filters: Filters) -> bool:
+    return filters.height * filters.width == 1 and filters.input_stride == FLOAT
+
+
+@inlined
+def _transpose_rows(
+    filters: Filters, origin: int, panel: int, width: int, start: int, end: int
+) -> None:
+    """Several times as quick as gathering. The last square overlaps the one before."""
+    for output in range(0, width, SQUARE):
+        for channel in range(start, end, SQUARE):
+            term = min(channel, end - SQUARE)
+            source = origin + output * filters.output_stride + term * FLOAT
+            target = panel + (term * width + output) * FLOAT
+            transpose_square(source, filters.output_stride, target, width * FLOAT)
+
+
 @kernel
 def _pack(address: int, task: int, scratch: int) -> None:
     job = read_record(_Packing, address)
@@ -304,8 +323,13 @@ def _pack(address: int, task: int, scratch: int) -> None:
         filters.height * filters.width * filters.inputs,
     )
     panel = job.packed + (group * job.group_size + first * terms) * FLOAT
-    for channel in range(start, min(start + job.inputs_per_task, filters.inputs)):
-        plane = filters.address + group * filters.group_stride + channel * filters.input_stride
+    end = min(start + job.inputs_per_task, filters.inputs)
+    origin = filters.address + group * filters.group_stride
+    if _lies_in_rows(filters) and first + width <= filters.outputs and end - start >= SQUARE:
+        _transpose_rows(filters, origin + first * filters.output_stride, panel, width, start, end)
+        return
+    for channel in range(start, end):
+        plane = origin + channel * filters.input_stride
         for lane in range(0, width, LANES):
             for y in range(filters.height):
                 row = plane + row_offset(filters, y)
