@@ -35,6 +35,7 @@ from t7.backends.cpu.kernels.epilogue import Finish, Places, store_clamped
 ROWS, FEWER_ROWS = 6, 4
 SURPLUS = ROWS - 1  # rows past the last that may be read from a table and written to the result
 HALF = WIDE // 2
+_PLANES_AHEAD = 4
 
 Tile = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
@@ -285,6 +286,13 @@ def output_lanes(filters: Filters, address: int, output: int) -> Vector:
     return gather(address, filters.output_stride, filters.outputs - first)
 
 
+@inlined
+def fetch_filters(filters: Filters, plane: int, output: int) -> None:
+    """A vector of filters a few planes on. Theirs are strides that the CPU does not foresee."""
+    for index in range(output, output + LANES):
+        prefetch(plane + _PLANES_AHEAD * filters.input_stride + index * filters.output_stride)
+
+
 class _Packing(NamedTuple):
     filters: Filters
     packed: Address
@@ -331,6 +339,7 @@ def _pack(address: int, task: int, scratch: int) -> None:
     for channel in range(start, end):
         plane = origin + channel * filters.input_stride
         for lane in range(0, width, LANES):
+            fetch_filters(filters, plane, first + lane)
             for y in range(filters.height):
                 row = plane + row_offset(filters, y)
                 for x in range(filters.width):

@@ -17,6 +17,7 @@ from t7.backends.cpu.jit.intrinsics import (
     fma,
     if_less,
     lane_sum,
+    prefetch,
     read,
     read_record,
     store,
@@ -27,6 +28,7 @@ from t7.backends.cpu.jit.object_cache import inlined, plan_kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
 from t7.backends.cpu.kernels.gemm.microkernel import (
     Filters,
+    fetch_filters,
     filters_of,
     output_lanes,
     packed_width,
@@ -62,6 +64,7 @@ def _load_filters(job: _Packing, channel: int, output: int, taps: int) -> Vector
     part, channel = divmod(channel, filters.inputs)
     top, left = part_start(down, part // across.parts), part_start(across, part % across.parts)
     plane, energy = filters.address + channel * filters.input_stride, zeros(LANES)
+    fetch_filters(filters, plane, output)
     for y in range(down.taps):
         row = top + y * down.stride
         origin = plane + row_offset(filters, row)
@@ -100,6 +103,8 @@ def _pack(address: int, task: int, scratch: int) -> None:
             energy = _load_filters(job, channel, first + lane, scratch)
             outliers = outliers + if_less(energy, _LARGEST_NORM**2, 0.0, 1.0)
             place = job.packed + (first * inputs + channel * width + lane) * FLOAT
+            for point in range(point_count(job.scheme)):
+                prefetch(place + point * job.point_stride + 2 * width * FLOAT)
             _transform(job.scheme, scratch, place, job.point_stride)
     write(job.outliers, task, lane_sum(outliers))
 
