@@ -115,9 +115,7 @@ def _place_together(group: list[np.ndarray]) -> dict[int, Placement]:
     first, width = group[0], group[0].itemsize
     elements = as_strided(first, [_span(group) // width], [width], writeable=False)
     return {
-        id(array): Placement(
-            elements, (address(array) - address(first)) // width, _strides(array)
-        )
+        id(array): Placement(elements, (address(array) - address(first)) // width, _strides(array))
         for array in group
     }
 

@@ -22,15 +22,18 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     ROWS,
     Outlet,
     Product,
+    Span,
     microkernel,
     multiply_into,
     panel_width,
     prefetch_step,
+    stream_of,
 )
 from t7.backends.cpu.kernels.gemm.patches import (
     MOST_CHANNELS_TO_MERGE,
     Listing,
     Patches,
+    inputs_of,
     list_pixels,
     listing_of,
     targets_of,
@@ -97,13 +100,16 @@ def _finish(job: _Convolution, task: _Task, sums: int, width: int, first: int, e
 
 
 @inlined
-def _apply_panel(job: _Convolution, task: _Task, panel: int, first: int, end: int) -> bool:
+def _apply_panel(
+    job: _Convolution, task: _Task, panel: int, first: int, end: int, span: Span
+) -> bool:
     """Sum the channels first..end of all the task's pixels. Says if that has finished them too."""
     listing, width, sums = job.listing, panel_width(end - first), task.scratch + job.sums
     runs, length = listing.patches.runs, listing.patches.run_length
     targets, residuals = targets_of(listing, task.scratch)
     finishes = job.finish.activation == CLAMP and end - first == width
     step, stride = prefetch_step(width, task.pixels), WIDE * FLOAT
+    stream = stream_of(span, task.pixels, runs * length, WIDE)
     for run in range(0, max(runs, 1), job.runs_per_pass):
         part, table = min(job.runs_per_pass, runs - run), listing.table + run * listing.line
         product = Product(
@@ -112,26 +118,27 @@ def _apply_panel(job: _Convolution, task: _Task, panel: int, first: int, end: in
         finish = task.record + _FINISH if finishes and run + part == runs else 0
         outlet = Outlet(finish, targets, residuals if listing.residual.address else targets, first)
         panel += part * length * width * FLOAT
-        multiply_into(
-            job.microkernel, product, outlet, task.pixels, task.scratch + table, sums, panel
-        )
+        places = task.pixels, task.scratch + table, sums
+        stream = multiply_into(job.microkernel, product, outlet, places, panel, stream)
     return finishes
 
 
 @inlined
-def _apply_group(job: _Convolution, task: _Task, group: int, first: int) -> None:
+def _apply_group(job: _Convolution, task: _Task, group: int, first: int, coming: Span) -> None:
     """Compute a task's share of a group's outputs, from `first` on."""
     listing, (_, scratch, pixels, origin) = job.listing, task
     base, stop = group * job.outputs, min(first + job.outputs_per_task, job.outputs)
     terms, sums = listing.patches.runs * listing.patches.run_length, scratch + job.sums
     skips = first + SPAN <= stop and mark_nonzeros(job.skipping, listing, scratch, pixels, origin)
+    start, share = first, ceil_div(coming.size, ceil_div(stop - first, WIDE))
     while first < stop:
         panel = job.weights + (group * job.group_size + first * terms) * FLOAT
         skips = skips and first + SPAN <= stop
         skips = skips and sum_nonzeros(job.skipping, listing, scratch, pixels, origin, panel, sums)
         width = SPAN if skips else WIDE
         end = min(first + width, stop)
-        if skips or not _apply_panel(job, task, panel, base + first, base + end):
+        span = Span(coming.address + (first - start) // WIDE * share, share)
+        if skips or not _apply_panel(job, task, panel, base + first, base + end, span):
             _finish(job, task, sums, width, base + first, base + end)
         first = end
 
@@ -149,9 +156,10 @@ def _convolve(address: int, task: int, scratch: int) -> None:
     first_pixel, first_group = block * job.pixels_per_task, part // ranges * job.groups_per_task
     count = min(job.pixels_per_task, pixels - first_pixel)
     list_pixels(address, scratch, first_pixel, count, 0)
+    coming = inputs_of(job.listing.patches, target, min(first_pixel + count, pixels - 1), count)
     for group in range(first_group, min(first_group + job.groups_per_task, job.groups)):
         share = _Task(address, scratch, count, group * job.listing.patches.channels * FLOAT)
-        _apply_group(job, share, group, part % ranges * job.outputs_per_task)
+        _apply_group(job, share, group, part % ranges * job.outputs_per_task, coming)
 
 
 def _pixels_per_task(patches: Patches, weights: int, pixels: int, panels: int, threads: int) -> int:

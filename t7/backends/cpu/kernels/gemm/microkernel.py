@@ -55,6 +55,23 @@ class Product(NamedTuple):
     prefetch_step: int  # bytes of the next panel to fetch with each term
 
 
+class Span(NamedTuple):
+    """Memory that will be needed soon."""
+
+    address: int
+    size: int  # bytes
+
+
+class Stream(NamedTuple):
+    """Fetches a Span while the CPU multiplies, a little with each term. A burst would stall it."""
+
+    address: int
+    step: int  # bytes
+
+
+Streams = tuple[Stream, Stream]  # of the next panel, and of anything else
+
+
 class Outlet(NamedTuple):
     """Where a panel's sums go through an epilogue that clamps, straight from the registers."""
 
@@ -62,6 +79,9 @@ class Outlet(NamedTuple):
     targets: int  # these two are tables, with an address for each row
     residuals: int
     channel: int
+
+
+NO_OUTLET = Outlet(0, 0, 0, 0)
 
 
 @inlined
@@ -112,10 +132,10 @@ def _add(x: float, weights: Vector, total: Vector, is_narrow: bool) -> Vector:
 
 @inlined
 def _multiply(
-    product: Product, is_narrow: bool, zero: Vector, rows: int, table: int, ahead: int
+    product: Product, is_narrow: bool, zero: Vector, rows: int, table: int, streams: Streams
 ) -> Tile:
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
-    panel, wide = product.panel, product.width * FLOAT > CACHE_LINE
+    panel, ((ahead, ahead_step), (streamed, step)) = product.panel, streams
     for _ in range(product.runs):
         row0, row1, row2 = read_int(table, 0), read_int(table, 1), read_int(table, 2)
         row3, row4, row5 = read_int(table, 3), read_int(table, 4), read_int(table, 5)
@@ -131,9 +151,8 @@ def _multiply(
                 sum4 = _add(read(row4 + term, 0), weights, sum4, is_narrow)
                 sum5 = _add(read(row5 + term, 0), weights, sum5, is_narrow)
             prefetch(ahead)
-            if wide:  # with few tiles, a step is more than one line
-                prefetch(ahead + CACHE_LINE)
-            ahead += product.prefetch_step
+            prefetch(streamed)
+            ahead, streamed = ahead + ahead_step, streamed + step
             panel += product.width * FLOAT
             term += product.term_stride
     return sum0, sum1, sum2, sum3, sum4, sum5
@@ -146,25 +165,27 @@ def _tile(
     is_narrow: bool,
     zero: Vector,
     size: int,
-    given: tuple[int, int, int, int],
+    given: tuple[int, int, int, Streams],
 ) -> None:
-    rows, table, sums, ahead = given
+    rows, table, sums, streams = given
     if outlet.finish:
         for row in range(size):
             for line in range(0, product.width * FLOAT, CACHE_LINE):
                 prefetch(read_int(outlet.targets, row) + outlet.channel * FLOAT + line)
                 prefetch(read_int(outlet.residuals, row) + outlet.channel * FLOAT + line)
-    _put(product, outlet, _multiply(product, is_narrow, zero, size, table, ahead), size, rows, sums)
+    _put(
+        product, outlet, _multiply(product, is_narrow, zero, size, table, streams), size, rows, sums
+    )
 
 
 def _microkernel(name: str, is_narrow: bool) -> Callable[..., None]:
     """A narrow one reads each float as a pair of bfloat16 numbers."""
 
     def multiply_tiles(
+        rows: int,
         table: int,
         sums: int,
         ahead: int,
-        rows: int,
         panel: int,
         width: int,
         runs: int,
@@ -179,6 +200,8 @@ def _microkernel(name: str, is_narrow: bool) -> Callable[..., None]:
         targets: int,
         residuals: int,
         channel: int,
+        streamed: int,
+        step: int,
     ) -> None:
         product = Product(
             panel,
@@ -194,7 +217,8 @@ def _microkernel(name: str, is_narrow: bool) -> Callable[..., None]:
         )
         while rows > 0:
             size = tile_rows(rows) if width > LANES else ROWS
-            outlet, given = Outlet(finish, targets, residuals, channel), (rows, table, sums, ahead)
+            outlet = Outlet(finish, targets, residuals, channel)
+            given = rows, table, sums, (Stream(ahead, prefetch_step), Stream(streamed, step))
             if width == WIDE and size == ROWS:
                 _tile(product, outlet, is_narrow, zeros(WIDE), ROWS, given)
             elif width == WIDE:
@@ -208,6 +232,7 @@ def _microkernel(name: str, is_narrow: bool) -> Callable[..., None]:
             rows, table, sums = rows - size, table + size * INT, sums + size * sums_stride
             targets, residuals = targets + size * INT, residuals + size * INT
             ahead += prefetch_step * runs * run_length
+            streamed += step * runs * run_length
 
     multiply_tiles.__name__ = multiply_tiles.__qualname__ = name
     return multiply_tiles
@@ -221,14 +246,31 @@ bfloat16_microkernel = kernel_in("bfloat16")(_microkernel("bfloat16_microkernel"
 @inlined
 def multiply(function: int, product: Product, rows: int, table: int, sums: int, ahead: int) -> None:
     """Write so many rows of the result, while prefetching from `ahead` on."""
-    multiply_into(function, product, Outlet(0, 0, 0, 0), rows, table, sums, ahead)
+    multiply_into(function, product, NO_OUTLET, (rows, table, sums), ahead, Stream(ahead, 0))
 
 
 @inlined
 def multiply_into(
-    function: int, product: Product, outlet: Outlet, rows: int, table: int, sums: int, ahead: int
-) -> None:
-    call_address(function, (table, sums, ahead, rows, *product[:], *outlet[:]))
+    function: int,
+    product: Product,
+    outlet: Outlet,
+    places: tuple[int, int, int],
+    ahead: int,
+    stream: Stream,
+) -> Stream:
+    """The places are the rows, the table and the sums. Gives what is left of the stream."""
+    is_hurried = product.prefetch_step > CACHE_LINE  # with few tiles, the next panel needs both
+    second = Stream(ahead + CACHE_LINE, product.prefetch_step) if is_hurried else stream
+    call_address(function, (*places, ahead, *product[:], *outlet[:], *second[:]))
+    terms = ceil_div(places[0], ROWS) * product.runs * product.run_length
+    return Stream(stream.address + terms * stream.step, stream.step)
+
+
+@inlined
+def stream_of(span: Span, rows: int, terms: int, outputs: int) -> Stream:
+    """Paced for a product of these sizes."""
+    steps = ceil_div(rows, ROWS) * terms * ceil_div(outputs, WIDE)
+    return Stream(span.address, min(ceil_div(span.size, max(steps, 1)), CACHE_LINE))
 
 
 @inlined

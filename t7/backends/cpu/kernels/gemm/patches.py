@@ -15,7 +15,7 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES
-from t7.backends.cpu.kernels.gemm.microkernel import SURPLUS
+from t7.backends.cpu.kernels.gemm.microkernel import SURPLUS, Span
 from t7.backends.cpu.kernels.images import (
     Image,
     Lookup,
@@ -67,7 +67,7 @@ def spare_size(patches: Patches) -> int:
 
 
 @inlined
-def find_run(patches: Patches, sample: int, y: int, x: int, spare: int) -> int:
+def _find_run(patches: Patches, sample: int, y: int, x: int, spare: int) -> int:
     """The address of the run that starts at (y, x) of the source. It is `spare`, if copied."""
     source, span = patches.source, patches.span
     row, column = read_int(source.rows, y), straight_run(source.columns, x, span - 1)
@@ -132,6 +132,17 @@ def targets_of(listing: Listing, scratch: int) -> tuple[int, int]:
 
 
 @inlined
+def inputs_of(patches: Patches, target: Image, first: int, count: int) -> Span:
+    """Roughly what the patches of so many pixels read, beyond those of the row above."""
+    if not patches.runs:
+        return Span(target.address + 0, 0)
+    (sample, y, x), taps = position_of(target, first), patches.taps
+    row = y * taps.stride_y + (taps.height - 1) * taps.dilation_y
+    size = count * taps.stride_x * patches.source.image.pixel_stride
+    return Span(source_pixel(patches.source, sample, row, x * taps.stride_x), size)
+
+
+@inlined
 def _count_up(entries: int, count: int, first: int, step: int) -> None:
     for entry in range(count):
         write_int(entries, entry, first)
@@ -177,7 +188,7 @@ def _list_row(
             for tap_y in range(taps.height):
                 row, tap_x = y * taps.stride_y + tap_y * taps.dilation_y, 0
                 while tap_x < taps.width:
-                    found = find_run(patches, sample, row, left + tap_x * taps.dilation_x, spare)
+                    found = _find_run(patches, sample, row, left + tap_x * taps.dilation_x, spare)
                     write_int(entry, 0, found + shift)
                     spare += patches.run_length * FLOAT if found == spare else 0
                     entry, tap_x = entry + listing.line, tap_x + patches.span

@@ -6,25 +6,37 @@ import numpy as np
 
 from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
 from t7.backends.cpu.executor.placeholders import placeholder
-from t7.backends.cpu.jit.intrinsics import load, load_before, read_record, store, store_before
+from t7.backends.cpu.jit.intrinsics import (
+    load,
+    load_before,
+    read_int,
+    read_record,
+    store,
+    store_before,
+)
 from t7.backends.cpu.jit.object_cache import gradient_kernel, inlined
 from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES, WIDE
 from t7.backends.cpu.kernels.gemm.microkernel import (
+    NO_OUTLET,
     ROWS,
     Product,
+    Span,
     list_rows,
     microkernel,
-    multiply,
+    multiply_into,
     panel_width,
+    stream_of,
 )
 from t7.backends.cpu.kernels.gemm.patches import (
+    Listing,
     Patches,
-    find_run,
-    next_position,
+    inputs_of,
+    list_pixels,
+    listing_of,
     position_of,
-    spare_size,
+    targets_of,
 )
-from t7.backends.cpu.kernels.images import Image, image_of, pixel
+from t7.backends.cpu.kernels.images import image_of, pixel
 from t7.thread_count import get_num_threads
 
 _PIXELS_PER_PASS = 128
@@ -33,9 +45,8 @@ _PANEL = _PIXELS_PER_PASS * WIDE * FLOAT
 
 
 class _Gradient(NamedTuple):
+    listing: Listing  # whose target is the gradient
     microkernel: int
-    patches: Patches
-    grad: Image
     totals: Address  # (splits, groups, terms, outputs)
     groups: int
     outputs: int  # in a group
@@ -48,7 +59,6 @@ class _Gradient(NamedTuple):
     inputs: int
     panels: int
     sums: int
-    spare: int
 
 
 class _Part(NamedTuple):
@@ -62,34 +72,25 @@ class _Part(NamedTuple):
 
 
 @inlined
-def _copy_terms(job: _Gradient, part: _Part, scratch: int, first: int, count: int) -> None:
-    """Lay the task's terms of so many pixels side by side, one run after another."""
-    patches, taps, length = job.patches, job.patches.taps, job.patches.run_length
-    done = 0
+def _copy_terms(job: _Gradient, part: _Part, scratch: int, count: int) -> None:
+    """Lay the task's terms of the listed pixels side by side, one run after another."""
+    listing, length, done = job.listing, job.listing.patches.run_length, 0
     while done < part.terms:
         run, start = divmod(part.first_term + done, length)
         end = min(length, start + part.terms - done)
-        tap_y, tap_x = divmod(run * patches.span, taps.width)
-        sample, y, x = position_of(job.grad, first)
         for index in range(count):
-            row = y * taps.stride_y + tap_y * taps.dilation_y
-            column = x * taps.stride_x + tap_x * taps.dilation_x
-            origin = find_run(patches, sample, row, column, scratch + job.spare)
-            origin += part.group * patches.channels * FLOAT
+            origin = read_int(scratch + listing.table + run * listing.line, index)
             place = scratch + job.inputs + index * job.input_stride
             for term in range(start, end, LANES):
                 store(place, done + term - start, load_before(origin, term, end))
-            sample, y, x = next_position(job.grad, sample, y, x)
         done += end - start
 
 
 @inlined
-def _copy_panels(job: _Gradient, part: _Part, scratch: int, first: int, count: int) -> None:
-    sample, y, x = position_of(job.grad, first)
+def _copy_panels(job: _Gradient, part: _Part, scratch: int, count: int) -> None:
+    grads, first = targets_of(job.listing, scratch)[0], part.group * job.outputs + part.first_output
     for index in range(count):
-        origin = (
-            pixel(job.grad, sample, y, x) + (part.group * job.outputs + part.first_output) * FLOAT
-        )
+        origin = read_int(grads, index) + first * FLOAT
         for output in range(0, part.outputs, WIDE):
             width, panel = (
                 panel_width(part.outputs - output),
@@ -97,26 +98,34 @@ def _copy_panels(job: _Gradient, part: _Part, scratch: int, first: int, count: i
             )
             for lane in range(0, width, LANES):
                 store(panel, index * width + lane, load_before(origin, output + lane, part.outputs))
-        sample, y, x = next_position(job.grad, sample, y, x)
 
 
 @inlined
-def _accumulate(job: _Gradient, part: _Part, scratch: int, count: int, started: int) -> None:
+def _accumulate(
+    job: _Gradient, part: _Part, scratch: int, count: int, started: int, following: int
+) -> None:
+    """Meanwhile it fetches for as many pixels from `following` on."""
+    grad, inputs, line = job.listing.target, scratch + job.inputs, WIDE * FLOAT
+    sizes, first_grad = (
+        (part.terms, count, part.outputs),
+        pixel(grad, *position_of(grad, following)),
+    )
+    stream = stream_of(inputs_of(job.listing.patches, grad, following, count), *sizes)
+    ahead, step = stream_of(Span(first_grad, count * grad.pixel_stride), *sizes)
     for output in range(0, part.outputs, WIDE):
-        width, panel = (
-            panel_width(part.outputs - output),
-            scratch + job.panels + output // WIDE * _PANEL,
-        )
-        inputs, line = scratch + job.inputs, WIDE * FLOAT
-        product = Product(panel, width, 1, count, 0, job.input_stride, inputs, line, started, 0)
+        panel = scratch + job.panels + output // WIDE * _PANEL
+        width = panel_width(part.outputs - output)
+        product = Product(panel, width, 1, count, 0, job.input_stride, inputs, line, started, step)
         sums = scratch + job.sums + output * (job.terms_per_task + ROWS) * FLOAT
-        multiply(job.microkernel, product, part.terms, scratch + job.table, sums, panel)
+        places = part.terms, scratch + job.table, sums
+        stream = multiply_into(job.microkernel, product, NO_OUTLET, places, ahead, stream)
+        ahead += step * count * ceil_div(part.terms, ROWS)
 
 
 @gradient_kernel
 def _correlate(address: int, task: int, scratch: int) -> None:
     job = read_record(_Gradient, address)
-    terms = job.patches.runs * job.patches.run_length
+    grad, terms = job.listing.target, job.listing.patches.runs * job.listing.patches.run_length
     task, term_block = divmod(task, ceil_div(terms, job.terms_per_task))
     task, output_block = divmod(task, ceil_div(job.outputs, job.outputs_per_task))
     split, group = divmod(task, job.groups)
@@ -129,13 +138,14 @@ def _correlate(address: int, task: int, scratch: int) -> None:
         min(job.outputs_per_task, job.outputs - output),
     )
     start = split * job.pixels_per_split
-    end = min(start + job.pixels_per_split, job.grad.batch * job.grad.height * job.grad.width)
+    end = min(start + job.pixels_per_split, grad.batch * grad.height * grad.width)
     list_rows(scratch + job.table, part.terms, FLOAT)
     for first in range(start, end, _PIXELS_PER_PASS):
         count = min(_PIXELS_PER_PASS, end - first)
-        _copy_terms(job, part, scratch, first, count)
-        _copy_panels(job, part, scratch, first, count)
-        _accumulate(job, part, scratch, count, first - start)
+        list_pixels(address, scratch, first, count, group)
+        _copy_terms(job, part, scratch, count)
+        _copy_panels(job, part, scratch, count)
+        _accumulate(job, part, scratch, count, first - start, min(first + count, end - 1))
     for row in range(part.terms):
         place = job.totals + ((task * terms + term + row) * job.outputs + output) * FLOAT
         for channel in range(0, part.outputs, LANES):
@@ -159,9 +169,8 @@ def weight_gradient_job(patches: Patches, grad: np.ndarray, groups: int) -> tupl
     input_stride = round_up((terms_per_task + LANES) * FLOAT, CACHE_LINE) | CACHE_LINE
     scratch = Scratch()
     record = _Gradient(
+        listing_of(patches, grad, image_of(None), _PIXELS_PER_PASS, scratch),
         microkernel.address,
-        patches,
-        image_of(grad),
         Address.of(totals),
         groups,
         outputs,
@@ -173,6 +182,5 @@ def weight_gradient_job(patches: Patches, grad: np.ndarray, groups: int) -> tupl
         inputs=scratch.reserve(_PIXELS_PER_PASS * input_stride),
         panels=scratch.reserve(outputs_per_task // WIDE * _PANEL),
         sums=scratch.reserve((terms_per_task + ROWS) * outputs_per_task * FLOAT),
-        spare=scratch.reserve(spare_size(patches)),
     )
     return totals, Job(_correlate, record, len(totals) * blocks, scratch.size)

@@ -27,12 +27,15 @@ from t7.backends.cpu.jit.intrinsics import (
 from t7.backends.cpu.jit.object_cache import gradient_kernel, inlined
 from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
 from t7.backends.cpu.kernels.gemm.microkernel import (
+    NO_OUTLET,
     ROWS,
     Product,
+    Span,
     list_rows,
     microkernel,
-    multiply,
+    multiply_into,
     panel_width,
+    stream_of,
 )
 from t7.backends.cpu.kernels.images import (
     OUTSIDE,
@@ -46,6 +49,7 @@ from t7.backends.cpu.kernels.images import (
     tap_positions,
 )
 from t7.backends.cpu.kernels.volumes import stacked
+from t7.backends.cpu.kernels.winograd.fetching import span_for
 from t7.backends.cpu.kernels.winograd.grid import Grid, grid_for, tile_at, tile_count
 from t7.backends.cpu.kernels.winograd.guards import MOST_ENERGY, energy_of
 from t7.backends.cpu.kernels.winograd.schemes import COMMONEST
@@ -117,16 +121,18 @@ def _transform_grad(job: _Gradient, part: _Part, scratch: int, block: Block, til
 
 @inlined
 def _accumulate(
-    job: _Gradient, part: _Part, scratch: int, point: int, count: int, adds: int
+    job: _Gradient, part: _Part, scratch: int, point: int, count: int, adds: int, span: Span
 ) -> None:
     tiles, line = job.tiles, job.outputs_per_task * FLOAT
     inputs = scratch + tiles.start + point * tiles.point_stride
+    stream = stream_of(span, part.inputs, count, part.outputs)
     for output in range(0, part.outputs, WIDE):
         panel = scratch + job.panels + point * job.panels_stride + output * _TILES_PER_PASS * FLOAT
         width = panel_width(part.outputs - output)
         product = Product(panel, width, 1, count, 0, tiles.tile_stride, inputs, line, adds, 0)
         sums = scratch + job.sums + point * job.sums_stride + output * FLOAT
-        multiply(job.microkernel, product, part.inputs, scratch + job.rows, sums, panel)
+        places = part.inputs, scratch + job.rows, sums
+        stream = multiply_into(job.microkernel, product, NO_OUTLET, places, panel, stream)
 
 
 @inlined
@@ -245,7 +251,9 @@ def _correlate(address: int, task: int, scratch: int) -> None:
             grads = Block(block.sample, top, left, block.rows, block.columns)
             _transform_grad(job, part, scratch, grads, tile)
         for point in range(_POINTS**2):
-            _accumulate(job, part, scratch, point, count, first - start)
+            coming = first + count, first + count, count
+            span = span_for(point, job.grid, COMMONEST, grad, 0, coming)
+            _accumulate(job, part, scratch, point, count, first - start, span)
     _write_taps(job, part, scratch, split, start, end)
 
 

@@ -33,18 +33,22 @@ from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
 from t7.backends.cpu.kernels.filtering import Filtering
 from t7.backends.cpu.kernels.gemm.microkernel import (
     FEWER_ROWS,
+    NO_OUTLET,
     ROWS,
     Product,
+    Span,
     list_rows,
     microkernel,
-    multiply,
+    multiply_into,
     packed_width,
     panel_width,
     prefetch_step,
+    stream_of,
 )
 from t7.backends.cpu.kernels.images import Block, Image, image_of, pixel
 from t7.backends.cpu.kernels.volumes import stacked
 from t7.backends.cpu.kernels.winograd.fallback import Fallback, convolve_directly, fallback_for
+from t7.backends.cpu.kernels.winograd.fetching import span_for
 from t7.backends.cpu.kernels.winograd.filters import Weights, has_outliers, interleaved, weights_of
 from t7.backends.cpu.kernels.winograd.grid import Grid, grid_for, tile_at, tile_count
 from t7.backends.cpu.kernels.winograd.guards import (
@@ -105,12 +109,13 @@ class _Convolution(NamedTuple):
 
 @inlined
 def _multiply_point(
-    job: _Convolution, scratch: int, point: int, count: int, start: int, end: int
+    job: _Convolution, scratch: int, point: int, count: int, start: int, end: int, span: Span
 ) -> None:
     inputs, tiles = job.grid.source.image.channels * part_count(job.scheme), job.tiles
     results = scratch + tiles.start + point * tiles.point_stride
     origin = results + tiles.point_stride
     weights = job.weights.panels + point * job.weights.point_stride
+    stream = stream_of(span, count, inputs, end - start)
     for first in range(start, end, WIDE):
         width, panel = panel_width(end - first), weights + first * inputs * FLOAT
         step = prefetch_step(width, count)
@@ -118,8 +123,8 @@ def _multiply_point(
         ahead = panel + width * inputs * FLOAT
         if first + WIDE >= end:
             ahead = weights + job.weights.point_stride + start * inputs * FLOAT
-        sums = results + (first - start) * FLOAT
-        multiply(job.microkernel, product, count, scratch + job.rows, sums, ahead)
+        places = count, scratch + job.rows, results + (first - start) * FLOAT
+        stream = multiply_into(job.microkernel, product, NO_OUTLET, places, ahead, stream)
 
 
 @inlined
@@ -234,7 +239,9 @@ def _convolve(address: int, task: int, scratch: int) -> None:
     if rows:
         list_rows(scratch + job.rows, rows, line)
         for point in range(point_count(job.scheme)):
-            _multiply_point(job, scratch, point, rows, start, end)
+            coming = first, first + count, count
+            span = span_for(point, job.grid, job.scheme, job.target, job.pool - 1, coming)
+            _multiply_point(job, scratch, point, rows, start, end, span)
     for index in range(count):
         listed = read_record(_Listed, scratch + job.listed + index * _LISTED_SIZE)
         row_stride = (across.size if job.pool == 2 else listed.tile.columns) * line
@@ -257,7 +264,7 @@ def _divide(tiles: int, outputs: int, weight_bytes: int) -> tuple[int, int]:
     """The tiles and the output channels of a task."""
     # Few tiles keep the points in cache; many share the cost of fetching weights that outgrow L2.
     # Each count is a multiple of the microkernel's rows.
-    most = 18 if weight_bytes < 1 << 20 else 24 if weight_bytes < 4 << 20 else 66
+    most = 24 if weight_bytes < 1 << 20 else 36 if weight_bytes < 4 << 20 else 66
     blocks, threads = ceil_div(tiles, most), get_num_threads()
     if blocks >= threads or outputs < threads * WIDE:
         blocks = round_up(blocks, threads)
