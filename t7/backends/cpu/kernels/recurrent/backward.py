@@ -22,7 +22,6 @@ from t7.backends.cpu.kernels.recurrent.stepping import (
     Steps,
     column_of,
     fetch,
-    first_unit,
     get,
     multiply_panel,
     panel_of,
@@ -32,6 +31,7 @@ from t7.backends.cpu.kernels.recurrent.stepping import (
     stepping_job,
     steps_of,
     sum_of,
+    task_of,
 )
 
 
@@ -130,16 +130,17 @@ def _slope(cell: int, output: Vector) -> Vector:
 
 
 @kernel_in("recurrent gradient")
-def _go_back(address: int, task: int, scratch: int) -> None:
+def _go_back(address: int, number: int, scratch: int) -> None:
     job = read_record(_Returning, address)
-    cell, arrays, share = job.cell, job.arrays, share_of(job.layout, task, scratch)
-    for turn in range(share.first_round, share.first_round + job.layout.rounds_per_task):
+    cell, arrays, task = job.cell, job.arrays, task_of(job.layout, number)
+    for turn in range(task.first_round, task.first_round + job.layout.rounds_per_task):
         # A GRU's reset gates need the candidates of all units, and so have a round of their own.
         back, phase = (turn >> 1, turn & 1) if cell == GRU else (turn, 0)
         time = job.steps - 1 - back
         first_gate, end_gate = 2 * phase, 2 + phase if cell == GRU else job.gates
-        for panel in range(share.panels):
-            start, following = first_unit(share, back, panel), first_unit(share, back, panel + 1)
+        for panel in range(task.panels):
+            share = share_of(job.layout, task, scratch, back, panel)
+            start, following = share.first_unit, share.next_unit
             fetch(column_of(arrays.grad, share, time, 0, start), share.samples)
             fetch(column_of(arrays.activations, share, time - 1, job.gates, start), share.samples)
             for gate in range(first_gate, end_gate if turn else 0):

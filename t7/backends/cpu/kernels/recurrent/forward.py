@@ -20,7 +20,6 @@ from t7.backends.cpu.kernels.recurrent.stepping import (
     Steps,
     column_of,
     fetch,
-    first_unit,
     multiply_panel,
     panel_of,
     panels_of,
@@ -28,6 +27,7 @@ from t7.backends.cpu.kernels.recurrent.stepping import (
     share_of,
     stepping_job,
     steps_of,
+    task_of,
 )
 
 
@@ -58,19 +58,21 @@ def _copy_sums(x: Steps, share: Share, time: int, gate: int, unit: int) -> None:
 
 
 @kernel_in("recurrent")
-def _run_cell(address: int, task: int, scratch: int) -> None:
+def _run_cell(address: int, number: int, scratch: int) -> None:
     job = read_record(_Running, address)
-    gating, share = job.gating, share_of(job.layout, task, scratch)
+    gating, task = job.gating, task_of(job.layout, number)
     cell, weight, feedback = gating.cell, job.weight, job.feedback
-    for turn in range(share.first_round, share.first_round + job.layout.rounds_per_task):
+    for turn in range(task.first_round, task.first_round + job.layout.rounds_per_task):
         # A GRU's candidate needs the reset gates of all units, and so has a round of its own.
         time, phase = (turn >> 1, turn & 1) if cell == GRU else (turn, 0)
         first_gate, end_gate = 2 * phase, 2 + phase if cell == GRU else job.gates
         source = gating.activations if phase else gating.outputs if time else gating.first_hidden
-        recalled = column_of(source, share, time - 1 + phase, 3 * phase, 0)
-        x, terms = column_of(job.x, share, time, 0, 0), feedback.terms if time else job.first_terms
-        for panel in range(share.panels):
-            start, following = first_unit(share, time, panel), first_unit(share, time, panel + 1)
+        terms = feedback.terms if time else job.first_terms
+        for panel in range(task.panels):
+            share = share_of(job.layout, task, scratch, time, panel)
+            start, following = share.first_unit, share.next_unit
+            recalled = column_of(source, share, time - 1 + phase, 3 * phase, 0)
+            x = column_of(job.x, share, time, 0, 0)
             fetch(column_of(gating.outputs, share, time, 0, start), share.samples)
             if gating.keeps and job.gates > 1:
                 fetch(column_of(gating.activations, share, time, job.gates, start), share.samples)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share, round_up
+from t7.backends.cpu.executor.jobs import INT, Address, Job, Scratch, ceil_div, even_share
 from t7.backends.cpu.jit.intrinsics import (
     Vector,
     fma,
@@ -18,6 +18,7 @@ from t7.backends.cpu.jit.intrinsics import (
     load_like,
     prefetch,
     read,
+    read_int,
     store,
     store_before,
     zeros,
@@ -32,6 +33,7 @@ from t7.backends.cpu.kernels.gemm.microkernel import (
     list_rows,
     microkernel,
     multiply,
+    packed_width,
     panel_width,
     prefetch_step,
 )
@@ -93,49 +95,64 @@ class Layout(NamedTuple):
     units: int
     rounds_per_task: int
     samples_per_task: int
-    units_per_task: int
+    parts: int  # into which the units are divided
+    cuts: Address  # where each part starts, and the last ends: a panel and a sample in that
     sums: int  # offset in scratch, which starts with the table of rows
     slot_size: int  # bytes of one panel's sums
 
 
+class Task(NamedTuple):
+    first_round: int
+    first_sample: int
+    samples: int
+    first_panel: int
+    panels: int
+    skipped: int  # samples, in its first panel
+    taken: int  # the end of the samples in its last panel
+
+
+@inlined
+def task_of(layout: Layout, number: int) -> Task:
+    number, part = divmod(number, layout.parts)
+    turn, block = divmod(number, ceil_div(layout.samples, layout.samples_per_task))
+    sample, cut = block * layout.samples_per_task, layout.cuts + 2 * part * INT
+    samples, taken = min(layout.samples_per_task, layout.samples - sample), read_int(cut, 3)
+    first, end = read_int(cut, 0), read_int(cut, 2) + (taken > 0)
+    rounds = turn * layout.rounds_per_task
+    return Task(rounds, sample, samples, first, end - first, read_int(cut, 1), taken or samples)
+
+
 class Share(NamedTuple):
-    """A task's part of the work."""
+    """A task's samples in one panel."""
 
     microkernel: int
     table: int
     sums: int
     slot_size: int
-    units: int  # of all tasks
-    first_round: int
+    units: int  # of all panels
     first_sample: int
     samples: int
     first_unit: int
-    panels: int
+    next_unit: int  # the first of the panel that follows
 
 
 @inlined
-def share_of(layout: Layout, task: int, scratch: int) -> Share:
-    task, across = divmod(task, ceil_div(layout.units, layout.units_per_task))
-    turn, down = divmod(task, ceil_div(layout.samples, layout.samples_per_task))
-    sample, unit = down * layout.samples_per_task, across * layout.units_per_task
+def share_of(layout: Layout, task: Task, scratch: int, time: int, index: int) -> Share:
+    """Steps go to and fro, so that each starts on the weights that are still in cache."""
+    panel, direction = (task.panels - 1 - index, -1) if time & 1 else (index, 1)
+    start = 0 if panel else task.skipped
+    end = task.taken if panel == task.panels - 1 else task.samples
     return Share(
         layout.microkernel,
         scratch,
         scratch + layout.sums,
         layout.slot_size,
         layout.units,
-        turn * layout.rounds_per_task,
-        sample,
-        min(layout.samples_per_task, layout.samples - sample),
-        unit,
-        ceil_div(min(layout.units_per_task, layout.units - unit), WIDE),
+        task.first_sample + start,
+        end - start,
+        (task.first_panel + panel) * WIDE,
+        (task.first_panel + panel + direction) * WIDE,
     )
-
-
-@inlined
-def first_unit(share: Share, time: int, panel: int) -> int:
-    """Steps go to and fro, so that each starts on the weights that are still in cache."""
-    return share.first_unit + (share.panels - 1 - panel if time & 1 else panel) * WIDE
 
 
 class Column(NamedTuple):
@@ -213,6 +230,17 @@ def multiply_panel(
             _multiply_row(zeros(LANES), row, terms, panel + lane, width, place + lane, adds)
 
 
+def _cuts(units: int, samples: int, parts: int) -> np.ndarray:
+    """Parts of equal work. Two may share a panel, if each has a tile of its samples."""
+    cuts = {(0, 0), (ceil_div(units, WIDE), 0)}
+    allowed = np.r_[0, FEWER_ROWS : samples - FEWER_ROWS + 1 : 2, samples]
+    for part in range(1, parts):
+        panel, fraction = divmod(part / parts * packed_width(units) / WIDE, 1)
+        sample = allowed[abs(allowed - fraction * samples).argmin()]
+        cuts.add(divmod(int(panel) * samples + sample, samples))
+    return np.array(sorted(cuts), np.int64)
+
+
 def stepping_job(
     kernel: Kernel,
     record: Callable[[Layout], Any],
@@ -222,15 +250,13 @@ def stepping_job(
     """For so many weights in a step. The shape is rounds, samples and units."""
     (rounds, samples, units), threads, scratch = shape, get_num_threads(), Scratch()
     least_samples = FEWER_ROWS if weights * FLOAT <= _CACHED_BYTES else _MANY_SAMPLES
-    meeting = min(threads, weights * samples // _WORTH_MEETING, ceil_div(units, WIDE))
-    if meeting > 1 and samples < least_samples * threads:
-        shares = 1, samples, round_up(ceil_div(units, meeting), WIDE)
-    else:
-        most = min(max(ceil_div(samples, threads), FEWER_ROWS), _MOST_SAMPLES)
-        shares = rounds, even_share(samples, most), units
-    scratch.reserve((shares[1] + SURPLUS) * INT)
-    slot_size = (shares[1] + ROWS) * LINE
-    sums = scratch.reserve(_SLOTS * slot_size)
-    layout = Layout(microkernel.address, samples, units, *shares, sums, slot_size)
-    tasks = ceil_div(samples, shares[1]) * ceil_div(units, shares[2])
-    return Job(kernel, record(layout), tasks, scratch.size, rounds // shares[0])
+    parts = min(threads, weights * samples // _WORTH_MEETING)
+    cuts = _cuts(units, samples, parts if samples < least_samples * threads else 1)
+    most = min(max(ceil_div(samples, threads), FEWER_ROWS), _MOST_SAMPLES)
+    per_task = (1, samples) if len(cuts) > 2 else (rounds, even_share(samples, most))
+    scratch.reserve((per_task[1] + SURPLUS) * INT)
+    slot_size = (per_task[1] + ROWS) * LINE
+    sums, division = scratch.reserve(_SLOTS * slot_size), (len(cuts) - 1, Address.of(cuts))
+    layout = Layout(microkernel.address, samples, units, *per_task, *division, sums, slot_size)
+    tasks = ceil_div(samples, per_task[1]) * layout.parts
+    return Job(kernel, record(layout), tasks, scratch.size, rounds // per_task[0])
