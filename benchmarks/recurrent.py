@@ -72,7 +72,7 @@ def with_onnx_peepholes(model: Module, shapes: list[tuple[int, ...]]) -> bytes |
     from onnx import numpy_helper
 
     twin = model.clone()
-    cells = [cell for cell in twin.findModules("nn.LSTM") if cell.cell2gate]
+    cells = [cell for cell in twin.findModules("nn.LSTM") if cell.findModules("nn.CMul")]
     gates = [(cell.inputGate, cell.outputGate, cell.forgetGate) for cell in cells]
     weights = [[gate.findModules("nn.CMul")[0].weight for gate in three] for three in gates]
     if not cells:

@@ -29,8 +29,8 @@ from t7.backends.cpu.kernels.images import has_adjacent_channels
 from t7.thread_count import get_num_threads
 
 _LINE = WIDE * FLOAT
-_MOST_ROWS = 8192 // _LINE  # in a pass, so that a panel of each matrix stays in L1
-_MOST_LEFT, _MOST_RIGHT = 264, 128  # columns in a task, whose sums stay in L2
+_MOST_ROWS = min(16384 // _LINE, 128)  # in a pass, so that a panel of each matrix stays in L1
+_MOST_LEFT, _MOST_RIGHT = 264, 256  # columns in a task, whose sums stay in L2
 _PANEL = (_MOST_ROWS + 1) * _LINE
 
 
