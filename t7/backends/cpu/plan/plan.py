@@ -29,7 +29,7 @@ from t7.runtime.nested import leaves
 from t7.runtime.recording import Value
 
 Array = np.ndarray
-_MOST_COPIED, _MOST_KEPT = 1 << 18, 4 << 20  # bytes, by a small plan
+_MOST_COPIED, _MOST_KEPT = 1 << 20, 8 << 20  # bytes, by a small plan
 
 
 def _rewritten(graph: Graph, shared: Any) -> Graph:

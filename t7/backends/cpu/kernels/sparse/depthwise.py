@@ -26,7 +26,7 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel_in
 from t7.backends.cpu.jit.target import FLOAT, LANES
-from t7.backends.cpu.kernels.epilogue import Finish, Places, finish_pixels
+from t7.backends.cpu.kernels.epilogue import CLAMP, Finish, Places, finish_pixels, store_clamped
 from t7.backends.cpu.kernels.gemm.patches import (
     Listing,
     list_pixels,
@@ -38,7 +38,6 @@ from t7.backends.cpu.kernels.images import Lookup
 from t7.runtime.window import Window
 
 _PLANES, _PIXELS = 2 * LANES, 4  # that are summed together
-_PIXELS_PER_PASS = 2 * _PIXELS
 _MOST_LISTED = 1024  # addresses, in a task
 
 Four = tuple[Vector, Vector, Vector, Vector]
@@ -95,33 +94,37 @@ def _sum_sliding(job: _Convolution, table: int, channel: int) -> Four:
 
 
 @inlined
-def _convolve_four(job: _Convolution, table: int, results: int) -> None:
-    planes, stride = job.listing.target.channels, job.result_stride
+def _convolve_four(job: _Convolution, table: int, results: int, places: Places, count: int) -> None:
+    """Writes the first `count` to their places, unless it is given results to fill."""
+    planes, finish = job.listing.target.channels, job.finish
     for start in range(0, planes, _PLANES):
         channel = min(start, planes - _PLANES)  # the last block overlaps the one before
         sums = _sum_sliding(job, table, channel) if job.slides else _sum_taps(job, table, channel)
-        store(results, channel, sums[0])
-        store(results + stride, channel, sums[1])
-        store(results + 2 * stride, channel, sums[2])
-        store(results + 3 * stride, channel, sums[3])
+        scale, bias = _at(finish.scale, channel), _at(finish.bias, channel)
+        for index in range(_PIXELS):
+            if results:
+                store(results + index * job.result_stride, channel, sums[index])
+            elif index < count:
+                store_clamped(finish, fma(sums[index], scale, bias), places, index, channel)
 
 
 @kernel_in("depthwise")
 def _convolve_depthwise(address: int, task: int, scratch: int) -> None:
     job = read_record(_Convolution, address)
-    target, first, results = job.listing.target, task * job.pixels_per_task, scratch + job.results
+    target, first = job.listing.target, task * job.pixels_per_task
+    only_clamps = job.finish.activation == CLAMP and not job.finish.residual.address
+    results, planes = 0 if only_clamps else scratch + job.results, target.channels
     count = min(job.pixels_per_task, target.batch * target.height * target.width - first)
     list_pixels(address, scratch, first, count, 0)
     (targets, residuals), done = targets_of(job.listing, scratch), 0
     while done < count:
-        pixels = min(_PIXELS_PER_PASS, count - done)
+        pixels = min(_PIXELS, count - done)
         if job.slides:
             pixels = min(pixels, target.width - (first + done) % target.width)
-        for index in range(0, pixels, _PIXELS):
-            table = scratch + job.listing.table + (done + index) * INT
-            _convolve_four(job, table, results + index * job.result_stride)
         places = Places(targets + done * INT, residuals + done * INT)
-        finish_pixels(job.finish, results, job.result_stride, places, pixels, 0, target.channels)
+        _convolve_four(job, scratch + job.listing.table + done * INT, results, places, pixels)
+        if results:
+            finish_pixels(job.finish, results, job.result_stride, places, pixels, 0, planes)
         done += pixels
 
 
@@ -142,7 +145,7 @@ def convolution_job(
     across, scratch = window.axes()[1], Scratch()
     slides = across.size == 3 and across.stride == across.dilation == 1 and width >= _PIXELS
     most = min(items_per_task(pixels, taps * planes // _PIXELS + 1), _MOST_LISTED // taps)
-    per_task = even_share(pixels, most, width if slides and width <= most else _PIXELS_PER_PASS)
+    per_task = even_share(pixels, most, width if slides and width <= most else _PIXELS)
     patches = single_taps(lookup.under(window, target.shape[1:3]).source(x), window)
     stride = odd_lines(planes * FLOAT)
     record = _Convolution(
@@ -152,6 +155,6 @@ def convolution_job(
         slides,
         per_task,
         stride,
-        results=scratch.reserve(_PIXELS_PER_PASS * stride),
+        results=scratch.reserve(_PIXELS * stride),
     )
     return Job(_convolve_depthwise, record, ceil_div(pixels, per_task), scratch.size)
