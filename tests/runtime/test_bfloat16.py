@@ -20,8 +20,8 @@ def everywhere(monkeypatch):
     from t7.backends.cpu.jit import emitters  # noqa: F401  (it must see this CPU as it is)
 
     monkeypatch.setattr(target, "MULTIPLIES_BFLOAT16", True)
-    for name, value in (("_FEWEST_INPUTS", 1), ("_FEWEST_USES", 0), ("_MOST_CACHED", 0)):
-        monkeypatch.setattr(bfloat16, name, value)
+    for name in ("_FEWEST_INPUTS", "_FEWEST_OUTPUTS", "_FEWEST_USES", "_MOST_CACHED"):
+        monkeypatch.setattr(bfloat16, name, 0)
 
 
 def assert_exact_on_rounded_numbers(layer, x, seen):
@@ -54,6 +54,17 @@ def test_linear(seed, everywhere, guarded):
     inputs, outputs, batch = (int(rng.choice([1, rng.integers(1, n)])) for n in (200, 70, 5))
     x = rng.standard_normal((batch, inputs), np.float32)
     assert_exact_on_rounded_numbers(nn.Linear(inputs, outputs), x, x)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_volumes_and_batches(seed, everywhere, guarded):
+    rng = np.random.default_rng(seed)
+    inputs, outputs, *sizes = (int(rng.choice([1, rng.integers(2, n)])) for n in (40, 70, 6, 6, 6))
+    x = rng.standard_normal((2, inputs, *sizes), np.float32)
+    layer = nn.VolumetricConvolution(inputs, outputs, 3, 2, 3, 2, 1, 1, 1, 1, 1)
+    assert_exact_on_rounded_numbers(layer, x, rounded(x))
+    x = rng.standard_normal((5 + seed, inputs), np.float32)
+    assert_exact_on_rounded_numbers(nn.Linear(inputs, outputs), x, rounded(x))
 
 
 def test_rounding_takes_the_nearest_and_then_the_even():

@@ -45,8 +45,7 @@ from t7.backends.cpu.kernels.images import Image, has_adjacent_channels, image_o
 Array = np.ndarray
 _FEWEST_INPUTS = 16  # with fewer, patches are too short for the microkernel to be the limit
 _FEWEST_USES = 32  # products for each input value, to pay for the pass that narrows it
-# Winograd's tiles of so many outputs save more than bfloat16's factor of two, as F(3x3, 3x3) does.
-_BETTER_TILE = 9
+_FEWEST_OUTPUTS = 8  # fewer are quicker with the sum across the lanes
 _MOST_CACHED = 1 << 20  # bytes; a Linear with more waits for memory, and so gains on any CPU
 _MOST_SAMPLES, _STREAMS = 4, 4  # of a matrix-vector product: its inputs, and rows read together
 
@@ -60,28 +59,24 @@ class Bfloat16Convolver(Convolver):
     def as_in_forward(self, is_large: bool) -> Convolver:
         return replace(super().as_in_forward(is_large), narrows=False)  # type: ignore[call-arg]
 
-    def convolve(self, filtering: Filtering) -> list[Job]:
-        if not self._gains(filtering):
-            return super().convolve(filtering)
-        (x, lookup, target, epilogue, residual), filters, window = filtering
+    def _direct_jobs(self, filtering: Filtering) -> list[Job]:
+        if self._direct_speedup(filtering) == 1:
+            return super()._direct_jobs(filtering)
+        (x, lookup, target, epilogue, residual), window = filtering.planar()
         pairs, narrowing = _narrowed(x, placeholder)
         patches = patches_of(pairs, lookup, window, target.shape[1:3], 1)
-        packed = self._prepare(filters, "direct bfloat16", _pack)
+        packed = self._prepare(filtering.filters, "direct bfloat16", _pack)
         finish, multiplier = epilogue.finish(target, residual), microkernel.bfloat16_microkernel
         return [narrowing, direct.convolution_job(patches, packed, target, finish, multiplier)]
 
-    def _gains(self, filtering: Filtering) -> bool:
-        groups, _, inputs, *window = filtering.filters.shape
+    def _direct_speedup(self, filtering: Filtering) -> float:
+        groups, outputs, inputs = filtering.filters.shape[:3]
         x, _, target, _, _ = filtering.operands
-        if not (self.narrows and cpu.MULTIPLIES_BFLOAT16 and groups == 1 and len(window) == 2):
-            return False
-        scheme = self._scheme(filtering, target.shape)
-        if scheme and scheme.down.size * scheme.across.size >= _BETTER_TILE:
-            return False
-        products = filtering.filters.size * target[..., 0].size
-        return inputs >= _FEWEST_INPUTS and products >= _FEWEST_USES * x.size
+        is_wide = groups == 1 and inputs >= _FEWEST_INPUTS and outputs >= _FEWEST_OUTPUTS
+        pays = is_wide and filtering.filters.size * target[..., 0].size >= _FEWEST_USES * x.size
+        return 2 if self.narrows and cpu.MULTIPLIES_BFLOAT16 and pays else 1
 
-    def linear(self, operands: Operands, weight: Array) -> Job:
+    def linear(self, operands: Operands, weight: Array) -> list[Job]:
         x, _, target, epilogue, residual = operands
         waits_for_memory = len(x) <= _MOST_SAMPLES and weight.nbytes > _MOST_CACHED
         if not (self.narrows and waits_for_memory and has_adjacent_channels(weight)):
@@ -90,7 +85,7 @@ class Bfloat16Convolver(Convolver):
         per_task = round_up(items_per_task(len(weight), ceil_div(weight.shape[1], 8)), 16)
         finish = epilogue.finish(target, residual)
         record = _Rows(image_of(x), image_of(target), finish, Address.of(pairs), per_task)
-        return Job(_multiply_rows, record, ceil_div(len(weight), per_task), LANES * FLOAT)
+        return [Job(_multiply_rows, record, ceil_div(len(weight), per_task), LANES * FLOAT)]
 
 
 def rounded(x: Array) -> Array:

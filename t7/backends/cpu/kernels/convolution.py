@@ -84,7 +84,10 @@ class Convolver:
         along_rows = filtering.turned() if filtering.is_upright else filtering
         if scheme := self._scheme(along_rows, along_rows.operands.target.shape):
             return self._winograd_jobs(along_rows, scheme, pool=1)
-        return [self._convolve_directly(along_rows if target.shape[-2] == 1 else filtering)]
+        return self._direct_jobs(along_rows if target.shape[-2] == 1 else filtering)
+
+    def _direct_jobs(self, filtering: Filtering) -> list[Job]:
+        return [self._convolve_directly(filtering)]
 
     def _convolve_directly(self, filtering: Filtering) -> Job:
         filters, (groups, outputs, inputs) = filtering.filters, filtering.filters.shape[:3]
@@ -121,10 +124,14 @@ class Convolver:
         groups, outputs, inputs = filtering.filters.shape[:3]
         if not self.allow_winograd or groups > _MOST_WINOGRAD_GROUPS:
             return None
-        target = *shape[:-1], outputs
+        target, speedup = (*shape[:-1], outputs), self._direct_speedup(filtering)
         return costs.best_scheme(
-            filtering.window, inputs, target, self.weight_cost, self.keeps_ties
+            filtering.window, inputs, target, self.weight_cost, self.keeps_ties, speedup
         )
+
+    def _direct_speedup(self, filtering: Filtering) -> float:
+        """Over direct convolution in float32."""
+        return 1
 
     def _winograd_jobs(self, filtering: Filtering, scheme: Scheme, pool: int) -> list[Job]:
         jobs = []
@@ -155,12 +162,12 @@ class Convolver:
         """(groups, outputs, inputs) weights, for a kernel of another kind to multiply by."""
         return self._prepare(filters[..., None, None], "direct", microkernel.pack)
 
-    def linear(self, operands: Operands, weight: Array) -> Job:
+    def linear(self, operands: Operands, weight: Array) -> list[Job]:
         x, _, target, epilogue, residual = operands
         if len(x) <= _MOST_UNPACKED_SAMPLES and has_adjacent_channels(weight):
             self.algorithm = "rows"
-            return gemv.rows_job(x, weight, target, epilogue.finish(target, residual))
-        return self._convolve_directly(Filtering(operands, weight[None, :, :, None, None], POINT))
+            return [gemv.rows_job(x, weight, target, epilogue.finish(target, residual))]
+        return self._direct_jobs(Filtering(operands, weight[None, :, :, None, None], POINT))
 
 
 def has_narrow_groups(groups: int, outputs: int, inputs: int) -> bool:

@@ -138,7 +138,7 @@ class Linear(_Filtering):
     def jobs(
         self, chain: Chain, op: Any, convolver: Convolver, operands: Operands, weight: Array
     ) -> list[Job]:
-        return [convolver.linear(operands, weight)]
+        return convolver.linear(operands, weight)
 
 
 def _unfolded(chain: Chain, op: Any) -> tuple[Lookup, Window]:

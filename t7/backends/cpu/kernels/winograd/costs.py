@@ -39,7 +39,12 @@ def candidates(window: Window, inputs: int, keeps_ties: bool) -> list[Scheme]:
 
 
 def best_scheme(
-    window: Window, inputs: int, target: tuple[int, ...], weight_cost: float, keeps_ties: bool
+    window: Window,
+    inputs: int,
+    target: tuple[int, ...],
+    weight_cost: float,
+    keeps_ties: bool,
+    direct_speedup: float = 1,
 ) -> Scheme | None:
     """The quickest for an output of this shape, or None for direct convolution.
 
@@ -48,7 +53,7 @@ def best_scheme(
     *frames, height, width, outputs = target
     if outputs < (_FEWEST_CHANNELS if keeps_ties else _FEWEST_OUTPUTS):
         return None
-    outputs = packed_width(outputs)
+    outputs, weight_cost = packed_width(outputs), weight_cost / direct_speedup
 
     def cost(scheme: Scheme | None) -> float:
         """For one pair of an input and an output channel."""
@@ -60,6 +65,8 @@ def best_scheme(
             shares = 1 / inputs / part_count(scheme) + max(LANES / inputs, 1) / outputs
             overhead = _TRANSFORM_COST * shares + _TILE_COST / (weights * inputs * outputs)
             rows = math.prod([*frames, *tiles]) * (1 + overhead)
+        else:
+            rows /= direct_speedup
         is_cached = weights * inputs * outputs <= _CACHED_WEIGHTS
         rows = max(rows, FEWER_ROWS if is_cached else _ROWS_PER_FETCH)
         return weights * (rows + weight_cost) * (_SMALL_GEMM_PENALTY if scheme else 1)
