@@ -14,6 +14,7 @@ from t7.backends.cpu.executor.jobs import (
     Job,
     Scratch,
     ceil_div,
+    even_share,
     round_up,
     size_of,
 )
@@ -71,6 +72,8 @@ from t7.backends.cpu.kernels.winograd.tiles import Tiles, tiles_in, transform_in
 from t7.backends.cpu.kernels.winograd.transforms import output_line
 from t7.thread_count import get_num_threads
 
+_MOST_TERMS = 32768 // (WIDE * FLOAT)  # in a pass, so that their weights stay in L1
+
 
 class _Listed(NamedTuple):
     tile: Block
@@ -98,6 +101,7 @@ class _Convolution(NamedTuple):
     tiles: Tiles  # with one point to spare, as each point's products replace the last's inputs
     tiles_per_task: int
     outputs_per_task: int
+    terms_per_pass: int
     # Offsets in scratch:
     listed: int
     row_count: int
@@ -118,13 +122,17 @@ def _multiply_point(
     stream = stream_of(span, count, inputs, end - start)
     for first in range(start, end, WIDE):
         width, panel = panel_width(end - first), weights + first * inputs * FLOAT
-        step = prefetch_step(width, count)
-        product = Product(panel, width, 1, inputs, 0, FLOAT, origin, tiles.tile_stride, 0, step)
-        ahead = panel + width * inputs * FLOAT
-        if first + WIDE >= end:
-            ahead = weights + job.weights.point_stride + start * inputs * FLOAT
+        step, line = prefetch_step(width, count), tiles.tile_stride
         places = count, scratch + job.rows, results + (first - start) * FLOAT
-        stream = multiply_into(job.microkernel, product, NO_OUTLET, places, ahead, stream)
+        for term in range(0, inputs, job.terms_per_pass):
+            terms, at = min(job.terms_per_pass, inputs - term), origin + term * FLOAT
+            product = Product(panel, width, 1, terms, 0, FLOAT, at, line, term, step)
+            panel += terms * width * FLOAT
+            is_last = first + WIDE >= end and term + terms == inputs
+            ahead = (
+                weights + job.weights.point_stride + start * inputs * FLOAT if is_last else panel
+            )
+            stream = multiply_into(job.microkernel, product, NO_OUTLET, places, ahead, stream)
 
 
 @inlined
@@ -302,6 +310,7 @@ def convolution_job(
         points,
         per_task,
         outputs_per_task,
+        even_share(x.shape[-1] * part_count(scheme), _MOST_TERMS),
         listed=scratch.reserve(per_task * _LISTED_SIZE),
         row_count=scratch.reserve(INT),
         verdict=scratch.reserve(INT),
