@@ -44,13 +44,13 @@ def main() -> None:
     parser = racing_parser(__doc__)
     parser.add_argument("networks", nargs="*", metavar="NETWORK", help=", ".join(NETWORKS))
     parser.add_argument("--batch", type=int)
-    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--avx2", action="store_true", help="hide AVX-512 from all three")
     options, ratios = parser.parse_args(), []
-    restart_tuned()
+    restart_tuned(options.avx2)
     heading("Network", "t7 ms", "ORT ms", "OpenVINO ms", "Ratio", "Target", "Over 1 thread")
     for name in options.networks or NETWORKS:
         model, x = NETWORKS[name].build(options.batch)
-        ms = race(contenders_for(model, x, options.threads, options.precision), options.rounds)
+        ms = race(contenders_for(model, x, options.threads, "float32"), options.rounds)
         ratios.append(min(ms["ort"], ms["openvino"]) / ms["t7"])
         target, scaling = NETWORKS[name].target, f"{ms['alone'] / ms['t7']:.2f}"
         row(name, ms["t7"], ms["ort"], ms["openvino"], f"{ratios[-1]:.2f}", target, scaling)

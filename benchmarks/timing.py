@@ -2,10 +2,14 @@
 
 import argparse
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
+
+import platformdirs
 
 # PyTorch loses much time to page faults unless glibc keeps its large blocks.
 _TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
@@ -21,9 +25,14 @@ def racing_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def restart_tuned() -> None:
-    """glibc reads its settings as a process starts."""
+def restart_tuned(avx2: bool = False) -> None:
+    """glibc reads its settings as a process starts. Holding all to AVX2 takes Linux and `cc`."""
     wanted = {k: v for k, v in os.environ.items() if k not in _OVERRIDES} | _TUNED_MALLOC
+    if avx2 and "hide_avx512" not in wanted.get("LD_PRELOAD", ""):
+        library = platformdirs.user_cache_path("t7", ensure_exists=True) / "hide_avx512.so"
+        source = Path(__file__).with_name("hide_avx512.c")
+        subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+        wanted["LD_PRELOAD"] = str(library)
     if wanted != dict(os.environ):
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], wanted)
 

@@ -20,17 +20,19 @@ from t7.backends.cpu.jit.intrinsics import (
     lane_sum,
     load,
     load_before,
+    prefetch,
     read_int,
     read_record,
     write,
     zeros,
 )
 from t7.backends.cpu.jit.object_cache import inlined, kernel
-from t7.backends.cpu.jit.target import FLOAT, LANES
+from t7.backends.cpu.jit.target import CACHE_LINE, FLOAT, LANES
 from t7.backends.cpu.kernels.epilogue import Finish, finish_vector
 from t7.backends.cpu.kernels.gemm.patches import (
     Listing,
     Patches,
+    inputs_of,
     list_pixels,
     listing_of,
     targets_of,
@@ -110,7 +112,12 @@ def _convolve_thin(address: int, task: int, scratch: int) -> None:
     first = task * job.pixels_per_task
     count = min(job.pixels_per_task, target.batch * target.height * target.width - first)
     list_pixels(address, scratch, first, count, 0)
+    following = min(first + count, target.batch * target.height * target.width - 1)
+    ahead, step = inputs_of(job.listing.patches, target, following, _STREAMS)
     for start in range(0, count, _STREAMS):
+        for line in range(0, step, CACHE_LINE):
+            prefetch(ahead + line)
+        ahead += step
         for output in range(0, target.channels, FILTERS):
             _dot_tile(job, table + start * INT, output, sums)
             stop = min(output + FILTERS, target.channels)
