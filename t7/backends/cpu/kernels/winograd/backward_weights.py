@@ -61,7 +61,7 @@ from t7.thread_count import get_num_threads
 _POINTS, _TILE, _TAPS = 6, 4, 3  # along each axis
 _VECTOR = LANES * FLOAT
 _TILES_PER_PASS = 48  # the terms of each GEMM
-_MOST_INPUTS, _MOST_OUTPUTS = 128, 128  # in a task, which keeps a sum for each pair at each point
+_MOST_INPUTS, _MOST_OUTPUTS = 128, 64  # in a task, which keeps a sum for each pair at each point
 # The energy of a channel's sums over that of one of its taps. It is about 40 on even data. Far more
 # means that the tap is what is left when huge values cancel.
 _MOST_CANCELLATION = 2.0**16
