@@ -45,16 +45,18 @@ def main() -> None:
     parser.add_argument("networks", nargs="*", metavar="NETWORK", help=", ".join(NETWORKS))
     parser.add_argument("--batch", type=int)
     parser.add_argument("--avx2", action="store_true", help="hide AVX-512 from all three")
-    options, ratios = parser.parse_args(), []
+    options, ratios = parser.parse_args(), {}
     restart_tuned(options.avx2)
     heading("Network", "t7 ms", "ORT ms", "OpenVINO ms", "Ratio", "Target", "Over 1 thread")
     for name in options.networks or NETWORKS:
         model, x = NETWORKS[name].build(options.batch)
         ms = race(contenders_for(model, x, options.threads, "float32"), options.rounds)
-        ratios.append(min(ms["ort"], ms["openvino"]) / ms["t7"])
+        ratios[name] = min(ms["ort"], ms["openvino"]) / ms["t7"]
         target, scaling = NETWORKS[name].target, f"{ms['alone'] / ms['t7']:.2f}"
-        row(name, ms["t7"], ms["ort"], ms["openvino"], f"{ratios[-1]:.2f}", target, scaling)
-    row("geometric mean", "", "", "", f"{statistics.geometric_mean(ratios):.2f}", 1.5, "")
+        row(name, ms["t7"], ms["ort"], ms["openvino"], f"{ratios[name]:.2f}", target, scaling)
+    if families := [ratio for name, ratio in ratios.items() if name not in networks.NETWORKS]:
+        mean = f"{statistics.geometric_mean(families):.2f}"
+        row(f"geometric mean of the last {len(families)}", "", "", "", mean, 1.5, "")
 
 
 if __name__ == "__main__":

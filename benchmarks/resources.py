@@ -25,7 +25,7 @@ _ORT = "from benchmarks import peers; run = peers.onnx_runtime('{file}.onnx', 2)
 _COMMAND = "from t7.cli import app; app({line!r}, standalone_mode=False)"
 _TRAINING = """
 from benchmarks.eager import *
-model, x = NETWORKS["resnet18"].build(BATCH)
+model, x = NETWORKS["resnet18"].build(16)
 step = {step}
 del model, x
 for _ in range(3): step()
@@ -37,6 +37,15 @@ start = time.perf_counter()
 t7.compile(model)(x)
 print(time.perf_counter() - start)
 """
+_FIRST_PASS = """
+import time, t7
+from benchmarks.compiled import NETWORKS
+model, x = NETWORKS['{name}'].build()
+start = time.perf_counter()
+t7.compile(model)(x)
+print(time.perf_counter() - start)
+"""
+_SLOWEST_TO_COMPILE = "enet", "resnext50", "crnn", "spatial_transformer"  # they need most kernels
 
 
 def python(*arguments: str, **settings: str) -> tuple[str, float]:
@@ -100,6 +109,10 @@ def waits(folder: Path) -> None:
     cache = {"NUMBA_CACHE_DIR": f"{folder}/cache"}
     row("First `t7 run`, compiling the kernels", python(*run, **cache)[1], 20)
     row("Later `t7 run` of digits.t7", min(python(*run, **cache)[1] for _ in range(5)), 1.2)
+    for name in _SLOWEST_TO_COMPILE:
+        code, empty = _FIRST_PASS.format(name=name), f"{folder}/cache-{name}"
+        row(f"First pass of {name}", float(python("-c", code, NUMBA_CACHE_DIR=empty)[0]), 20)
+    row("`t7 warm`", python("-m", "t7", "warm", NUMBA_CACHE_DIR=f"{folder}/whole")[1], "")
     planning = _PLANNING.format(file=folder / "resnet50", shape=NETWORKS["resnet50"].shape)
     seconds = min(float(python("-c", planning)[0]) for _ in range(3))
     row("`t7.compile` of ResNet-50, and its first pass", seconds, 0.5)

@@ -86,7 +86,7 @@ def _mean_share(parts: np.ndarray, wholes: np.ndarray) -> float:
 
 def decibels(mean_squared_error: np.ndarray | float) -> np.ndarray:
     """The PSNR, for pictures in 0..1."""
-    return -10 * np.log10(np.maximum(mean_squared_error, _LEAST_SQUARED_ERROR))
+    return -10 * np.log10(np.maximum(mean_squared_error, _LEAST_SQUARED_ERROR, dtype=np.float64))
 
 
 def psnr(found: np.ndarray, true: np.ndarray) -> float:
