@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from t7.backends.cpu.executor.pool import run
+from t7.backends.cpu.kernels.copying import copying_job
 from t7.backends.cpu.kernels.winograd import costs, forward
 from t7.backends.cpu.kernels.winograd.schemes import schemes_for
 from t7.backends.cpu.routine import lowered
 from t7.backends.cpu.rules import convolution as convolution_rules
-from t7.runtime import reference
+from t7.runtime import reference, storage
 from t7.runtime.connections import Connections
 from t7.runtime.ops import (
     connected,
@@ -289,3 +291,17 @@ def test_shuffle(problem):
     factor, sizes = problem.number(1, 4), (problem.number(1, 9), problem.number(1, 9))
     x = problem.images(problem.number(1, 2), problem.channels() * factor**2, *sizes)
     assert_twins_agree(Shuffle(factor), x, tolerance=0)
+
+
+@seeds
+def test_a_pictures_few_planes_go_into_its_pixels_and_back(problem):
+    planes = problem.array(problem.number(1, 2), problem.number(1, 9), problem.number(1, 900))
+    pixels, again = (problem.memory.empty(x.shape) for x in (planes.swapaxes(1, 2), planes))
+    run(copying_job(planes.swapaxes(1, 2), pixels), copying_job(pixels.swapaxes(1, 2), again))
+    assert np.array_equal(pixels, planes.swapaxes(1, 2)) and np.array_equal(again, planes)
+
+
+@seeds
+def test_an_arrays_address_is_numpys(problem):
+    view = problem.images(2, problem.channels(), 3, 1)[::-1, -1:, 1:]
+    assert storage.address(view) == view.ctypes.data

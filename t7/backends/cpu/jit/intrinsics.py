@@ -8,6 +8,7 @@ rules and the job builders do.
 from typing import Any, TypeVar
 
 Vector = Any  # has + - * and /. Where one is expected, a number fills every lane.
+Lines = tuple[int, int, int]  # an address, a stride in bytes, and a count of up to SQUARE
 Record = TypeVar("Record")
 
 # Vector arithmetic
@@ -111,8 +112,8 @@ def gather_at(address: int, offsets: int) -> Vector:
     """The floats whose offsets from the address, in bytes, are in a table of integers."""
 
 
-def transpose_square(source: int, source_stride: int, target: int, target_stride: int) -> None:
-    """Copy SQUARE rows of as many floats into columns. The strides count bytes."""
+def transpose_square(source: Lines, target: Lines) -> None:
+    """Copy lines of SQUARE floats into columns. The last line stands for any that are missing."""
 
 
 def read(address: int, index: int) -> float: ...

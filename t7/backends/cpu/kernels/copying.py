@@ -44,6 +44,16 @@ def block_copier(
     columns: int,
 ) -> None:
     """The last register of a row overlaps the one before, which is quicker than a mask."""
+    if target_column == source_row == FLOAT:
+        # A picture's few planes, to or from its pixels. A square overhangs into the next pixels.
+        while 1 < columns < SQUARE <= rows // 2 and target_row == columns * FLOAT:
+            transpose_square((source, source_column, columns), (target, target_row, SQUARE))
+            source, target = source + SQUARE * FLOAT, target + SQUARE * target_row
+            rows -= SQUARE
+        while 1 < rows < SQUARE <= columns // 2 and source_column == rows * FLOAT:
+            transpose_square((source, source_column, SQUARE), (target, target_row, rows))
+            source, target = source + SQUARE * source_column, target + SQUARE * FLOAT
+            columns -= SQUARE
     if (target_column != FLOAT or columns < SQUARE) and (target_row == FLOAT or rows > columns):
         source_row, source_column = source_column, source_row
         target_row, target_column = target_column, target_row
@@ -56,8 +66,8 @@ def block_copier(
             for inner in range(0, rows if goes_down else columns, SQUARE):
                 y = min(inner if goes_down else outer, rows - SQUARE)
                 x = min(outer if goes_down else inner, columns - SQUARE)
-                origin, place = source + x * source_column, target + y * target_row
-                transpose_square(origin + y * FLOAT, source_column, place + x * FLOAT, target_row)
+                origin = source + x * source_column + y * FLOAT, source_column, SQUARE
+                transpose_square(origin, (target + y * target_row + x * FLOAT, target_row, SQUARE))
         return
     for _ in range(rows):
         if has_runs and source_column == FLOAT:

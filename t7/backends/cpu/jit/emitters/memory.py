@@ -1,5 +1,6 @@
 """Loads and stores at raw addresses."""
 
+import itertools
 from typing import Any
 
 from llvmlite import ir
@@ -132,15 +133,16 @@ def gather_at(address: Any, offsets: Any) -> Any:
 
 
 @defines
-def transpose_square(source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
-    def emit(
-        builder: Any, source: Any, source_stride: Any, target: Any, target_stride: Any
-    ) -> None:
-        def starts(first: Any, stride: Any) -> list[Any]:
-            return [builder.add(first, builder.mul(stride, I64(row))) for row in range(SQUARE)]
+def transpose_square(source: Any, target: Any) -> Any:
+    def emit(builder: Any, source: Any, target: Any) -> None:
+        def starts(lines: Any) -> list[Any]:
+            first, stride, count = cgutils.unpack_tuple(builder, lines)
+            steps = (builder.icmp_signed("<", I64(row), count) for row in range(1, SQUARE))
+            strides = (builder.select(step, stride, I64(0)) for step in steps)
+            return list(itertools.accumulate(strides, builder.add, initial=first))
 
         kind, picks = ir.VectorType(F32, SQUARE), ir.VectorType(I32, SQUARE)
-        rows = [_load(builder, at, I64(0), kind) for at in starts(source, source_stride)]
+        rows = [_load(builder, at, I64(0), kind) for at in starts(source)]
         side = SQUARE
         while side := side // 2:  # swap the corners of ever smaller squares
             upper = [SQUARE + lane - side if lane & side else lane for lane in range(SQUARE)]
@@ -149,10 +151,13 @@ def transpose_square(source: Any, source_stride: Any, target: Any, target_stride
                 builder.shuffle_vector(rows[row & ~side], rows[row | side], both[bool(row & side)])
                 for row in range(SQUARE)
             ]
-        for at, row in zip(starts(target, target_stride), rows, strict=True):
-            _store(builder, at, I64(0), row)
+        wanted = builder.extract_value(target, 2)
+        for index, (at, row) in enumerate(zip(starts(target), rows, strict=True)):
+            with builder.if_then(builder.icmp_signed("<", I64(index), wanted)):
+                _store(builder, at, I64(0), row)
 
-    return types.void(INT64, INT64, INT64, INT64), emitting(emit)
+    lines = types.UniTuple(INT64, 3)
+    return types.void(lines, lines), emitting(emit)
 
 
 @defines

@@ -357,7 +357,8 @@ def _transpose_rows(
             term = min(channel, end - SQUARE)
             source = origin + output * filters.output_stride + term * FLOAT
             target = panel + (term * width + output) * FLOAT
-            transpose_square(source, filters.output_stride, target, width * FLOAT)
+            rows = source, filters.output_stride, SQUARE
+            transpose_square(rows, (target, width * FLOAT, SQUARE))
 
 
 @kernel

@@ -15,7 +15,7 @@ from t7.runtime.window import Window
 _FEWEST_CHANNELS = 16
 _FEWEST_OUTPUTS = 4  # fewer are quicker with the sum across the lanes
 # The multiply-adds that take as long as transforming one value, with its loads and stores.
-_TRANSFORM_COST = 8
+_TRANSFORM_COST = 9
 # Those that take as long as finding a tile, testing it and listing its outputs.
 _TILE_COST = 3000
 # So many weights (160 kB) stay in a core's L2 cache beside the inputs.

@@ -81,7 +81,7 @@ def _strips(axis: Axis, line: Line, length: int, count: int) -> tuple[np.ndarray
         (lengths - starts).clip(max=line.size),
         strips + starts * axis.dilation,
     )
-    spans = np.stack(fields, -1)[lengths > starts]
+    spans = np.stack(fields, -1).swapaxes(0, 1)[(lengths > starts).T]  # in the order of memory
     return tap_positions(whole, length, len(strips)).ravel(), spans, len(strips) * pitch
 
 
