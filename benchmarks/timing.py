@@ -14,14 +14,14 @@ import platformdirs
 # PyTorch loses much time to page faults unless glibc keeps its large blocks.
 _TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 _OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-_SECONDS_PER_TURN = 0.25
+_SECONDS_PER_TURN = 0.1  # short, so that a quiet spell on a shared machine reaches all
 _SECONDS_TO_FALL_ASLEEP = 0.1  # each runtime's workers spin for a while after a call
 
 
 def racing_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=12)
     return parser
 
 

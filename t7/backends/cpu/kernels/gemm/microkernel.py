@@ -269,6 +269,8 @@ def multiply_into(
 @inlined
 def stream_of(span: Span, rows: int, terms: int, outputs: int) -> Stream:
     """Paced for a product of these sizes."""
+    if not span.size:
+        return Stream(span.address, 0)
     steps = ceil_div(rows, ROWS) * terms * ceil_div(outputs, WIDE)
     return Stream(span.address, min(ceil_div(span.size, max(steps, 1)), CACHE_LINE))
 

@@ -72,6 +72,7 @@ from t7.backends.cpu.kernels.winograd.tiles import Tiles, tiles_in, transform_in
 from t7.backends.cpu.kernels.winograd.transforms import output_line
 from t7.thread_count import get_num_threads
 
+_CACHED_BYTES = 3_000_000  # of input and output, with which fetching ahead gains nothing
 _MOST_TERMS = 32768 // (WIDE * FLOAT)  # in a pass, so that their weights stay in L1
 
 
@@ -102,6 +103,7 @@ class _Convolution(NamedTuple):
     tiles_per_task: int
     outputs_per_task: int
     terms_per_pass: int
+    fetches: int
     # Offsets in scratch:
     listed: int
     row_count: int
@@ -247,8 +249,9 @@ def _convolve(address: int, task: int, scratch: int) -> None:
     if rows:
         list_rows(scratch + job.rows, rows, line)
         for point in range(point_count(job.scheme)):
-            coming = first, first + count, count
-            span = span_for(point, job.grid, job.scheme, job.target, job.pool - 1, coming)
+            span, coming = Span(scratch, 0), (first, first + count, count)
+            if job.fetches:
+                span = span_for(point, job.grid, job.scheme, job.target, job.pool - 1, coming)
             _multiply_point(job, scratch, point, rows, start, end, span)
     for index in range(count):
         listed = read_record(_Listed, scratch + job.listed + index * _LISTED_SIZE)
@@ -311,6 +314,7 @@ def convolution_job(
         per_task,
         outputs_per_task,
         even_share(x.shape[-1] * part_count(scheme), _MOST_TERMS),
+        x.nbytes + target.nbytes > _CACHED_BYTES,
         listed=scratch.reserve(per_task * _LISTED_SIZE),
         row_count=scratch.reserve(INT),
         verdict=scratch.reserve(INT),
