@@ -17,6 +17,7 @@ from t7.backends.cpu.jit.object_cache import inlined, kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES
 from t7.backends.cpu.kernels.gemm.microkernel import SURPLUS, Span
 from t7.backends.cpu.kernels.images import (
+    Block,
     Image,
     Lookup,
     Source,
@@ -166,11 +167,17 @@ def _count_straight(patches: Patches, x: int, end: int) -> int:
 
 @inlined
 def _list_row(
-    listing: Listing, table: int, spare: int, sample: int, y: int, x: int, end: int, group: int
+    listing: Listing, table: int, spare: int, pixels: Block, group: int, follows: bool
 ) -> int:
-    """List the runs of the pixels x..end of one row. Gives what is left of the spare memory."""
+    """List the runs of some pixels of a row, which may follow the whole of the row above.
+
+    Gives what is left of the spare memory.
+    """
     patches, taps, source = listing.patches, listing.patches.taps, listing.patches.source
-    shift = group * patches.channels * FLOAT
+    (sample, y, x, _, length), shift = pixels, group * patches.channels * FLOAT
+    end, shared = x + length, taps.height - taps.stride_y if follows and taps.dilation_y == 1 else 0
+    runs_down = taps.stride_y * (1 if patches.span > 1 else taps.width)
+    above = runs_down * listing.line - listing.target.width * INT
     while x < end:
         left, count = x * taps.stride_x, _count_straight(patches, x, end)
         if count:  # so many patches lie whole between the image's sides
@@ -188,9 +195,13 @@ def _list_row(
             for tap_y in range(taps.height):
                 row, tap_x = y * taps.stride_y + tap_y * taps.dilation_y, 0
                 while tap_x < taps.width:
-                    found = _find_run(patches, sample, row, left + tap_x * taps.dilation_x, spare)
-                    write_int(entry, 0, found + shift)
-                    spare += patches.run_length * FLOAT if found == spare else 0
+                    if tap_y < shared:  # the pixel above has copied this run
+                        write_int(entry, 0, read_int(entry + above, 0))
+                    else:
+                        column = left + tap_x * taps.dilation_x
+                        found = _find_run(patches, sample, row, column, spare)
+                        write_int(entry, 0, found + shift)
+                        spare += patches.run_length * FLOAT if found == spare else 0
                     entry, tap_x = entry + listing.line, tap_x + patches.span
         table, x = table + count * INT, x + count
     return spare
@@ -213,7 +224,8 @@ def _list(record: int, scratch: int, first: int, count: int, group: int) -> None
     while done < count:
         length, at = min(count - done, target.width - x), done * INT
         if listing.patches.runs:
-            spare = _list_row(listing, table + at, spare, sample, y, x, x + length, group)
+            pixels, follows = Block(sample, y, x, 1, length), y > 0 and done >= target.width
+            spare = _list_row(listing, table + at, spare, pixels, group, follows)
         _count_up(targets + at, length, pixel(target, sample, y, x), target.pixel_stride)
         _count_up(residuals + at, length, pixel(residual, sample, y, x), residual.pixel_stride)
         sample, y, x = next_position(target, sample, y, x + length - 1)
