@@ -49,6 +49,7 @@ _CACHED_BYTES = 400_000  # of weights that stay in a core's L2
 _MANY_SAMPLES = 48  # that share a panel so well that it may come from further away
 _MOST_SAMPLES = 48  # in a task
 _WORTH_MEETING = 16_000  # products in a round, for each thread
+_NARROWNESS = 0.6  # what a panel of one register costs more, as its sums wait for each other
 _MOST_SINGLE_ROWS = 2  # more are quicker as a tile, even if that is not full
 
 
@@ -234,8 +235,10 @@ def _cuts(units: int, samples: int, parts: int) -> np.ndarray:
     """Parts of equal work. Two may share a panel, if each has a tile of its samples."""
     cuts = {(0, 0), (ceil_div(units, WIDE), 0)}
     allowed = np.r_[0, FEWER_ROWS : samples - FEWER_ROWS + 1 : 2, samples]
+    work: float = packed_width(units)
+    work += _NARROWNESS * LANES * (work % WIDE == LANES)
     for part in range(1, parts):
-        panel, fraction = divmod(part / parts * packed_width(units) / WIDE, 1)
+        panel, fraction = divmod(part / parts * work / WIDE, 1)
         sample = allowed[abs(allowed - fraction * samples).argmin()]
         cuts.add(divmod(int(panel) * samples + sample, samples))
     return np.array(sorted(cuts), np.int64)
