@@ -38,7 +38,7 @@ from t7.backends.cpu.jit.target import FLOAT, LANES
 from t7.backends.cpu.kernels.convolution import Convolver
 from t7.backends.cpu.kernels.epilogue import Finish, finish_vector
 from t7.backends.cpu.kernels.filtering import Filtering, Operands
-from t7.backends.cpu.kernels.gemm import direct, microkernel
+from t7.backends.cpu.kernels.gemm import direct, microkernel, packing
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.images import Image, has_adjacent_channels, image_of, pixel
 
@@ -99,7 +99,7 @@ def _pack(filters: Array, allocate: Allocator) -> tuple[Array, Job]:
     bits, half = rounded(filters).view(np.uint32), ceil_div(filters.shape[2], 2)
     pairs = bits[:, :, :half] >> 16
     pairs[:, :, : filters.shape[2] - half] |= bits[:, :, half:]
-    return microkernel.pack(pairs.view(np.float32), allocate)
+    return packing.pack(pairs.view(np.float32), allocate)
 
 
 class _Narrowing(NamedTuple):

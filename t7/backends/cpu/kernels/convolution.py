@@ -15,7 +15,7 @@ from t7.backends.cpu.kernels import pooling
 from t7.backends.cpu.kernels.copying import copying_job
 from t7.backends.cpu.kernels.epilogue import Epilogue
 from t7.backends.cpu.kernels.filtering import Filtering, Operands
-from t7.backends.cpu.kernels.gemm import direct, gemv, microkernel
+from t7.backends.cpu.kernels.gemm import direct, gemv, packing
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.images import has_adjacent_channels, lookup_for
 from t7.backends.cpu.kernels.sparse import depthwise, narrow_groups
@@ -106,7 +106,7 @@ class Convolver:
         if groups == 1 and gemv.suits_thin(outputs, patches.run_length) and has_taps:
             weights = self._prepare(filters, "thin", _inputs_last)
             return gemv.thin_job(patches, weights, target, finish)
-        packed = self._prepare(filters, "direct", microkernel.pack)
+        packed = self._prepare(filters, "direct", packing.pack)
         return direct.convolution_job(patches, packed, target, finish)
 
     def convolve_sparsely(
@@ -160,7 +160,7 @@ class Convolver:
 
     def panels(self, filters: Array) -> Array:
         """(groups, outputs, inputs) weights, for a kernel of another kind to multiply by."""
-        return self._prepare(filters[..., None, None], "direct", microkernel.pack)
+        return self._prepare(filters[..., None, None], "direct", packing.pack)
 
     def linear(self, operands: Operands, weight: Array) -> list[Job]:
         x, _, target, epilogue, residual = operands

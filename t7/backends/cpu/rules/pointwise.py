@@ -118,7 +118,8 @@ def lower_pointwise(chain: Chain, builder: Builder) -> None:
     with np.errstate(all="ignore"):
         centre = np.asarray(0.0 - np.divide(epilogue.bias, epilogue.scale), FLOAT32)
     centre = np.where(abs(centre) < 1e30, centre, 0)  # a scale of 0 has no centre
-    rest = dataclasses.replace(epilogue, bias=epilogue.bias + centre * np.float64(epilogue.scale))
+    bias = epilogue.bias + centre * np.asarray(epilogue.scale, np.float64)
+    rest = dataclasses.replace(epilogue, bias=bias)
     table = kernels.statistics_table(2, 1, target.shape[3])
     table[0], table[1] = centre, epilogue.scale
     finish, norm = rest.finish(target, residual), kernels.Norm(*table)

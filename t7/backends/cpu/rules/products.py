@@ -9,7 +9,7 @@ from t7.backends.cpu.executor.placeholders import placeholder
 from t7.backends.cpu.kernels.convolution import POINT
 from t7.backends.cpu.kernels.copying import copying_job
 from t7.backends.cpu.kernels.epilogue import Epilogue
-from t7.backends.cpu.kernels.gemm import direct, microkernel
+from t7.backends.cpu.kernels.gemm import direct, packing
 from t7.backends.cpu.kernels.gemm.patches import patches_of
 from t7.backends.cpu.kernels.images import has_adjacent_channels, lookup_for
 from t7.backends.cpu.lowering.builder import Builder
@@ -37,8 +37,8 @@ class MatMul(Rule):
     def lower(self, chain: Chain, op: Any, builder: Builder) -> None:
         a, b = (x if x.ndim == 3 else x[None] for x in map(builder.array, chain.nodes[0].inputs))
         (pairs, rows, terms), columns = a.shape, b.shape[2]
-        packed, packing = microkernel.pack(b.swapaxes(1, 2)[..., None, None], placeholder)
-        jobs, side_by_side = [packing], a.swapaxes(0, 1)
+        packed, packer = packing.pack(b.swapaxes(1, 2)[..., None, None], placeholder)
+        jobs, side_by_side = [packer], a.swapaxes(0, 1)
         if pairs > 1 or not has_adjacent_channels(a):
             jobs.append(copying_job(side_by_side, side_by_side := placeholder(side_by_side.shape)))
         x = np.reshape(side_by_side, (1, 1, rows, pairs * terms), copy=False)

@@ -139,7 +139,7 @@ def inputs_of(patches: Patches, target: Image, first: int, count: int) -> Span:
         return Span(target.address + 0, 0)
     (sample, y, x), taps = position_of(target, first), patches.taps
     row = y * taps.stride_y + (taps.height - 1) * taps.dilation_y
-    size = count * taps.stride_x * patches.source.image.pixel_stride
+    size = count * min(taps.stride_x, taps.width) * patches.source.image.channels * FLOAT
     return Span(source_pixel(patches.source, sample, row, x * taps.stride_x), size)
 
 
@@ -175,7 +175,8 @@ def _list_row(
     """
     patches, taps, source = listing.patches, listing.patches.taps, listing.patches.source
     (sample, y, x, _, length), shift = pixels, group * patches.channels * FLOAT
-    end, shared = x + length, taps.height - taps.stride_y if follows and taps.dilation_y == 1 else 0
+    end = x + length
+    shared = taps.height - taps.stride_y if follows and taps.dilation_y == 1 else 0  # rows of taps
     runs_down = taps.stride_y * (1 if patches.span > 1 else taps.width)
     above = runs_down * listing.line - listing.target.width * INT
     while x < end:

@@ -106,10 +106,8 @@ def _accumulate(
 ) -> None:
     """Meanwhile it fetches for as many pixels from `following` on."""
     grad, inputs, line = job.listing.target, scratch + job.inputs, WIDE * FLOAT
-    sizes, first_grad = (
-        (part.terms, count, part.outputs),
-        pixel(grad, *position_of(grad, following)),
-    )
+    sizes = part.terms, count, part.outputs
+    first_grad = pixel(grad, *position_of(grad, following))
     stream = stream_of(inputs_of(job.listing.patches, grad, following, count), *sizes)
     ahead, step = stream_of(Span(first_grad, count * grad.pixel_stride), *sizes)
     for output in range(0, part.outputs, WIDE):

@@ -10,15 +10,8 @@ from t7.backends.cpu.executor.jobs import INT, Scratch
 from t7.backends.cpu.jit.intrinsics import read, write, write_int
 from t7.backends.cpu.jit.object_cache import inlined
 from t7.backends.cpu.jit.target import FLOAT, WIDE
-from t7.backends.cpu.kernels.gemm.microkernel import (
-    ROWS,
-    SURPLUS,
-    Filters,
-    Product,
-    multiply,
-    panel_width,
-    row_offset,
-)
+from t7.backends.cpu.kernels.gemm.microkernel import ROWS, SURPLUS, Product, multiply, panel_width
+from t7.backends.cpu.kernels.gemm.packing import Filters, row_offset
 from t7.backends.cpu.kernels.images import Block, Source, Taps, source_pixel, taps_of
 from t7.runtime.window import Window
 

@@ -26,13 +26,12 @@ from t7.backends.cpu.jit.intrinsics import (
 )
 from t7.backends.cpu.jit.object_cache import inlined, plan_kernel
 from t7.backends.cpu.jit.target import FLOAT, LANES, WIDE
-from t7.backends.cpu.kernels.gemm.microkernel import (
+from t7.backends.cpu.kernels.gemm.microkernel import packed_width, panel_width
+from t7.backends.cpu.kernels.gemm.packing import (
     Filters,
     fetch_filters,
     filters_of,
     output_lanes,
-    packed_width,
-    panel_width,
     row_offset,
 )
 from t7.backends.cpu.kernels.winograd.schemes import Scheme, part_count, part_start, point_count
