@@ -71,12 +71,12 @@ def with_onnx_peepholes(model: Module, shapes: list[tuple[int, ...]]) -> bytes |
     """ONNX Runtime's best form of nn.LSTM. OpenVINO would ignore the peepholes, so gets a loop."""
     from onnx import numpy_helper
 
+    if not any(cell.findModules("nn.CMul") for cell in model.findModules("nn.LSTM")):
+        return None
     twin = model.clone()
     cells = [cell for cell in twin.findModules("nn.LSTM") if cell.findModules("nn.CMul")]
     gates = [(cell.inputGate, cell.outputGate, cell.forgetGate) for cell in cells]
     weights = [[gate.findModules("nn.CMul")[0].weight for gate in three] for three in gates]
-    if not cells:
-        return None
     for gate in itertools.chain(*gates):
         gate[0].remove(3)
     file = to_onnx(twin, shapes, fixed=True)
